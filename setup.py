@@ -5,8 +5,8 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 EXTRAS = {
-    "gcp": ["apache-beam[gcp]"],
-    "aws": ["apache-beam[aws]"],
+    "gcp": ["apache-beam[gcp]", "google-auth", "google-cloud-storage>=3", "requests"],
+    "aws": ["boto3>=1.36"],
     "dask": ["apache-beam[dask]"],
     "heic": ["pillow-heif>=1.0"],
     "lsun": ["lmdb>=1.4"],
@@ -20,7 +20,10 @@ DEVELOPMENT = [
     "hypothesis",
     "import-linter>=2.18",
     "importlib-resources",  # TFDS imports it without declaring it
+    "ipykernel",
+    "ipython",
     "jax",
+    "jupyter-client",
     "moto[s3]",
     "flask",  # with flask-cors, all that moto's server needs for S3
     "flask-cors",
@@ -64,7 +67,8 @@ setup(
         "pic-scale>=0.7; sys_platform == 'linux' and platform_machine == 'aarch64'",
         "pillow>=12.1",
         "pooch>=1.8",
-        "pyarrow>=14.0.1",
+        "protobuf>=5.28",
+        "pyarrow>=16.1",
         "python-calamine>=0.4",
         "simplejpeg>=1.9",
         "tensorflow>=2.20",

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from gandata import beam as beam
     from gandata._convert.api import convert
     from gandata._format.manifest import Info, info
-    from gandata._format.reader import Reader
     from gandata._load.api import distribute, load, load_eval
+    from gandata._read.reader import Reader
 else:
     _HOMES = {
         "Info": "_format.manifest",
-        "Reader": "_format.reader",
+        "Reader": "_read.reader",
         "convert": "_convert.api",
         "distribute": "_load.api",
         "info": "_format.manifest",

@@ -1,4 +1,4 @@
-"""The error for bad data, and the checks behind errors for bad arguments."""
+"""The errors for bad data and for bad arguments, and the checks that many arguments share."""
 
 import importlib
 import numbers
@@ -13,12 +13,16 @@ class DatasetError(Exception):
     __module__ = "gandata"
 
 
+class UsageError(ValueError):
+    """The user gave a bad argument. Any other ValueError is a bug in gandata."""
+
+
 def whole_number(name: str, value: Any, minimum: int | None = 1) -> int:
-    """`value` as a plain int, or a ValueError that names the argument."""
+    """`value` as a plain int, or an error that names the argument."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise ValueError(f"{name} must be a whole number, not {value!r}.")
+        raise UsageError(f"{name} must be a whole number, not {value!r}.")
     if minimum is not None and int(value) < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, not {value}.")
+        raise UsageError(f"{name} must be at least {minimum}, not {value}.")
     return int(value)
 
 
@@ -26,7 +30,7 @@ def height_and_width(size: int | Sequence[int]) -> tuple[int, int]:
     """A size argument, given as one number or as two."""
     sides: list[Any] = list(size) if isinstance(size, (tuple, list)) else [size, size]
     if len(sides) != 2 or isinstance(size, str):
-        raise ValueError(f"size must be a number or (height, width), not {size!r}.")
+        raise UsageError(f"size must be a number or (height, width), not {size!r}.")
     return whole_number("size", sides[0]), whole_number("size", sides[1])
 
 

@@ -1,15 +1,19 @@
 """A process pool that reports a dead worker, and never outlives its parent.
 
 Each worker has a pipe of its own. The standard pool and loky's share one, and wait for ever if a
-worker is killed halfway through handing back a large result.
+worker is killed halfway through handing back a large result. Workers are fresh interpreters, so
+the caller may have threads, and needs no `__main__` guard.
 """
 
 import ctypes
-import multiprocessing
+import gc
+import io
 import os
 import queue
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 import traceback
@@ -21,6 +25,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_START = "import sys; sys.path[:] = sys.argv[3:]; from gandata._pool import serve; serve()"
 
 
 def usable_cores() -> int:
@@ -31,28 +36,20 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def process_pool(workers: int) -> Iterator[Executor | None]:
-    """A pool that needs no `__main__` guard in the caller; None for a single worker."""
-    if workers == 1 or multiprocessing.current_process().daemon:  # a daemon may have no children
-        yield None
-        return
+def process_pool(workers: int) -> Iterator[Executor]:
+    """Leaving the block kills the workers, busy or not."""
     pool = _Pool(workers)
     try:
-        with _holding_ctrl_c():
-            pool.start_workers(workers)
+        # Workers inherit the blocked signal, which leaves Ctrl-C to this process.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            for _ in range(workers):
+                pool.start_worker()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
         yield pool
     finally:
         pool.kill_workers()
-
-
-@contextmanager
-def _holding_ctrl_c() -> Iterator[None]:
-    """Within a fork, Ctrl-C could be swallowed, or leave a worker that nobody knows of."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 class _Pool(ThreadPoolExecutor):
@@ -60,18 +57,21 @@ class _Pool(ThreadPoolExecutor):
 
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
-        self._processes: list[Any] = []
+        self._processes: list[subprocess.Popen[bytes]] = []
         self._idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
 
-    def start_workers(self, count: int) -> None:
-        new_process = _process_type()
-        for _ in range(count):
-            ours, theirs = map(_connection, socket.socketpair())
-            with theirs:
-                process = new_process(target=_serve, args=(theirs, os.getpid()))
-                process.start()
-            self._processes.append(process)
-            self._idle.put(ours)
+    def start_worker(self) -> None:
+        ours, theirs = map(_connection, socket.socketpair())
+        with theirs:
+            arguments = map(str, (theirs.fileno(), os.getpid(), *sys.path))
+            process = subprocess.Popen(
+                [sys.executable, "-c", _START, *arguments],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            )
+        self._processes.append(process)
+        self._idle.put(ours)
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         return super().submit(self._call, partial(function, *args, **kwargs))
@@ -80,25 +80,25 @@ class _Pool(ThreadPoolExecutor):
         pipe = self._idle.get()
         try:
             pipe.send(work)
-            result, trace = pipe.recv()
+            while isinstance(answer := pipe.recv(), str):
+                print(answer, end="", file=sys.stderr, flush=True)
         except (EOFError, OSError):
             raise ChildProcessError(
                 "A worker process died. It may have run out of memory, or been killed."
             ) from None
         finally:
             self._idle.put(pipe)
+        result, trace = answer
         if trace:
             raise result from RuntimeError(f"In a worker process:\n{trace}")
         return result
 
     def kill_workers(self) -> None:
         for process in self._processes:
-            if process.is_alive():
-                os.kill(process.pid, signal.SIGKILL)
+            process.kill()
         self.shutdown(cancel_futures=True)
         for process in self._processes:
-            process.join()
-        self._processes.clear()
+            process.wait()
         while not self._idle.empty():
             self._idle.get().close()
 
@@ -110,42 +110,49 @@ def _connection(end: socket.socket) -> Connection:
     return Connection(end.detach())
 
 
-def _process_type() -> Callable[..., Any]:
-    """A fork starts with its imports done, but is safe only on Linux, and from a lone thread."""
-    with suppress(OSError):
-        if len(os.listdir("/proc/self/task")) == 1:
-            return multiprocessing.get_context("fork").Process
-    from loky.backend.process import LokyProcess  # unlike spawn, it doesn't run `__main__` again
+class _Answers(io.TextIOBase):
+    """A worker's standard error goes to its parent's `sys.stderr`, which a notebook shows."""
 
-    return partial(LokyProcess, env={"OPENBLAS_NUM_THREADS": "1"})
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe, self._lock = pipe, threading.RLock()
+
+    def send(self, answer: object) -> None:
+        with self._lock:
+            self._pipe.send(answer)
+
+    def write(self, text: str) -> int:
+        self.send(text)
+        return len(text)
 
 
-def _serve(pipe: Connection, parent: int) -> None:
-    signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals():  # a fork must not run its parent's handlers
-        if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_DFL)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
-    keep_freed_memory()
+def serve() -> None:
+    """A worker's main function."""
+    pipe = Connection(int(sys.argv[1]))
+    os.set_inheritable(pipe.fileno(), False)
+    threading.Thread(target=_exit_with, args=(int(sys.argv[2]),), daemon=True).start()
+    del sys.argv[1:]  # Beam would take them for its options
+    sys.stderr = answers = _Answers(pipe)
+    tune_memory()
     with suppress(EOFError, ConnectionError):  # the parent is gone
         while True:
             work = pipe.recv()
             try:
-                answer = work(), ""
+                answers.send((work(), ""))
             except Exception as error:
-                answer = error, traceback.format_exc()
-            pipe.send(answer)
+                answers.send((error, traceback.format_exc()))
+    os._exit(1)
 
 
-def _follow(parent: int) -> None:
+def _exit_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.1)
     os._exit(1)
 
 
-def keep_freed_memory() -> None:
-    """glibc would hand each image's buffers back to the kernel, and fault them in again."""
+def tune_memory() -> None:
+    """For a process that gandata has to itself."""
+    gc.set_threshold(100_000)  # imports and listings make many objects, and next to no garbage
+    # glibc would hand each image's buffers back to the kernel, and fault them in again.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)

@@ -1,18 +1,22 @@
 """gandata as a step of your own Beam pipeline."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from gandata._convert import destination, graph, launch, runners
-from gandata._convert.options import DEFAULT_QUALITY, check_options
+from gandata._convert import destination
+from gandata._convert.beam import runners, staging, transforms
 from gandata._convert.plan import plan
-from gandata._format import remote
-from gandata._format.storage import PathLike
+from gandata._options import DEFAULT_QUALITY, Options
+from gandata._storage.location import PathLike
 
 if TYPE_CHECKING:
     from apache_beam import PTransform
 else:
-    PTransform = remote.import_beam().PTransform
+    PTransform = transforms.beam.PTransform
 
 __all__ = ["Convert"]
 
@@ -44,12 +48,24 @@ class Convert(PTransform):  # type: ignore[misc]
         shards: int | None = None,
         overwrite: bool = False,
     ) -> None:
-        given = {
-            name: value for name, value in locals().items() if name in check_options.__annotations__
-        }
         super().__init__()
-        self._options = check_options(**given)
-        self._source, self._dest = source, launch.check_paths(source, dest)
+        self._source, self._dest = source, destination.resolve(source, dest)
+        self._options = Options(
+            size=size,
+            fit=fit,
+            channels=channels,
+            encoding=encoding,
+            quality=quality,
+            labels=labels,
+            file_column=file_column,
+            label_column=label_column,
+            holdout=holdout,
+            limit=limit,
+            min_size=min_size,
+            on_error=on_error,
+            shards=shards,
+            overwrite=overwrite,
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # Beam may pickle a transform into the job graph, where arrays must never go.
@@ -59,9 +75,11 @@ class Convert(PTransform):  # type: ignore[misc]
         options = root.pipeline.options
         cloud = "dataflow" in type(root.pipeline.runner).__name__.lower()
         if cloud:
-            runners.prepare_dataflow(options, self._dest)
-        storage_options = runners.storage_options(options)
-        remote.configure(storage_options)
-        with destination.reserved(self._dest) as scratch:
-            planned = plan(self._source, self._dest, self._options, scratch, cloud)
-        return graph.write_and_commit(root, planned.job, planned.summary.tasks, storage_options)
+            runners.check_dataflow(options, self._dest)
+            folder = tempfile.mkdtemp(prefix="gandata-")
+            weakref.finalize(root.pipeline, shutil.rmtree, folder, ignore_errors=True)
+            staging.stage_gandata(options, folder)
+        dest = replace(self._dest, settings=runners.storage_settings(options))
+        with destination.reserved(dest):
+            planned = plan(self._source, dest, self._options, cloud)
+        return transforms.write_and_commit(root, planned.job, planned.outline.tasks)

@@ -22,7 +22,10 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 import hypothesis
 import pytest
 
+from gandata._storage.beam_systems import import_beam
 from tests import helpers, servers
+
+import_beam()  # so that each conversion runs in this process, and not in a child that imports it
 
 hypothesis.settings.register_profile(
     "seeded",

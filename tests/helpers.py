@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+import tempfile
 import time
 import zlib
 from pathlib import Path
@@ -14,6 +15,9 @@ from PIL import Image
 
 import gandata
 from gandata._cli import main
+from gandata._options import Options
+from gandata._sources.detect import open_source
+from gandata._storage.location import Location
 from tests import awkward
 
 ROOT = Path(__file__).parent.parent
@@ -66,7 +70,7 @@ def write(folder, files):
 
 
 def convert(source, dest, **options):
-    """In this process, which spares each test the start of a pool."""
+    """With one worker unless the test asks for more, which spares it the start of a pool."""
     return gandata.convert(source, dest, **{"workers": 1} | options)
 
 
@@ -135,3 +139,21 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
     return found
+
+
+def opened(source, **options):
+    """A source with its examples read, which is quicker than converting it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        found = open_source(source, Location("/none"), Options(**options), Location(scratch))
+        found.examples = list(found.examples)
+    return found
+
+
+def upload(folder, files):
+    for name, data in files.items():
+        with (Location(folder) / name).create() as file:
+            file.write(data)
+
+
+def download(folder):
+    return {name: (Location(folder) / name).read() for name, _ in Location(folder).listing()}

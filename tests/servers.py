@@ -1,21 +1,18 @@
 """Stand-ins for the outside world, all on loopback."""
 
 import contextlib
+import http.client
 import http.server
 import os
 import socket
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 from unittest import mock
 
-from gandata._format import remote
+from gandata._storage import remote
 from tests.helpers import wait_for
-
-# Run first in any process that uses gs://, so that it does not go looking for credentials.
-NO_CREDENTIALS = (
-    "import apache_beam.internal.gcp.auth as auth; auth.get_service_credentials = lambda *_: None"
-)
 
 
 def free_port():
@@ -43,12 +40,53 @@ def running(*arguments, port=None, **options):
 @contextlib.contextmanager
 def serving(handler):
     handler.log_message = lambda *_: None
+    http.server.ThreadingHTTPServer.request_queue_size = 256
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server.server_port
         finally:
             server.shutdown()
+
+
+@contextlib.contextmanager
+def proxy(target):
+    """Records `requests`, and passes each on unless `answer(request)` gives a status and a body."""
+    state = SimpleNamespace(requests=[], answer=lambda _: None, downloads_have={}, sent=0)
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            seen = SimpleNamespace(
+                method=self.command, path=self.path, headers=self.headers, body=body
+            )
+            state.requests.append(seen)
+            if own := state.answer(seen):
+                status, data = own
+                headers = {"Content-Length": len(data)}
+            else:
+                with contextlib.closing(
+                    http.client.HTTPConnection(target[len("http://") :])
+                ) as link:
+                    link.request(seen.method, seen.path, body, dict(self.headers))
+                    reply = link.getresponse()
+                    status, data, headers = reply.status, reply.read(), dict(reply.getheaders())
+                headers |= state.downloads_have if "alt=media" in seen.path else {}
+            state.sent += len(data)
+            self.send_response_only(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(data)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+        protocol_version = "HTTP/1.1"  # boto3 waits a second for "100 Continue" otherwise
+        disable_nagle_algorithm = True
+
+    with serving(Proxy) as port:
+        state.address = f"http://127.0.0.1:{port}"
+        yield state
 
 
 def gcs():
@@ -63,7 +101,7 @@ def gcs():
         mock.patch.dict(os.environ, STORAGE_EMULATOR_HOST=f"http://127.0.0.1:{port}"),
         mock.patch("apache_beam.internal.gcp.auth.get_service_credentials", return_value=None),
     ):
-        remote._idle.clear()
+        remote.connect.cache_clear()
         yield "gs://bucket"
 
 
@@ -76,5 +114,17 @@ def s3():
         mock.patch.dict(os.environ, AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}"),
     ):
         boto3.session.Session().client("s3").create_bucket(Bucket="bucket")
-        remote._idle.clear()
+        remote.connect.cache_clear()
         yield "s3://bucket"
+
+
+@contextlib.contextmanager
+def dask_cluster(count):
+    """Yield Beam's flags for a cluster, and its workers' processes."""
+    local = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--host", "127.0.0.1")
+    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    scheduler = ("-m", "distributed.cli.dask_scheduler", "--port", port, *local)
+    worker = ("-m", "distributed.cli.dask_worker", address, "--nthreads", 1, "--no-nanny", *local)
+    with running(*scheduler, port=port), contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(running(*worker)) for _ in range(count)]
+        yield ["--runner=DaskRunner", f"--dask_client_address={address}"], workers

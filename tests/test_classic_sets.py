@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 import gandata
 from gandata import DatasetError
-from gandata._sources import detect, downloads, safe_pickle
-from gandata._sources.base import Request
+from gandata._sources.arrays import safe_pickle
+from gandata._sources.files import downloads
 from tests import awkward, servers
-from tests.helpers import SAMPLE, cli, contents, convert, noise, rows, write
+from tests.helpers import SAMPLE, cli, contents, convert, noise, opened, rows, write
 
 IMAGES = noise(12, 32, 32, 3)
 PLANES = IMAGES.transpose(0, 3, 1, 2).reshape(12, -1)
@@ -234,8 +234,8 @@ def test_damaged_idx(tmp_path, out, images, words):
 def test_a_mangled_file_gives_images_or_a_dataset_error(tmp_path, name, whole, position, patch):
     write(tmp_path, {name: whole[:position] + patch + whole[position:][len(patch) :]})
     try:
-        with detect.open_source(tmp_path, "/none", Request()) as source:
-            assert all(len(item.image[1]) == np.prod(item.image[0]) for item in source.items)
+        images = [example.fields["image"] for example in opened(tmp_path).examples]
+        assert all(len(data) == np.prod(shape) for shape, data in images)
     except DatasetError as error:
         assert str(tmp_path) in str(error)
 
@@ -302,6 +302,6 @@ def test_a_local_path_of_that_name_wins(mirror, pets):
 def test_a_binary_batch_in_a_zip_is_held_to_the_member_limit(tmp_path, out, monkeypatch):
     with zipfile.ZipFile(tmp_path / "cifar.zip", "w") as archive:
         archive.writestr("test_batch.bin", bytes(2 * 3073))
-    monkeypatch.setattr("gandata._sources.files.MAX_MEMBER", 3073)
+    monkeypatch.setattr("gandata._sources.files.tree.MAX_MEMBER", 3073)
     with pytest.raises(DatasetError, match="test_batch.bin is over the limit"):
         convert(tmp_path / "cifar.zip", out)

@@ -1,60 +1,32 @@
-"""Other runners, and object stores."""
+"""Other runners."""
 
 import contextlib
-import json
-import pickle
-import threading
-import uuid
 
-import numpy as np
 import psutil
 import pytest
 
-import gandata
 from gandata import DatasetError
-from gandata._format import storage
-from tests import awkward, servers
+from tests import servers
 from tests.helpers import (
     cli,
     contents,
     convert,
     encoded,
-    examples,
     identities,
     photo,
-    pictures,
     python,
     wait_for,
     write,
 )
-
-LOCAL_ONLY = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--host", "127.0.0.1")
 
 
 def test_a_dask_cluster_that_loses_a_worker(tmp_path, out):
     write(tmp_path, {"photo.png": encoded(photo(700, 700)), "in/": b""})
     for number in range(64):
         (tmp_path / f"in/{number}.png").symlink_to(tmp_path / "photo.png")
-    port = servers.free_port()
-    address = f"tcp://127.0.0.1:{port}"
     command = ("convert", tmp_path / "in", out, "--size", 16, "--shards", 16)
-    flags = ("--", "--runner=DaskRunner", f"--dask_client_address={address}")
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(
-            servers.running(
-                "-m", "distributed.cli.dask_scheduler", "--port", port, *LOCAL_ONLY, port=port
-            )
-        )
-        worker = (
-            "-m",
-            "distributed.cli.dask_worker",
-            address,
-            "--nthreads",
-            1,
-            "--no-nanny",
-            *LOCAL_ONLY,
-        )
-        workers = [stack.enter_context(servers.running(*worker)) for _ in range(2)]
+    with servers.dask_cluster(2) as (flags, workers), contextlib.ExitStack() as stack:
+        flags = ["--", *flags]
         launcher = stack.enter_context(servers.running("-m", "gandata", *command, *flags))
         # Kill a worker that has a shard open, once some others are done.
         victim = wait_for(
@@ -119,93 +91,3 @@ def test_forms_of_beam_options(pets, out, form):
         flags
     )
     assert convert(pets, out, beam_options=given).splits == {"train": 12}
-
-
-def upload(folder, files):
-    for name, data in files.items():
-        with storage.create(f"{folder}/{name}") as file:
-            file.write(data)
-
-
-def download(folder):
-    return {name: storage.read(f"{folder}/{name}") for name in storage.stamps(folder)}
-
-
-@pytest.mark.parametrize("store", ["gcs", "s3"])
-def test_an_object_store_as_source_and_destination(request, store, pets, out):
-    root = f"{request.getfixturevalue(store)}/{uuid.uuid4().hex}"
-    source, dest = f"{root}/photos [2020]", f"{root}/photos [2020]/out"
-    upload(source, contents(pets) | {"cat/bad.png": b"?", "cat/.DS_Store": b"?"})
-    upload(
-        root,
-        {"pets.zip": awkward.zipped(contents(pets)), "pets.tgz": awkward.tarred(contents(pets))},
-    )
-    right = convert(pets, out, shards=2)
-
-    with pytest.raises(DatasetError, match="cat/bad.png"):
-        convert(source, dest, shards=2)
-    with pytest.raises(DatasetError, match="unfinished"):
-        gandata.info(dest)
-    storage.delete(f"{source}/cat/bad.png")
-    assert convert(source, dest, shards=2, workers=2) == gandata.info(dest) == right
-    assert download(dest).keys() == contents(out).keys()
-    reader = pickle.loads(pickle.dumps(gandata.Reader(dest)))
-    np.testing.assert_equal({example["key"]: example for example in reader}, examples(out))
-    assert "up to date" in cli("convert", source, dest, "--shards", 2).stdout
-
-    name = "train.tfrecord-00001-of-00002"
-    storage.delete(f"{dest}/{name}")
-    assert json.loads(cli("verify", dest, "--json", status=1).stdout)["problems"] == [
-        {"file": name, "problem": "missing"}
-    ]
-    for archive in ("pets.zip", "pets.tgz"):
-        assert convert(f"{root}/{archive}", dest, shards=2, overwrite=True) == right
-    cli("verify", dest)
-    with pytest.raises(DatasetError, match="nothing does not exist"):
-        convert(f"{root}/nothing", out)
-
-
-def test_remote_reads_overlap(s3, out, monkeypatch):
-
-    from gandata._convert import chunks
-
-    upload(source := f"{s3}/{uuid.uuid4().hex}", pictures("", 4))
-    together, read = threading.Barrier(4, timeout=60), chunks.read_file
-    monkeypatch.setattr(
-        chunks, "read_file", lambda *arguments: (together.wait(), read(*arguments))[1]
-    )
-    assert convert(source, out).splits == {"train": 4}
-
-
-def test_any_other_beam_file_system(pets, tmp_path, out):
-    from apache_beam.io.filesystem import FileMetadata
-    from apache_beam.io.localfilesystem import LocalFileSystem
-
-    def local(path):
-        return (
-            [local(p) for p in path]
-            if isinstance(path, list)
-            else path.replace("other://", f"{tmp_path}/")
-        )
-
-    class Other(LocalFileSystem):
-        scheme = classmethod(lambda _: "other")
-
-        def _list(self, prefix):
-            for path in filter(lambda p: p.is_file(), tmp_path.rglob("*")):
-                yield FileMetadata(f"other://{path.relative_to(tmp_path)}", path.stat().st_size, 1)
-
-        def rename(self, sources, targets):
-            storage.move(local(sources[0]), local(targets[0]))
-
-    for name in ("create", "open", "exists", "size", "delete"):
-        method = getattr(LocalFileSystem(None), name)
-        setattr(
-            Other,
-            name,
-            staticmethod(lambda path, method=method, **options: method(local(path), **options)),
-        )
-    assert convert("other://pets", "other://there") == convert(pets, out)
-    np.testing.assert_equal(examples("other://there"), examples(out))
-    with pytest.raises(DatasetError, match="no file system for ftp://"):
-        gandata.info("ftp://host/data")

@@ -1,5 +1,7 @@
 """The options of convert, and what it prints."""
 
+import dataclasses
+import inspect
 import json
 import os
 import pty
@@ -12,6 +14,7 @@ import pytest
 import gandata
 from gandata import DatasetError
 from gandata._convert import placement
+from gandata._options import Options
 from tests.helpers import (
     SAMPLE,
     class_names,
@@ -53,9 +56,8 @@ def test_any_worker_count_gives_the_same_bytes_quietly_with_no_tensorflow_or_soc
         "used = []\n"
         "sys.addaudithook(lambda e, a: e in ('socket.connect', 'socket.bind') and used.append(a))\n"
         "gandata.convert(sys.argv[1], sys.argv[2], size=200, shards=3, workers=3)\n"
-        "assert 'tensorflow' not in sys.modules and 'apache_beam' in sys.modules\n"
-        # urllib3 binds ::1 for a moment as it is imported, to see whether there is IPv6.
-        "assert [a for a in used if a[1] != ('::1', 0)] == []\n"
+        "assert not {'tensorflow', 'apache_beam'} & set(sys.modules)\n"
+        "assert not used\n"
     )
     result = python(script, source, tmp_path / "three")
     assert contents(tmp_path / "one") == contents(tmp_path / "three")
@@ -201,10 +203,12 @@ def test_an_io_failure_is_never_a_bad_image(pets, out):
 
 
 def test_a_permission_failure_is_never_a_bad_image(pets, out, monkeypatch):
-    def refuse(root, file):  # root may read any file, so a mode bit would not do
-        raise PermissionError(13, "Permission denied", root + file.path)
+    def refuse(path, *arguments, opener=open, **options):  # root ignores a file's mode bits
+        if str(path).endswith("cat/3.png"):
+            raise PermissionError(13, "Permission denied", path)
+        return opener(path, *arguments, **options)
 
-    monkeypatch.setattr("gandata._convert.chunks.read_file", refuse)
+    monkeypatch.setattr("builtins.open", refuse)
     with pytest.raises(PermissionError):
         convert(pets, out, on_error="skip")
 
@@ -266,6 +270,26 @@ def test_bad_usage_exits_with_2(pets, out, arguments):
 def test_bad_arguments_raise_value_error(pets, out, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         convert(pets, out, **options)
+
+
+def test_a_value_error_from_a_bug_is_not_bad_usage(pets, out, monkeypatch):
+    monkeypatch.setattr(np, "argsort", lambda *_, **__: int("a bug"))
+    with pytest.raises(ValueError, match="a bug"):
+        cli("convert", pets, out)
+
+
+@pytest.mark.parametrize("entry", [gandata.convert, gandata.beam.Convert])
+def test_every_option_is_in_each_signature_and_is_checked(entry, pets, out):
+    for option in dataclasses.fields(Options):
+        assert (
+            option.name
+            in inspect.signature(
+                entry.__init__ if entry is gandata.beam.Convert else entry
+            ).parameters
+        )
+        if option.name not in ("overwrite", "file_column"):  # these take any value
+            with pytest.raises((ValueError, TypeError)):
+                entry(pets, out, **{option.name: -1.5})
 
 
 def test_other_peoples_files_survive(pets, out):

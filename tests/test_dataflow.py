@@ -6,21 +6,22 @@ import re
 import uuid
 import zipfile
 
+import apache_beam as beam
 import numpy as np
 import pytest
 
 import gandata
-from gandata._convert import graph, placement, staging
+from gandata._convert import placement
+from gandata._convert.beam import staging, transforms
 from gandata._convert.job import Job, Task
-from gandata._format import storage
-from gandata._images.render import Recipe
+from gandata._images.render import Rendering
+from gandata._storage.location import Location
 from gandata.beam import Convert
 from pipelines import convert_job
 from tests import servers, venvs
-from tests.helpers import ROOT, cli, contents, convert, noise, python
-from tests.test_clusters import download, upload
+from tests.helpers import ROOT, cli, contents, convert, download, noise, python, upload
 
-REPLAY = f"""{servers.NO_CREDENTIALS}
+REPLAY = """
 import importlib.util, sys
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_runner_api_pb2
@@ -76,7 +77,7 @@ def test_what_would_fail_on_the_service_is_refused_before_any_work(root, pets, o
         assert (
             words in cli("convert", source, dest, "--", *options, "--dry_run=True", status=2).stderr
         )
-        assert not storage.stamps(f"{root}/out") and not out.exists()
+        assert not download(f"{root}/out") and not out.exists()
 
 
 def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
@@ -139,8 +140,8 @@ def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
     assert "pickled_main_session" not in packages
 
 
-def test_the_staged_wheel_pins_the_launchers_libraries():
-    with zipfile.ZipFile(staging.worker_wheel()) as wheel:
+def test_the_staged_wheel_pins_the_launchers_libraries(tmp_path):
+    with zipfile.ZipFile(staging.build_wheel(tmp_path)) as wheel:
         [metadata] = [
             wheel.read(name).decode() for name in wheel.namelist() if name.endswith("METADATA")
         ]
@@ -166,13 +167,15 @@ def test_the_job_graph_for_a_million_photos_is_under_a_megabyte():
         )
         for n in range(shards)
     ]
-    job = Job("id", "gs://out", "gs://in", Recipe(None, "crop", 3, "auto"), False)
-    graph.write_and_commit(pipeline := graph.beam.Pipeline("FnApiRunner"), job, tasks, {})
+    job = Job(
+        "id", Location("gs://out"), Location("gs://in"), Rendering(None, "crop", 3, "auto"), False
+    )
+    transforms.write_and_commit(pipeline := beam.Pipeline("FnApiRunner"), job, tasks)
     assert shards == 4096 and graph_bytes(pipeline) < 10**6
 
 
 def test_neither_pixels_nor_classes_enter_the_job_graph(out):
-    pipeline = graph.beam.Pipeline("FnApiRunner")
+    pipeline = beam.Pipeline("FnApiRunner")
     _ = pipeline | Convert((noise(20_000, 8, 8, 3), range(20_000)), out)
     assert graph_bytes(pipeline) < 30_000
 
@@ -187,7 +190,7 @@ def test_the_flex_job_runs_locally(pets, tmp_path, out):
 
 def test_the_flex_job_submits_without_waiting(root):
     convert_job.main([f"--source={root}/in", f"--dest={root}/out", *flags(root), "--dry_run=True"])
-    assert ".gandata-work/owned.json" in storage.stamps(f"{root}/out")
+    assert ".gandata-work/owned.json" in download(f"{root}/out")
 
 
 def test_the_flex_jobs_flags_match_its_metadata_and_convert_and_none_is_beams():

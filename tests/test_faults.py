@@ -11,19 +11,21 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import apache_beam as beam
 import psutil
 import pytest
 
 import gandata
 from gandata import DatasetError
+from gandata._convert.beam import transforms
 from gandata._convert.commit import commit
-from gandata._convert.graph import beam
 from gandata._convert.job import read_receipt
-from gandata._convert.options import check_options
 from gandata._convert.plan import plan
 from gandata._convert.write import write_shard
+from gandata._options import Options
+from gandata._storage.location import Location
 from gandata.beam import Convert
-from tests import servers
+from tests import awkward, servers
 from tests.helpers import (
     ROOT,
     cli,
@@ -87,7 +89,7 @@ def is_gone(process):
     return True
 
 
-@pytest.mark.parametrize("fault", ["SIGKILL", "Ctrl-C", "dead worker"])
+@pytest.mark.parametrize("fault", ["SIGKILL", "Ctrl-C", "dead worker", "dead runner"])
 def test_a_fault_while_the_pool_works(slow, out, fault, capsys):
     source, right = slow
     command = ("-m", "gandata", "convert", source, out, "--size", 16, "--shards", 8, "--workers", 2)
@@ -98,7 +100,7 @@ def test_a_fault_while_the_pool_works(slow, out, fault, capsys):
         **options,
     ) as process:
         wait_for(lambda: list(out.glob(".gandata-work/" + "?" * 64 + ".json")))
-        process.send_signal(signal.SIGSTOP)
+        os.killpg(process.pid, signal.SIGSTOP)
         children = psutil.Process(process.pid).children(recursive=True)
         assert "Another convert is writing" in cli("convert", source, out, status=1).stderr
         kept = len(list(out.glob(".gandata-work/" + "?" * 64 + ".json")))
@@ -107,12 +109,13 @@ def test_a_fault_while_the_pool_works(slow, out, fault, capsys):
         elif fault == "Ctrl-C":
             os.killpg(process.pid, signal.SIGINT)
         else:
-            children[0].kill()
-        process.send_signal(signal.SIGCONT)
+            children[-1 if fault == "dead worker" else 0].kill()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGCONT)
         errors = process.communicate(timeout=120)[1]
     assert process.returncode == (-9 if fault == "SIGKILL" else 1) and "Traceback" not in errors
     assert ("Aborted" in errors) == (fault == "Ctrl-C")
-    assert ("A worker process died" in errors) == (fault == "dead worker")
+    assert ("A worker process died" in errors) == fault.startswith("dead")
     assert ("run the same command again" in errors) == (fault != "SIGKILL")
     wait_for(lambda: all(map(is_gone, children)))
     assert not (out / "gandata.json").exists()
@@ -125,14 +128,23 @@ def test_a_fault_while_the_pool_works(slow, out, fault, capsys):
     )
 
 
-@pytest.mark.parametrize("step", ["plan._spool", "plan._deal", "write._issue", "commit._publish"])
-def test_ctrl_c_in_each_step(pets, tmp_path, out, monkeypatch, step):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize(
+    "moment", ["scratch/spool", "work/plan/", "train.tfrecord", "gandata.json"]
+)
+def test_ctrl_c_in_each_step(pets, tmp_path, out, monkeypatch, moment):
+    def interrupting(function):
+        def call(*arguments, **options):
+            if moment in str(arguments) and ("wb" in arguments or ".tmp" in str(arguments)):
+                raise KeyboardInterrupt
+            return function(*arguments, **options)
+
+        return call
 
     with monkeypatch.context() as patch:
-        patch.setattr(f"gandata._convert.{step}", interrupt)
-        assert cli("convert", pets, out, "--workers", 1, status=1).stderr.endswith("Aborted!\n")
+        patch.setattr("builtins.open", interrupting(open))
+        patch.setattr(os, "replace", interrupting(os.replace))
+        assert cli("convert", pets, out, "--workers", 2, status=1).stderr.endswith("Aborted!\n")
+    assert "gandata._pool" not in str([child.cmdline() for child in psutil.Process().children()])
     assert not (out / "gandata.json").exists()
     convert(pets, out)
     convert(pets, tmp_path / "right")
@@ -180,6 +192,37 @@ def test_every_file_and_folder_is_synced_before_the_manifest_appears(pets, out, 
     assert {path.stat().st_ino for path in (out, *out.rglob("*"))} <= synced
 
 
+def test_a_file_system_that_cannot_sync_a_folder(pets, out, monkeypatch):
+    def fsync(descriptor, sync=os.fsync):
+        if os.path.isdir(descriptor):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert convert(pets, out).splits == {"train": 12}
+
+
+def test_no_unnamed_file_is_used_in_dest(pets, tmp_path, out, monkeypatch):
+    """gcsfuse can't read such a file back."""
+    seen = []
+
+    def pread(descriptor, *span, read=os.pread):
+        seen.append(os.fstat(descriptor).st_nlink)
+        return read(descriptor, *span)
+
+    monkeypatch.setattr(os, "pread", pread)
+    monkeypatch.setattr("tempfile.TemporaryFile", None)
+    write(tmp_path, {"pets.tgz": awkward.tarred(contents(pets))})
+    assert convert(tmp_path / "pets.tgz", out).splits == {"train": 12} and set(seen) == {1}
+
+
+def test_beam_does_the_writing(pets, out, monkeypatch):
+    monkeypatch.setattr(transforms._WriteShards, "process", lambda *_: 1 / 0)
+    with pytest.raises(DatasetError, match="ended without a dataset.*division by zero"):
+        convert(pets, out, workers=2)
+    assert not list(out.glob("train*"))
+
+
 def test_every_bundle_run_twice(pets, tmp_path, out):
     infos = tmp_path / "infos"
     flags = ["--runner=FnApiRunner", "--direct_runner_bundle_repeat=1"]
@@ -194,12 +237,7 @@ def test_every_bundle_run_twice(pets, tmp_path, out):
 
 
 def planned(source, dest, **given):
-    defaults = {
-        k: v
-        for k, v in gandata.convert.__kwdefaults__.items()
-        if k not in ("workers", "beam_options")
-    }
-    return plan(source, str(dest), check_options(**defaults | given), None)
+    return plan(source, Location.of(dest), Options(**given))
 
 
 @pytest.mark.parametrize("overwriting", [False, True])
@@ -211,7 +249,7 @@ def test_writes_and_commits_that_run_at_once(pets, tmp_path, overwriting):
             convert(pets, dest, shards=3)
         made = planned(pets, dest, shards=2, overwrite=True)
         with ThreadPoolExecutor(6) as threads:
-            receipts = list(threads.map(write_shard, [made.job] * 6, made.summary.tasks * 3))
+            receipts = list(threads.map(write_shard, [made.job] * 6, made.outline.tasks * 3))
             assert list(threads.map(commit, [made.job] * 3, [receipts[:2]] * 3)) == [right] * 3
         assert commit(made.job, receipts[:2]) == right
         assert contents(dest) == contents(tmp_path / "right")
@@ -225,8 +263,8 @@ def test_a_straggler_from_an_earlier_job_cannot_spoil_the_dataset(pets, out):
         convert(pets, out)
 
     with pytest.raises(DatasetError, match="another run has taken over"):
-        write_shard(earlier.job, earlier.summary.tasks[0], overtaken)
-    assert read_receipt(earlier.job, earlier.summary.tasks[0]) is None
+        write_shard(earlier.job, earlier.outline.tasks[0], overtaken)
+    assert read_receipt(earlier.job, earlier.outline.tasks[0]) is None
     assert gandata.info(out).shape == (8, 8, 3) and cli("verify", out)
 
 

@@ -13,10 +13,19 @@ from hypothesis import strategies as st
 
 import gandata
 from gandata import DatasetError
-from gandata._sources import detect, names
-from gandata._sources.base import Request
+from gandata._sources.files import names
 from tests import awkward
-from tests.helpers import class_names, cli, convert, examples, identities, named, pictures, write
+from tests.helpers import (
+    class_names,
+    cli,
+    convert,
+    examples,
+    identities,
+    named,
+    opened,
+    pictures,
+    write,
+)
 
 
 def tarred(files, mode="w", links=()):
@@ -40,12 +49,10 @@ def zipped(files, method):
 
 
 def layout(source):
-    with detect.open_source(source, "/none", Request()) as opened:
-        classes = (*opened.label.names, None)
-        found = {
-            i.key: (i.split, classes[-1 if i.label is None else i.label]) for i in opened.items
-        }
-        return found, [reject.key for reject in opened.rejects]
+    read = opened(source)
+    classes = (*getattr(read.schema.get("label"), "names", ()), None)
+    found = {e.key: (e.split, classes[e.fields.get("label", -1)]) for e in read.examples}
+    return found, [reject.key for reject in read.rejects]
 
 
 @pytest.mark.parametrize(

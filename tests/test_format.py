@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import gandata
 from gandata import DatasetError
-from gandata._format import records, wire
+from gandata._format import records
 from tests.helpers import (
     ROOT,
     cli,
@@ -138,7 +138,8 @@ floats = st.lists(st.floats(width=32, allow_nan=False), min_size=1).map(tuple)
 
 @given(st.binary(max_size=300), st.text(), st.none() | st.integers(-1, 2**40) | floats)
 def test_examples_agree_with_protobuf_both_ways(image, key, label):
-    ours = records.encode_example(image, key, label)
+    stored = {"image": image, "key": key.encode()} | ({} if label is None else {"label": label})
+    ours = records.encode_example(stored)
     expected = {"image": [image], "key": [key.encode()]}
     if label is not None:
         expected["label"] = [label] if isinstance(label, int) else list(label)
@@ -146,13 +147,15 @@ def test_examples_agree_with_protobuf_both_ways(image, key, label):
     assert {
         k: list(getattr(v, v.WhichOneof("kind")).value) for k, v in theirs.features.feature.items()
     } == expected
-    assert records.decode_example(theirs.SerializeToString()) == expected
+    assert {
+        k: list(v) for k, v in records.decode_example(theirs.SerializeToString()).items()
+    } == expected
 
 
 @given(st.binary(max_size=40))
 def test_any_bytes_parse_or_raise_a_record_error(data):
     try:
-        assert isinstance(records.decode_example(wire.sized_header(1, len(data)) + data), dict)
+        assert isinstance(records.decode_example(bytes([10, len(data)]) + data), dict)
     except records.RecordError as error:
         assert "not a tf.train.Example" in str(error)
 

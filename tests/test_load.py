@@ -11,8 +11,9 @@ import tensorflow as tf
 
 import gandata
 from gandata import DatasetError, augment
-from gandata._format.manifest import read_manifest
+from gandata._format.manifest import Shard, read_manifest
 from gandata._load import order, streams
+from gandata._storage.location import Location
 from tests import reference_order
 from tests.helpers import convert, encoded, flip_byte, noise, photo, write
 
@@ -39,22 +40,29 @@ def labels(dataset, count=None):
 
 def expected_labels(path, count, window=WINDOW, **options):
     stored = [example["label"] for example in gandata.Reader(path)]
-    counts = [shard.count for shard in read_manifest(str(path)).shards]
+    counts = [shard.count for shard in read_manifest(Location.of(path)).shards]
     return [
         stored[i]
         for i in itertools.islice(reference_order.stream(counts, window, **options), count)
     ]
 
 
-def test_the_order_gives_each_example_once_an_epoch_and_each_host_its_positions():
-    for total, shards, hosts in itertools.product(range(1, 20), (1, 2, 5), (1, 2, 3, 7)):
+@pytest.mark.parametrize("hosts", [1, 2, 3, 7])
+def test_the_order_gives_each_example_once_an_epoch_and_each_host_its_positions(
+    hosts, small_windows
+):
+    """On the loader's own order, without files, so that many sizes can be tried."""
+    for total, shards in zip((1, 2, 3, 5, 8, 13, 19), itertools.cycle((1, 5, 2))):
         counts = np.bincount(noise(total, seed=total) % shards, minlength=shards).tolist()
-        streams_ = [
-            reference_order.stream(counts, WINDOW, host=h, hosts=hosts) for h in range(hosts)
-        ]
-        merged = [next(streams_[position % hosts]) for position in range(3 * total)]
-        for epoch in range(3):
-            assert sorted(merged[epoch * total : (epoch + 1) * total]) == list(range(total))
+        described, starts = [Shard("", n, n, "", "") for n in counts], np.cumsum([0, *counts])
+        merged = np.zeros((3 * total, hosts), int)
+        for host in range(hosts):
+            mine, windows = [], order.Order(described, "train", 0, host, hosts).windows(0)
+            for (shard, first, length), picks in take(windows, 3 * total):
+                spans = zip(starts[shard] + first, length, strict=True)
+                mine += np.concatenate([np.arange(s, s + n) for s, n in spans])[picks].tolist()
+            merged[:, host] = mine[: 3 * total]
+        assert (np.sort(merged.reshape(-1, total)) == np.arange(total)).all(), counts
 
 
 @pytest.mark.parametrize(
@@ -84,12 +92,14 @@ def test_the_order_is_frozen_and_ignores_global_state(numbered, path_kind):
     assert dataset.cardinality() == tf.data.INFINITE_CARDINALITY
     frozen = [0, 2, 4, 9, 3, 1, 6, 5, 8, 7, 5, 7, 4, 9, 1, 6, 2, 3, 0, 8]
     assert labels(dataset, 4) == labels(dataset, 4) == frozen
-    assert frozen[:10] != frozen[10:]
+    assert labels(gandata.load(numbered(10, shards=3), batch_size=5, seed=2), 4) != frozen
 
 
-def test_the_window_is_frozen(numbered):
-    [shard] = read_manifest(str(numbered(10, shards=1))).shards
-    assert order.window_records([shard]) == 256_000_000 * 10 // shard.bytes
+def test_the_window_is_frozen():
+    shards = [Shard("", 300, 10**9, "", "")] * 2
+    windows = take(order.Order(shards, "train", 0, 0, 1).windows(0), 8)
+    assert [len(picks) for _, picks in windows] == [75] * 8  # 76 would fit in 256 MB
+    assert order.window_records(shards) == 76
 
 
 def test_the_stream_does_not_depend_on_the_core_count(numbered, monkeypatch):

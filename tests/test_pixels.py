@@ -17,7 +17,7 @@ import gandata
 from gandata._images import encode, resample
 from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
-from gandata._images.render import Recipe, render
+from gandata._images.render import Rendering, render
 from tests import awkward
 from tests.helpers import convert, decoded, encoded, noise, photo, write
 
@@ -26,12 +26,12 @@ LANCZOS = Image.Resampling.LANCZOS
 
 def rendered(data, size=None, fit="crop", channels=3):
     with strict_pillow():
-        pixels, shape, _ = render(data, Recipe(size, fit, channels, "raw"))
+        pixels, shape, _ = render(data, Rendering(size, fit, channels, "raw"))
     return np.frombuffer(pixels, np.uint8).reshape(shape).astype(int)
 
 
 def is_kept(data, channels=3, size=None, fit="crop"):
-    return render(data, Recipe(size, fit, channels, "auto"))[0] == data
+    return render(data, Rendering(size, fit, channels, "auto"))[0] == data
 
 
 def chunk(tag, body):
@@ -280,7 +280,7 @@ def test_a_mangled_file_is_rejected_or_readable_by_tensorflow(kind, position, va
         with strict_pillow():
             stored, shape, _ = render(
                 bytes(data[: position % len(data)] if cut else data),
-                Recipe(None, "crop", 3, "auto"),
+                Rendering(None, "crop", 3, "auto"),
             )
     except BadImage as reason:
         assert str(reason)

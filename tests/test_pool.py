@@ -1,56 +1,30 @@
-"""The process pool, writing on a thread, and the liberties that the `gandata` program takes."""
+"""The process pool, and writing on a thread."""
 
 import io
 import os
+import signal
 import time
 from unittest import mock
 
 import psutil
-import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gandata import _parallel
+from gandata._console import say
 from gandata._pool import process_pool
-from tests.helpers import contents, convert, examples, picture, python, wait_for
+from tests.helpers import contents, convert, python, wait_for
 
-FORKED_OR_NOT = """
-import sys, threading
-from gandata._pool import process_pool
-if sys.argv[1] == "threaded":
-    threading.Thread(target=threading.Event().wait, daemon=True).start()
-sys.mark = True
-with process_pool(2) as pool:
-    print(pool.submit(eval, "hasattr(__import__('sys'), 'mark')").result())
-"""
-
-CALLERS = """
-import multiprocessing, os, signal
+IN_A_DAEMON = """
+import multiprocessing
 from gandata._pool import process_pool
 
-signal.signal(signal.SIGTERM, print)
-with process_pool(2) as pool:
-    assert pool.submit(signal.getsignal, signal.SIGTERM).result() == signal.SIG_DFL
-signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the standard pool ends its workers with it
-
-def has_pool():
+def work():
     with process_pool(2) as pool:
-        return pool is not None
+        return pool.submit(abs, -3).result()
 with multiprocessing.get_context("fork").Pool(1) as daemons:
-    assert not daemons.apply(has_pool)
-"""
-
-INTERRUPTED = """
-import multiprocessing, os, signal
-from gandata._pool import process_pool
-signal.signal(signal.SIGINT, signal.default_int_handler)
-os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGINT))
-try:
-    with process_pool(2):
-        print("swallowed")
-except KeyboardInterrupt:
-    print(multiprocessing.active_children())
+    print(daemons.apply(work))
 """
 
 DIES_WHILE_ANSWERING = """
@@ -62,32 +36,16 @@ def half(self, data):
 Connection._send = half
 """
 
-PROGRAM = """
-import atexit, sys
-from gandata._cli.program import run
-atexit.register(lambda: print([n for n in ("boto3", "pandas") if sys.modules.get(n)]))
-run()
-"""
+
+def test_a_daemon_process_can_have_a_pool():
+    assert python("-c", IN_A_DAEMON).stdout == "3\n"
 
 
-forks = pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="only Linux forks")
-
-
-@forks
-@pytest.mark.parametrize(("caller", "forked"), [("alone", True), ("threaded", False)])
-def test_only_a_lone_thread_forks(caller, forked):
-    result = python("-c", FORKED_OR_NOT, caller)
-    assert (result.stdout, result.stderr) == (f"{forked}\n", "")
-
-
-def test_workers_drop_the_callers_signal_handlers_and_a_daemon_works_alone():
-    assert python("-c", CALLERS).stderr == ""
-
-
-@forks
-def test_ctrl_c_during_a_fork_arrives_and_leaves_no_worker():
-    result = python("-c", INTERRUPTED)
-    assert (result.stdout, result.stderr) == ("[]\n", "")
+def test_workers_leave_ctrl_c_to_their_parent_and_print_through_it(capsys):
+    with process_pool(1) as pool:
+        pool.submit(signal.raise_signal, signal.SIGINT).result()
+        pool.submit(say, "still here").result()
+    assert capsys.readouterr().err == "still here\n"
 
 
 def test_a_workers_error_arrives_as_it_is_with_its_traceback():
@@ -128,21 +86,7 @@ def test_a_write_that_fails_on_the_thread_reaches_the_caller(blocks):
             append(bytes(_parallel._BLOCK_BYTES))
 
 
-def test_the_program_spares_a_local_run_beams_extras_and_gives_the_same_bytes(pets, tmp_path):
+def test_the_program_gives_the_same_bytes_as_the_library(pets, tmp_path):
     convert(pets, tmp_path / "right")
-    local = python("-c", PROGRAM, "convert", pets, tmp_path / "local", "--workers", 2)
-    assert local.stdout.endswith("\n[]\n")
-    assert contents(tmp_path / "local") == contents(tmp_path / "right")
-
-
-def test_the_program_keeps_pandas_for_a_source_that_needs_it(tmp_path, out):
-    nanoseconds = pyarrow.array([1], pyarrow.timestamp("ns"))
-    images = pyarrow.StructArray.from_arrays([[picture("a")], nanoseconds], ["bytes", "taken"])
-    pyarrow.parquet.write_table(pyarrow.table({"image": images}), tmp_path / "a.parquet")
-    python("-m", "gandata", "convert", tmp_path / "a.parquet", out, "--workers", 2)
-    assert list(examples(out)) == ["train/0"]
-
-
-def test_the_program_keeps_beams_extras_for_an_object_store(pets, s3):
-    result = python("-c", PROGRAM, "convert", pets, f"{s3}/program", "--workers", 2)
-    assert "Wrote s3://" in result.stdout and "'boto3'" in result.stdout
+    python("-m", "gandata", "convert", pets, tmp_path / "program", "--workers", 2)
+    assert contents(tmp_path / "program") == contents(tmp_path / "right")

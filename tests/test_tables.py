@@ -13,9 +13,7 @@ from hypothesis import strategies as st
 
 import gandata
 from gandata import DatasetError
-from gandata._sources import detect
-from gandata._sources.base import Request
-from tests.helpers import class_names, cli, convert, encoded, named, noise, write
+from tests.helpers import class_names, cli, convert, encoded, named, noise, opened, write
 
 FILES = ("img/001.png", "img/002.png", "img/010.png")
 RIGHT = {"001.png": "café", "002.png": "dog", "010.png": "café"}
@@ -28,14 +26,13 @@ def read(tmp_path):
     def read(table, files=FILES, name="table", columns=(), file_column=None):
         write(tmp_path / "in", named(*files))
         write(tmp_path, {name: table})
-        request = Request(str(tmp_path / name), file_column, columns)
-        with detect.open_source(tmp_path / "in", "/none", request) as source:
-            if source.rejects:
-                return {reject.key: reject.reason for reject in source.rejects}
-            names = (*source.label.names, None)
-            return {
-                i.key: names[i.label] if isinstance(i.label, int) else i.label for i in source.items
-            }
+        options = {"labels": tmp_path / name, "file_column": file_column, "label_column": columns}
+        source = opened(tmp_path / "in", **options)
+        if source.rejects:
+            return {reject.key: reject.reason for reject in source.rejects}
+        labels = {example.key: example.fields.get("label") for example in source.examples}
+        names = (*getattr(source.schema.get("label"), "names", ()), None)
+        return {key: names[v] if isinstance(v, int) else v for key, v in labels.items()}
 
     return read
 

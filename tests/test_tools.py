@@ -15,6 +15,7 @@ from PIL import Image
 import gandata
 from gandata._cli import main
 from gandata._format.manifest import read_manifest
+from gandata._storage.location import Location
 from gandata._tools.survey import survey
 from tests.helpers import (
     SAMPLE,
@@ -98,7 +99,7 @@ def test_the_preview_has_large_tiles_and_captions_at_any_size(tmp_path, out, sid
 
 
 def test_the_survey_finds_each_flaw(flawed):
-    found = survey(str(flawed), read_manifest(str(flawed)))
+    found = survey(Location.of(flawed), read_manifest(Location.of(flawed)))
 
     def keys(places):
         return sorted(gandata.Reader(flawed, split)[position]["key"] for split, position in places)
@@ -126,9 +127,12 @@ def test_the_survey_is_the_same_on_all_cores(out, monkeypatch):
     images = noise(1500, 32, 32, 3)
     images[700] = images[3]
     convert(images, out)
-    pooled = survey(str(out), read_manifest(str(out)))
+    pooled = survey(Location.of(out), read_manifest(Location.of(out)))
     monkeypatch.setattr("gandata._tools.pieces.usable_cores", lambda: 1)
-    assert pooled == survey(str(out), read_manifest(str(out))) and len(pooled.duplicates) == 1
+    assert (
+        pooled == survey(Location.of(out), read_manifest(Location.of(out)))
+        and len(pooled.duplicates) == 1
+    )
 
 
 class Page(html.parser.HTMLParser):
@@ -202,7 +206,7 @@ def pixels_and_labels(path):
         s: sorted((e["image"].tobytes(), repr(e.get("label"))) for e in gandata.Reader(path, s))
         for s in info.splits
     }
-    return info.shape, read_manifest(str(path)).label, found
+    return info.shape, read_manifest(Location.of(path)).schema.get("label"), found
 
 
 AWKWARD_CLASSES = [

@@ -8,7 +8,7 @@ import click
 
 from gandata._cli import convert, tools
 from gandata._console import printable_lines
-from gandata._errors import DatasetError
+from gandata._errors import DatasetError, UsageError
 
 
 class _BadUsage(click.ClickException):
@@ -27,7 +27,7 @@ class _Commands(click.Group):
             raise
         except OSError as error:
             raise click.ClickException(printable_lines(_describe(error))) from None
-        except ValueError as error:
+        except UsageError as error:
             raise _BadUsage(printable_lines(str(error))) from None
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gandata._console import columns, counted, printable, some
+from gandata._convert.beam.process import beam_process
 
 if TYPE_CHECKING:
     from gandata._convert.launch import Outcome
@@ -81,7 +82,7 @@ def _size(
 @click.option(
     "--holdout", metavar="F", type=float, help="Move about this fraction of train to validation."
 )
-@click.option("--limit", metavar="N", type=_COUNT, help="Keep an unbiased N examples a split.")
+@click.option("--limit", metavar="N", type=_COUNT, help="Keep an unbiased sample of N per split.")
 @click.option(
     "--min-size", metavar="N", type=_COUNT, help="Leave out images whose short side is smaller."
 )
@@ -94,7 +95,7 @@ def _size(
     ),
 )
 @click.option(
-    "--shards", metavar="N", type=_COUNT, help="Shards a split. Default: up to 128 MB each."
+    "--shards", metavar="N", type=_COUNT, help="Shards per split. Default: up to 128 MB each."
 )
 @click.option(
     "--workers", metavar="N", type=_COUNT, help="Local processes. Default: all usable cores."
@@ -118,11 +119,13 @@ def convert(
       gandata convert gs://in gs://out -- --runner=DataflowRunner \\
           --project=P --region=R --temp_location=gs://out-tmp/t
     """
-    from gandata._convert.launch import launch
-    from gandata._convert.options import check_options
-
     started = time.monotonic()
-    outcome = launch(source, dest, check_options(**options), workers, context.meta["beam_options"])
+    with beam_process() as in_beam:  # first, so that Beam's import overlaps ours
+        from gandata._convert.launch import launch
+        from gandata._options import Options
+
+        beam_options = context.meta["beam_options"]
+        outcome = launch(source, dest, Options(**options), workers, beam_options, in_beam)
     if outcome.manifest is None:
         click.echo("The job was built and not run, so no dataset was written.")
         return
@@ -142,7 +145,7 @@ def _summary(outcome: "Outcome", manifest: "Manifest") -> list[tuple[str, str]]:
     from gandata._tools.describe import overview
 
     rows = overview(manifest)
-    if unlabelled := outcome.plan.unlabelled:
+    if unlabelled := outcome.plan.census.unlabelled:
         rows.append(("unlabelled", f"{counted(unlabelled, 'image')} in the source, given label -1"))
     if manifest.skipped:
         rows.append(("skipped", f"{manifest.skipped:,}, listed in skipped.jsonl"))
@@ -159,5 +162,5 @@ def _load_line(dest: str, manifest: "Manifest") -> str:
     split = next(name for name, count in counts.items() if count)
     if dest.startswith("s3://"):
         return f"gandata.Reader({dest!r}, {split!r})"
-    size = ", size=256" if None in manifest.shape else ""
+    size = ", size=256" if None in manifest.image.shape else ""
     return f"gandata.load({dest!r}, {split!r}, batch_size=64{size})"

@@ -34,8 +34,8 @@ def inspect(dataset: str, as_json: bool, preview: str | None, report: str | None
     Example:
       gandata inspect data/faces --preview faces.png --report faces.html
     """
-    from gandata._format import storage
     from gandata._format.manifest import read_manifest
+    from gandata._storage.location import Location
     from gandata._tools import describe
 
     for option, path, endings in (
@@ -46,7 +46,7 @@ def inspect(dataset: str, as_json: bool, preview: str | None, report: str | None
             raise click.BadParameter(
                 f"the file's name must end in {endings[0]}.", param_hint=option
             )
-    folder = storage.normalize(dataset)
+    folder = Location.of(dataset)
     manifest = read_manifest(folder)
     facts = describe.facts(folder, manifest)
     _print(as_json, facts, describe.text(folder, manifest, facts))
@@ -61,9 +61,9 @@ def inspect(dataset: str, as_json: bool, preview: str | None, report: str | None
 
 
 def _save(path: str, data: bytes) -> None:
-    from gandata._format import storage
+    from gandata._storage.location import Location
 
-    with storage.create(storage.absolute(storage.normalize(path))) as file:
+    with Location.of(path).absolute().create() as file:
         file.write(data)
     say(f"Wrote {path}")
 
@@ -93,7 +93,10 @@ def verify(dataset: str, as_json: bool) -> None:
 @click.argument("dest")
 @click.option("--split", metavar="NAME", help="Only this split. Default: all, or train for a zip.")
 @click.option(
-    "--limit", metavar="N", type=click.IntRange(min=1), help="An unbiased N examples a split."
+    "--limit",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Only an unbiased sample of N per split.",
 )
 def export(dataset: str, dest: str, split: str | None, limit: int | None) -> None:
     """Write DATASET as image files, for FID tools, PyTorch or StyleGAN.

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from gandata._console import say
+from gandata._convert.beam.process import beam_process
 from gandata._convert.launch import Outcome, launch
-from gandata._convert.options import DEFAULT_QUALITY, check_options
-from gandata._format.manifest import Info
-from gandata._format.storage import PathLike
+from gandata._format.manifest import Info, Manifest
+from gandata._options import DEFAULT_QUALITY, Options
+from gandata._storage.location import PathLike
 
 
 def convert(
@@ -46,20 +47,20 @@ def convert(
         file_column: The table's column of file names, if it can't be inferred.
         label_column: Its column of labels; several make a vector label.
         holdout: The fraction of `train` to move to `validation`.
-        limit: Keep an unbiased sample of this many examples a split.
+        limit: Keep an unbiased sample of this many examples per split.
         min_size: Leave out images whose short side is smaller.
         on_error: `stop` names every bad file and commits nothing; `skip` leaves them out.
-        shards: Shards a split.
+        shards: Shards per split.
         workers: Local processes. The default is the cores that this process may use.
         overwrite: Replace a finished dataset.
         beam_options: Flags such as `["--runner=DaskRunner"]`, a dict, or a `PipelineOptions`.
 
     Raises:
         DatasetError: The source is bad, or `dest` is taken.
-        ValueError: An argument is.
+        ValueError: An argument is invalid.
         OSError: A file could not be read or written.
     """
-    options = check_options(
+    options = Options(
         size=size,
         fit=fit,
         channels=channels,
@@ -75,7 +76,8 @@ def convert(
         shards=shards,
         overwrite=overwrite,
     )
-    outcome = launch(source, dest, options, workers, beam_options)
+    with beam_process() as in_beam:
+        outcome = launch(source, dest, options, workers, beam_options, in_beam)
     if outcome.manifest is None:
         say("The job was built and not run, so no dataset was written.")
         return _planned(outcome)
@@ -84,8 +86,8 @@ def convert(
 
 def _planned(outcome: Outcome) -> Info:
     """What the dataset would hold, with no fingerprint."""
-    summary, splits = outcome.plan.summary, dict[str, int]()
-    for task in summary.tasks:
+    outline, splits = outcome.plan.outline, dict[str, int]()
+    for task in outline.tasks:
         splits[task.split] = splits.get(task.split, 0) + task.count
-    classes = summary.label.names if summary.label.kind == "class" else ()
-    return Info(splits, (None, None, outcome.plan.job.recipe.channels), classes, "")
+    classes = Manifest(outline.schema, {}, {}).classes
+    return Info(splits, (None, None, outcome.plan.job.rendering.channels), classes, "")

@@ -1,15 +1,18 @@
 """Who owns what in DEST. gandata replaces or removes only files that it has recorded as its own."""
 
+import errno
 import fcntl
 import json
 import os
 import re
+import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from gandata._console import say, some
-from gandata._errors import DatasetError
-from gandata._format import storage, tfds
+from gandata._errors import DatasetError, UsageError
+from gandata._format import tfds
 from gandata._format.manifest import (
     MANIFEST,
     SKIPPED,
@@ -19,21 +22,49 @@ from gandata._format.manifest import (
     find_manifest,
     index_name,
 )
-from gandata._sources.names import is_junk
+from gandata._sources.files.names import is_junk
+from gandata._storage.local import naming
+from gandata._storage.location import Location, PathLike
+from gandata._storage.remote import Settings
 
 _FIXED_NAMES = (*tfds.FILES, SKIPPED)
 _SHARD_FILE = re.compile(rf"(index/)?{SPLIT_NAME.pattern}\.tfrecord-\d+-of-\d+(?(1)\.idx)")
 
 
-@contextmanager
-def reserved(dest: str) -> Iterator[str | None]:
-    """Keep other converts out of a local DEST, and yield a scratch folder on the same disk.
+def resolve(source: Any, dest: PathLike, settings: Settings = ()) -> Location:
+    """DEST, as every worker can name it."""
+    folder = Location.of(dest, settings).absolute()
+    if (
+        isinstance(source, (str, os.PathLike))
+        and Location.of(source).absolute().path == folder.path
+    ):
+        raise UsageError(
+            f"SOURCE and DEST are both {folder}. Give the dataset a folder of its own."
+        )
+    return folder
 
-    The lock is on the folder itself, so it leaves no file, and ends with the process and its pool.
+
+@contextmanager
+def scratch_folder(dest: Location) -> Iterator[Location]:
+    """A local folder, on DEST's disk if it has one. Files in it have names, as gcsfuse needs."""
+    path = tempfile.mkdtemp(prefix="gandata-") if dest.is_remote else f"{dest}/{WORK}/scratch"
+    try:
+        with naming(path, only=(errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+            yield Location(path)
+    finally:
+        Location(path).delete_folder()
+
+
+@contextmanager
+def reserved(location: Location) -> Iterator[None]:
+    """Keep other converts out of a local DEST.
+
+    The lock is on the folder itself, so it leaves no file, and ends with the process.
     """
-    if storage.is_remote(dest):
-        yield None
+    if location.is_remote:
+        yield
         return
+    dest = location.path
     if os.path.lexists(dest) and not os.path.isdir(dest):
         raise DatasetError(f"{dest} is a file. DEST must be a folder, or not exist yet.")
     created = []
@@ -54,8 +85,9 @@ def reserved(dest: str) -> Iterator[str | None]:
             pass  # some network file systems have no locks
         work = f"{dest}/{WORK}"
         try:
+            Location(f"{work}/scratch").delete_folder()  # what a killed run left
             os.makedirs(work, exist_ok=True)
-            yield work
+            yield
         finally:
             for folder in (work, *created):
                 with suppress(OSError):
@@ -71,16 +103,16 @@ def files_of(manifest: Manifest) -> set[str]:
     return {*shards, *map(index_name, shards), *tfds.derived_files(manifest), *skipped}
 
 
-def owned(dest: str) -> set[str]:
-    names = json.loads(storage.read_if_there(f"{dest}/{WORK}/owned.json") or b"[]")
+def owned(dest: Location) -> set[str]:
+    names = json.loads((dest / WORK / "owned.json").read_if_there() or b"[]")
     return {name for name in names if name in _FIXED_NAMES or _SHARD_FILE.fullmatch(name)}
 
 
-def check_free(dest: str, names: Iterable[str] = _FIXED_NAMES) -> set[str]:
+def check_free(dest: Location, names: Iterable[str] = _FIXED_NAMES) -> set[str]:
     """Refuse if someone else's file has one of these names. Returns the names that are ours."""
     wanted = set(names)
-    if storage.is_remote(dest):
-        present = storage.stamps(dest).keys() & wanted
+    if dest.is_remote:
+        present = {name for name, _ in dest.listing()} & wanted
     else:
         present = {name for name in wanted if os.path.lexists(f"{dest}/{name}")}
     # In this order, a commit that runs meanwhile can't make its files look foreign.
@@ -95,17 +127,16 @@ def check_free(dest: str, names: Iterable[str] = _FIXED_NAMES) -> set[str]:
     return ours
 
 
-def note_strangers(dest: str) -> None:
-    """A new dataset among other files is allowed, but is more often a slip."""
-    if storage.is_remote(dest):
+def warn_about_foreign_files(dest: Location) -> None:
+    """A new dataset among other files is allowed, but is usually a mistake."""
+    if dest.is_remote:
         return
-    if others := sorted(name for name in os.listdir(dest) if not is_junk(name)):
+    if others := sorted(name for name in os.listdir(dest.path) if not is_junk(name)):
         say(f"{dest} is not empty ({some(others, 3)}). The dataset goes beside those files.")
 
 
-def claim(dest: str, names: Collection[str]) -> None:
+def claim(dest: Location, names: Collection[str]) -> None:
     """Record names as ours, just before they are written."""
     ours = check_free(dest, names)
-    work = f"{dest}/{WORK}"
-    storage.write(f"{work}/owned.json", json.dumps(sorted({*ours, *names})).encode(), via=work)
-    storage.sync_folder(dest)
+    (dest / WORK / "owned.json").write(json.dumps(sorted({*ours, *names})).encode(), dest / WORK)
+    dest.sync_folder()

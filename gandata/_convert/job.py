@@ -2,27 +2,21 @@
 
 DEST/.gandata-work/
   owned.json          every file in DEST that gandata made, and so may replace or remove
-  plan/<id>.json      what the commit needs; gone once the job is committed or superseded
-  plan/<inputs>       one shard's items
+  scratch/            the launcher's temporary files, while it plans
+  plan/<id>.json      the job's outline; gone once the job is committed or superseded
+  plan/<inputs>       one shard's examples, before rendering
   <inputs>.json       a shard's receipt
   <inputs>.tfrecord   a shard, with its .idx, that waits for the commit to replace an old one
 """
 
 import json
-import marshal
-import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from google_crc32c import value as crc32c
-
-from gandata._format import storage
-from gandata._format.manifest import WORK, Label, Manifest, Reject, Shard
-from gandata._format.records import LabelValue
-from gandata._images.render import Raw, Recipe
-from gandata._sources.base import Item
-from gandata._sources.files import File
+from gandata._format.kinds import Field, field_from_json, field_to_json
+from gandata._format.manifest import WORK, Cause, Manifest, Reject, Shard
+from gandata._images.render import Rendering
+from gandata._storage.location import Location
 
 
 class Task(NamedTuple):
@@ -36,58 +30,67 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """What every step needs. It is pickled into the job graph, so it holds no list."""
+    """What every step needs. It is pickled into the job graph, so it holds no long list."""
 
     id: str
-    dest: str
-    root: str  # what the items' files are relative to
-    recipe: Recipe
+    dest: Location
+    root: Location  # what the examples' files are relative to
+    rendering: Rendering
     replaces: bool  # a finished dataset is in DEST, and stays whole until the commit
 
     @property
-    def work(self) -> str:
-        return f"{self.dest}/{WORK}"
+    def work(self) -> Location:
+        return self.dest / WORK
 
     @property
-    def summary_path(self) -> str:
-        return f"{self.work}/plan/{self.id}.json"
+    def outline_file(self) -> Location:
+        return self.work / f"plan/{self.id}.json"
 
-    def plan_path(self, inputs: str) -> str:
-        return f"{self.work}/plan/{inputs}"
+    def plan_file(self, inputs: str) -> Location:
+        return self.work / f"plan/{inputs}"
 
-    def receipt_path(self, inputs: str) -> str:
-        return f"{self.work}/{inputs}.json"
+    def receipt_file(self, inputs: str) -> Location:
+        return self.work / f"{inputs}.json"
 
-    def waiting_path(self, inputs: str) -> str:
-        return f"{self.work}/{inputs}.tfrecord"
+    def waiting_file(self, inputs: str) -> Location:
+        return self.work / f"{inputs}.tfrecord"
+
+
+def _rejects_to_json(rejects: list[Reject]) -> list[Any]:
+    return [[*reject[:-1], reject.cause.value] for reject in rejects]
+
+
+def _rejects_from_json(rows: list[Any]) -> list[Reject]:
+    return [Reject(key, reason, split, Cause(cause)) for key, reason, split, cause in rows]
 
 
 @dataclass(frozen=True)
-class Summary:
-    """What only the commit needs."""
+class Outline:
+    """The dataset to be, as far as it is known before any shard is written."""
 
     tasks: list[Task]
-    label: Label
+    schema: dict[str, Field]  # the pictures' shapes and encodings come from the receipts
     recipe: dict[str, Any]
     rejects: list[Reject]
     skip_errors: bool
+
+    @property
+    def total(self) -> int:
+        return sum(task.count for task in self.tasks)
 
     def has_inputs_of(self, manifest: Manifest) -> bool:
         return [task.inputs for task in self.tasks] == [shard.inputs for shard in manifest.shards]
 
     def to_bytes(self) -> bytes:
-        return json.dumps(vars(self) | {"label": vars(self.label)}).encode()
+        schema = {name: field_to_json(field) for name, field in self.schema.items()}
+        parts = self.tasks, schema, self.recipe, _rejects_to_json(self.rejects), self.skip_errors
+        return json.dumps(parts).encode()
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Summary":
-        fields = json.loads(data)
-        return cls(
-            [Task(*task) for task in fields["tasks"]],
-            Label(fields["label"]["kind"], tuple(fields["label"]["names"])),
-            fields["recipe"],
-            [Reject(*reject) for reject in fields["rejects"]],
-            fields["skip_errors"],
-        )
+    def from_bytes(cls, data: bytes) -> "Outline":
+        tasks, described, recipe, rejects, skip = json.loads(data)
+        schema = {name: field_from_json(field) for name, field in described.items()}
+        return cls([Task(*t) for t in tasks], schema, recipe, _rejects_from_json(rejects), skip)
 
 
 @dataclass(frozen=True)
@@ -96,51 +99,20 @@ class Receipt:
 
     shard: Shard
     rejects: list[Reject]
-    samples: list[str]  # "key (WxH)" for two of the sizes in it, to name in an error
+    sizes: dict[str, str]  # a key for each of up to two image sizes, to name in an error
 
     def to_text(self) -> str:
-        return json.dumps([self.shard.name, self.shard.to_json(), self.rejects, self.samples])
+        rejects = _rejects_to_json(self.rejects)
+        return json.dumps([self.shard.name, self.shard.to_json(), rejects, self.sizes])
 
     @classmethod
     def from_text(cls, text: str | bytes) -> "Receipt":
-        name, shard, rejects, samples = json.loads(text)
-        return cls(Shard.from_json(name, shard), [Reject(*reject) for reject in rejects], samples)
+        name, shard, rejects, sizes = json.loads(text)
+        return cls(Shard.from_json(name, shard), _rejects_from_json(rejects), dict(sizes))
 
 
 def read_receipt(job: Job, task: Task) -> Receipt | None:
     try:
-        return Receipt.from_text(storage.read_if_there(job.receipt_path(task.inputs)) or b"")
+        return Receipt.from_text(job.receipt_file(task.inputs).read_if_there() or b"")
     except (ValueError, KeyError, TypeError):
         return None
-
-
-# A plan file is a run of entries: this header, then a body. Only bodies count towards `inputs`,
-# so a member that merely moves within its archive does not make its shard stale.
-_ENTRY_HEADER = struct.Struct("<Qq")  # the body's length, a file's offset
-_MARSHAL_VERSION = 2  # the last that gives equal bytes for equal values
-
-
-def encode_entry(item: Item) -> tuple[bytes, int]:
-    """The entry, and its body's checksum."""
-    key, _, label, image = item
-    offset = -1
-    if type(image) is File:
-        offset = image.offset
-        content: Any = [image.path, image.size, image.stamp, image.packed, image.method]
-    else:
-        content = image
-    body = marshal.dumps((key, label, content), _MARSHAL_VERSION)
-    return _ENTRY_HEADER.pack(len(body), offset) + body, crc32c(body)
-
-
-Entry = tuple[str, LabelValue, File | bytes | Raw]
-
-
-def read_entries(plan: IO[bytes]) -> Iterator[Entry]:
-    while header := plan.read(_ENTRY_HEADER.size):
-        length, offset = _ENTRY_HEADER.unpack(header)
-        key, label, content = marshal.loads(plan.read(length))
-        if type(content) is list:
-            path, size, stamp, packed, method = content
-            content = File(key, path, size, stamp, offset, packed, method)
-        yield key, label, content

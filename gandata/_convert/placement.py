@@ -44,7 +44,3 @@ def deal(hashes: NDArray[np.uint64], shards: int) -> list[NDArray[np.intp]]:
     order = np.argsort(hashes, kind="stable")
     bounds = np.array([-(-(number << 64) // shards) for number in range(1, shards)], np.uint64)
     return np.split(order, np.searchsorted(hashes[order], bounds))
-
-
-def shard_of(key: str, shards: int) -> int:
-    return place_hash(key) * shards >> 64

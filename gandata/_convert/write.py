@@ -2,53 +2,47 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 
-from gandata._convert import chunks, placement
+from gandata._convert import chunks
 from gandata._convert.chunks import Encoded
-from gandata._convert.job import Entry, Job, Receipt, Task, read_entries, read_receipt
+from gandata._convert.entries import read_entries
+from gandata._convert.job import Job, Receipt, Task, read_receipt
 from gandata._errors import DatasetError
-from gandata._format import records, shards, storage
-from gandata._format.manifest import (
-    Reject,
-    Shape,
-    Shard,
-    find_manifest,
-    index_name,
-    read_skipped,
-)
+from gandata._format import records, shards
+from gandata._format.manifest import Reject, Shard, find_manifest, index_name, read_skipped
+from gandata._format.pixels import Shape
+from gandata._format.schema import Example
 from gandata._images.render import Dimensions
 from gandata._parallel import overlapped
+from gandata._storage.location import Location
 
-Encoder = Callable[[list[Entry]], Encoded]
-Mapper = Callable[[Encoder, Iterable[list[Entry]]], Iterator[Encoded]]
+Encoder = Callable[[list[Example]], Encoded]
+Mapper = Callable[[Encoder, Iterable[list[Example]]], Iterator[Encoded]]
 
 
 def write_shard(
     job: Job, task: Task, mapper: Mapper = map, advance: Callable[[int], None] = lambda _: None
 ) -> Receipt:
     """Write a shard, unless a whole one from the same inputs is there already."""
-    if receipt := _reuse(job, task):
+    if receipt := _reuse(job, task, mapper):
         advance(task.count)
         return receipt
     digest, lengths, rejects = hashlib.sha256(), [], []
     shapes: dict[Dimensions, str] = {}
     encodings: set[str] = set()
-    attempt = storage.attempt_in(job.work)
-    with storage.open_file(job.plan_path(task.inputs)) as plan, storage.create(attempt) as file:
-        entries = read_entries(plan)
-        if storage.is_remote(job.root):
-            entries = overlapped(partial(chunks.fetched, job.root), entries)
-        encode = partial(chunks.encode_chunk, job.root, job.recipe)
-        for encoded in mapper(encode, chunks.chunked(entries, job.recipe)):
+    attempt = job.work.temporary()
+    with job.plan_file(task.inputs).open() as plan, attempt.create() as file:
+        for encoded in _encode(job, read_entries(plan, task.split), mapper):
             file.write(encoded.data)
             digest.update(encoded.data)
             lengths += encoded.lengths
-            rejects += [Reject(key, reason, task.split) for key, reason in encoded.rejects]
+            rejects += encoded.rejects
             shapes |= {shape: key for shape, key in encoded.shapes.items() if shape not in shapes}
             encodings |= encoded.encodings
             advance(len(encoded.lengths) + len(encoded.rejects))
-        if len(lengths) + len(rejects) != task.count or storage.size(job.summary_path) is None:
+        if len(lengths) + len(rejects) != task.count or not job.outline_file.stamp():
             raise DatasetError(f"{task.name} was dropped: another run has taken over {job.dest}.")
     shape, encoding = common_shape(shapes), common_encoding(encodings)
     shard = Shard(
@@ -61,13 +55,20 @@ def write_shard(
         encoding,
         len(rejects),
     )
-    samples = [f"{key} ({width}x{height})" for (height, width, _), key in list(shapes.items())[:2]]
+    sizes = {f"{width}x{height}": key for (height, width, _), key in list(shapes.items())[:2]}
     final, waiting = _places(job, task)
     path, index = waiting if job.replaces else final
-    storage.move(attempt, path)
-    if (text := records.index_text(lengths)) != storage.read_if_there(final[1]):
-        storage.write(index, text, via=job.work)
-    return _issue(job, Receipt(shard, rejects, samples))
+    attempt.move(path)
+    if (text := records.index_text(lengths)) != final[1].read_if_there():
+        index.write(text, via=job.work)
+    return _issue(job, Receipt(shard, rejects, sizes))
+
+
+def _encode(job: Job, examples: Iterable[Example], mapper: Mapper) -> Iterator[Encoded]:
+    if job.root.is_remote:
+        examples = overlapped(partial(chunks.fetched, job.root), examples)
+    encode = partial(chunks.encode_chunk, job.root, job.rendering)
+    return mapper(encode, chunks.chunked(examples, job.rendering))
 
 
 def common_shape(shapes: Iterable[Shape]) -> Shape | None:
@@ -86,52 +87,45 @@ def common_encoding(encodings: set[str]) -> str | None:
     return "mixed" if len(encodings) > 1 else next(iter(encodings), None)
 
 
-def _places(job: Job, task: Task) -> list[tuple[str, str]]:
+def _places(job: Job, task: Task) -> list[tuple[Location, Location]]:
     """A shard and its index: under their final names, and waiting for the commit."""
-    waiting = job.waiting_path(task.inputs)
-    return [
-        (f"{job.dest}/{task.name}", f"{job.dest}/{index_name(task.name)}"),
-        (waiting, waiting + ".idx"),
-    ]
+    waiting = job.waiting_file(task.inputs)
+    return [(job.dest / task.name, job.dest / index_name(task.name)), (waiting, waiting + ".idx")]
 
 
 def _issue(job: Job, receipt: Receipt) -> Receipt:
-    storage.write(job.receipt_path(receipt.shard.inputs), receipt.to_text().encode(), via=job.work)
+    job.receipt_file(receipt.shard.inputs).write(receipt.to_text().encode(), via=job.work)
     return receipt
 
 
-def _reuse(job: Job, task: Task) -> Receipt | None:
+def _reuse(job: Job, task: Task, mapper: Mapper) -> Receipt | None:
     """A receipt is trusted only as far as the bytes on disk bear it out."""
-    issued = read_receipt(job, task)
-    receipt = issued or (_finished(job).get(task.inputs) if job.replaces else None)
-    if receipt is None:
+    if issued := read_receipt(job, task):
+        shard, left_out = issued.shard, {reject.key for reject in issued.rejects}
+    elif job.replaces and task.inputs in (finished := _finished(job)):
+        shard, left_out = finished[task.inputs]
+    else:
         return None
+    rejects: list[Reject] = []
+    if shard.skipped:  # a file can be mended without a change to its size, time or CRC
+        with job.plan_file(task.inputs).open() as plan:
+            again = (e for e in read_entries(plan, task.split) if e.key in left_out)
+            rejects = [r for encoded in _encode(job, again, mapper) for r in encoded.rejects]
     for path, index in reversed(_places(job, task)):
-        try:
-            expected = shards.check_shard(path, receipt.shard)
-        except shards.DamagedFile:
-            if path == job.waiting_path(task.inputs):
-                storage.delete(path)
-            continue
-        if storage.read_if_there(index) != expected:
-            storage.write(index, expected, via=job.work)
-        return issued or _issue(job, receipt)
+        with suppress(shards.DamagedFile):
+            expected = shards.check_shard(path, shard)
+            if len(rejects) == shard.skipped:
+                if index.read_if_there() != expected:
+                    index.write(expected, via=job.work)
+                return issued or _issue(job, Receipt(shard, rejects, {}))
+        if path == job.waiting_file(task.inputs):
+            path.delete()
     return None
 
 
 @lru_cache(maxsize=1)
-def _finished(job: Job) -> dict[str, Receipt]:
-    """Receipts for the finished dataset's shards, by their inputs."""
+def _finished(job: Job) -> dict[str, tuple[Shard, set[str]]]:
+    """The finished dataset's shards by their inputs, each with the keys that it left out."""
     manifest = find_manifest(job.dest)
-    if manifest is None:
-        return {}
-    rejects: dict[tuple[str, int], list[Reject]] = {}
-    for reject in read_skipped(job.dest) if manifest.skipped else ():
-        number = placement.shard_of(reject.key, len(manifest.splits.get(reject.split, ())))
-        rejects.setdefault((reject.split, number), []).append(reject)
-    return {
-        shard.inputs: Receipt(shard, found, [])
-        for split, listed in manifest.splits.items()
-        for number, shard in enumerate(listed)
-        if len(found := rejects.get((split, number), [])) == shard.skipped
-    }
+    left_out = {reject.key for reject in read_skipped(job.dest)}
+    return {shard.inputs: (shard, left_out) for shard in manifest.shards} if manifest else {}

@@ -1,1 +1,1 @@
-"""The on-disk format (docs/format.md): storage, records, the manifest and the Reader."""
+"""The on-disk format (docs/format.md): the schema, records, shards and the manifest."""

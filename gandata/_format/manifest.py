@@ -1,22 +1,24 @@
 """The manifest: what a dataset holds. A folder without one is not a dataset."""
 
+import enum
 import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from gandata._errors import DatasetError
-from gandata._format import storage
+from gandata._errors import DatasetError, UsageError
+from gandata._format.kinds import ClassField, Field, ImageField, NumberField
+from gandata._format.pixels import Shape
+from gandata._format.schema import Schema
+from gandata._storage.location import Location, PathLike
 
 FORMAT_VERSION = 1
 MANIFEST = "gandata.json"
 SKIPPED = "skipped.jsonl"
 WORK = ".gandata-work"
 SPLIT_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
-
-Shape = tuple[int | None, int | None, int]
 
 
 def shard_name(split: str, number: int, total: int) -> str:
@@ -32,12 +34,9 @@ def in_usual_order(splits: Iterable[str]) -> list[str]:
     return sorted(splits, key=lambda split: (rank.get(re.sub("[A-Z]$", "", split), 4), split))
 
 
-@dataclass(frozen=True)
-class Label:
-    """`class` with the names by id, `vector` with the column names, or `none`."""
-
-    kind: str = "none"
-    names: tuple[str, ...] = ()
+class Cause(enum.Enum):
+    BAD = "bad"  # stops the run, unless --on-error is skip
+    UNWANTED = "unwanted"  # left out on request, as by --min-size
 
 
 class Reject(NamedTuple):
@@ -46,6 +45,7 @@ class Reject(NamedTuple):
     key: str
     reason: str
     split: str = ""
+    cause: Cause = Cause.BAD
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,7 @@ class Info:
 
 @dataclass(frozen=True)
 class Manifest:
-    shape: Shape
-    encoding: str
-    label: Label
+    schema: Schema
     recipe: dict[str, Any]
     splits: dict[str, tuple[Shard, ...]]
     skipped: int = 0
@@ -111,19 +109,30 @@ class Manifest:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.label.names if self.label.kind == "class" else ()
+        label = self.schema.get("label")
+        return label.names if isinstance(label, ClassField) else ()
+
+    @property
+    def image(self) -> ImageField:
+        return cast(ImageField, self.schema["image"])
+
+    @property
+    def label_kind(self) -> str:
+        """What version 1 of the format calls the label's kind."""
+        label = self.schema.get("label")
+        return "none" if label is None else "class" if label.kind == "class" else "vector"
 
     def split(self, name: str) -> tuple[Shard, ...]:
         if name not in self.splits:
             known = ", ".join(map(repr, self.splits))
-            raise ValueError(f"There is no split {name!r}. This dataset has {known}.")
+            raise UsageError(f"There is no split {name!r}. This dataset has {known}.")
         return self.splits[name]
 
     def info(self) -> Info:
         checksums = sorted((shard.name, shard.sha256) for shard in self.shards)
         digest = hashlib.sha256(json.dumps([self.classes, checksums]).encode())
         counts = {name: sum(s.count for s in shards) for name, shards in self.splits.items()}
-        return Info(counts, self.shape, self.classes, digest.hexdigest())
+        return Info(counts, self.image.shape, self.classes, digest.hexdigest())
 
     def to_bytes(self) -> bytes:
         splits = {
@@ -132,9 +141,9 @@ class Manifest:
         }
         document = {
             "format_version": self.version,
-            "shape": self.shape,
-            "encoding": self.encoding,
-            "label": vars(self.label),
+            "shape": self.image.shape,
+            "encoding": self.image.encoding,
+            "label": {"kind": self.label_kind, "names": self.schema.get("label", Field()).names},
             "recipe": self.recipe,
             "skipped": self.skipped,
             "splits": splits,
@@ -166,20 +175,23 @@ def _from_json(document: Mapping[str, Any]) -> Manifest:
             Shard.from_json(shard_name(split, number, len(entries)), entry)
             for number, entry in enumerate(entries)
         )
-    label = Label(document["label"]["kind"], tuple(map(str, document["label"].get("names", ()))))
     shape, encoding = _shape(document["shape"]), document["encoding"]
-    if label.kind not in ("class", "vector", "none"):
-        raise ValueError(f"unknown label kind {label.kind!r}")
     if encoding not in ("raw", "png", "jpeg", "mixed") or (encoding == "raw" and None in shape):
         raise ValueError(f"encoding {encoding!r} with shape {shape}")
+    schema: dict[str, Field] = {"image": ImageField(shape=shape, encoding=encoding)}
+    kind, names = document["label"]["kind"], tuple(map(str, document["label"].get("names", ())))
+    if kind not in ("class", "vector", "none"):
+        raise ValueError(f"unknown label kind {kind!r}")
+    if kind != "none":
+        schema["label"] = ClassField(names) if kind == "class" else NumberField(names)
     skipped, version = _count(document.get("skipped", 0)), document["format_version"]
-    return Manifest(shape, encoding, label, dict(document["recipe"]), splits, skipped, version)
+    return Manifest(schema, dict(document["recipe"]), splits, skipped, version)
 
 
 def find_manifest(
-    folder: str, read: Callable[[str], bytes | None] = storage.read_if_there
+    folder: Location, read: Callable[[Location], bytes | None] = Location.read_if_there
 ) -> Manifest | None:
-    path = f"{folder}/{MANIFEST}"
+    path = folder / MANIFEST
     data = read(path)
     if data is None:
         return None
@@ -199,11 +211,11 @@ def find_manifest(
 
 
 def read_manifest(
-    folder: str, read: Callable[[str], bytes | None] = storage.read_if_there
+    folder: Location, read: Callable[[Location], bytes | None] = Location.read_if_there
 ) -> Manifest:
     if manifest := find_manifest(folder, read):
         return manifest
-    if read(f"{folder}/{WORK}/owned.json") is not None:
+    if read(folder / WORK / "owned.json") is not None:
         raise DatasetError(
             f"{folder} is an unfinished dataset. Run the same convert again to finish it."
         )
@@ -213,20 +225,21 @@ def read_manifest(
     )
 
 
-def read_skipped(folder: str) -> list[Reject]:
+def read_skipped(folder: Location) -> list[Reject]:
     """The rows of `skipped.jsonl`; none if it is missing or damaged, which `verify` reports."""
     try:
-        rows = map(json.loads, (storage.read_if_there(f"{folder}/{SKIPPED}") or b"").splitlines())
+        rows = map(json.loads, ((folder / SKIPPED).read_if_there() or b"").splitlines())
         return [Reject(str(row["key"]), str(row["reason"]), row.get("split", "")) for row in rows]
     except (ValueError, KeyError, TypeError):
         return []
 
 
 def skipped_text(rejects: Iterable[Reject]) -> bytes:
-    lines = (json.dumps(reject._asdict(), ensure_ascii=False) + "\n" for reject in rejects)
+    rows = ({"key": r.key, "reason": r.reason, "split": r.split} for r in rejects)
+    lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     return "".join(lines).encode(errors="backslashreplace")
 
 
-def info(path: storage.PathLike) -> Info:
+def info(path: PathLike) -> Info:
     """Describe the dataset at `path`. Reads the manifest and nothing else."""
-    return read_manifest(storage.normalize(path)).info()
+    return read_manifest(Location.of(path)).info()

@@ -1,20 +1,28 @@
 """TFRecord framing and `tf.train.Example`, without TensorFlow. Every read checks both CRCs."""
 
 import struct
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import IO, Any
 
 from google_crc32c import value as crc32c
 
-from gandata._format import wire
-
-LabelValue = int | tuple[float, ...] | None
+Stored = bytes | int | tuple[float, ...]
 
 HEADER, FOOTER = 12, 4
 MAX_RECORD = 2**31  # a protocol buffer's limit
 
 _BYTES, _FLOATS, _INTEGERS = 1, 2, 3  # the fields of tf.train.Feature
+# tf.train.Example and its parts. Each message's fields are numbered from 1.
+_MESSAGES = {
+    "Example": [("features", "Features", "OPTIONAL")],
+    "Features": [("entries", "Entry", "REPEATED")],
+    "Entry": [("name", "STRING", "OPTIONAL"), ("feature", "Feature", "OPTIONAL")],
+    "Feature": [(name.lower(), name, "OPTIONAL") for name in ("Bytes", "Floats", "Ints")],
+    "Bytes": [("value", "BYTES", "REPEATED")],
+    "Floats": [("value", "FLOAT", "REPEATED")],
+    "Ints": [("value", "INT64", "REPEATED")],
+}
 
 
 class RecordError(ValueError):
@@ -80,63 +88,74 @@ def index_text(lengths: list[int]) -> bytes:
     return b"".join(lines)
 
 
+def _varint(value: int) -> bytes:
+    value &= (1 << 64) - 1
+    out = bytearray()
+    while value > 0x7F:
+        out.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*out, value])
+
+
 @lru_cache(maxsize=4096)
-def _feature_header(name: bytes, kind: int, length: int) -> bytes:
+def _sized(number: int, length: int) -> bytes:
+    """What precedes the content of a length-delimited field of a protocol buffer."""
+    return _varint(number << 3 | 2) + _varint(length)
+
+
+@lru_cache(maxsize=4096)
+def _feature_header(name: str, kind: int, length: int) -> bytes:
     """What precedes one feature's content: map entry > Feature > list > value."""
-    header = wire.sized_header(1, length)
-    header = wire.sized_header(kind, len(header) + length) + header
-    header = wire.sized_header(2, len(header) + length) + header
-    header = wire.sized_header(1, len(name)) + name + header
-    return wire.sized_header(1, len(header) + length) + header
+    header = _sized(1, length) if length or kind == _BYTES else b""
+    header = _sized(kind, len(header) + length) + header
+    header = _sized(2, len(header) + length) + header
+    header = _sized(1, len(name.encode())) + name.encode() + header
+    return _sized(1, len(header) + length) + header
 
 
 @lru_cache(maxsize=4096)
-def _class_feature(label: int) -> bytes:
-    value = wire.varint(label)
-    return _feature_header(b"label", _INTEGERS, len(value)) + value
+def _integer_feature(name: str, value: int) -> bytes:
+    return _feature_header(name, _INTEGERS, len(_varint(value))) + _varint(value)
 
 
-_example_header = lru_cache(maxsize=4096)(wire.sized_header)
+def encode_example(features: Mapping[str, Stored]) -> bytes:
+    """An Example's bytes, with its features in the given order, which protobuf doesn't promise."""
+    parts: list[bytes] = []
+    for name, value in features.items():
+        if isinstance(value, bytes):
+            parts += _feature_header(name, _BYTES, len(value)), value
+        elif isinstance(value, int):
+            parts.append(_integer_feature(name, value))
+        else:
+            packed = struct.pack(f"<{len(value)}f", *value)
+            parts += _feature_header(name, _FLOATS, len(packed)), packed
+    return b"".join([_sized(1, sum(map(len, parts))), *parts])
 
 
-def encode_example(image: bytes, key: str, label: LabelValue) -> bytes:
-    """An Example's bytes. The features have one fixed order, which protobuf doesn't promise."""
-    name = key.encode()
-    head = _feature_header(b"image", _BYTES, len(image))
-    tail = _feature_header(b"key", _BYTES, len(name)) + name
-    if isinstance(label, int):
-        tail += _class_feature(label)
-    elif label is not None:
-        values = struct.pack(f"<{len(label)}f", *label)
-        tail += _feature_header(b"label", _FLOATS, len(values)) + values
-    return b"".join((_example_header(1, len(head) + len(image) + len(tail)), head, image, tail))
+@cache
+def _example_type() -> Any:
+    """`tf.train.Example`, in a pool of our own, so that it can't clash with TensorFlow's."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for message, members in _MESSAGES.items():
+        described = file.message_type.add(name=message)
+        for number, (name, kind, label) in enumerate(members, 1):
+            typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind}"}
+            described.field.add(name=name, number=number, label=f"LABEL_{label}", **typed)
+    (pool := descriptor_pool.DescriptorPool()).Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
-def decode_example(payload: bytes) -> dict[str, list[Any]]:
-    """Any Example's features: lists of bytes, floats or ints."""
-    features: dict[str, list[Any]] = {}
+def decode_example(payload: bytes) -> dict[str, Sequence[Any]]:
+    """Any Example's features: sequences of bytes, floats or ints."""
+    from google.protobuf.message import DecodeError
+
     try:
-        for entry in wire.find(payload, (0, len(payload)), 1, 1):
-            name = ""
-            values: list[Any] = []
-            for number, _, span in wire.fields(payload, entry):
-                if number == 1:
-                    name = payload[span[0] : span[1]].decode()
-                elif number == 2:
-                    values = _feature_values(payload, span)
-            features[name] = values
-    except (ValueError, struct.error) as error:
+        entries = _example_type().FromString(payload).features.entries
+    except DecodeError as error:
         raise RecordError(f"it is not a tf.train.Example ({error})") from None
-    return features
-
-
-def _feature_values(payload: bytes, feature: wire.Span) -> list[Any]:
-    for kind, _, span in wire.fields(payload, feature):
-        if kind == _BYTES:
-            return wire.strings(payload, span, 1)
-        if kind == _INTEGERS:
-            return wire.integers(payload, span, 1)
-        if kind == _FLOATS:
-            packed = b"".join(wire.strings(payload, span, 1))
-            return list(struct.unpack(f"<{len(packed) // 4}f", packed))
-    return []
+    return {
+        entry.name: (lists := entry.feature).bytes.value or lists.ints.value or lists.floats.value
+        for entry in entries
+    }

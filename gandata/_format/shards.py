@@ -4,8 +4,9 @@ import hashlib
 from collections.abc import Iterator
 
 from gandata._errors import DatasetError
-from gandata._format import records, storage
+from gandata._format import records
 from gandata._format.manifest import Shard
+from gandata._storage.location import Location
 
 REPAIR = "Run the original convert again: it rewrites only the damaged files."
 
@@ -13,7 +14,7 @@ REPAIR = "Run the original convert again: it rewrites only the damaged files."
 class DamagedFile(DatasetError):
     """One of a dataset's files is not what the manifest says."""
 
-    def __init__(self, path: str, problem: str) -> None:
+    def __init__(self, path: Location, problem: str) -> None:
         super().__init__(path, problem)
         self.path, self.problem = path, problem
 
@@ -21,18 +22,18 @@ class DamagedFile(DatasetError):
         return f"{self.path}: {self.problem}. {REPAIR}"
 
 
-def check_size(path: str, shard: Shard, size: int | None) -> None:
+def check_size(path: Location, shard: Shard, size: int | None) -> None:
     if size is None:
         raise DamagedFile(path, "missing")
     if size != shard.bytes:
         raise DamagedFile(path, f"it has {size:,} bytes, and should have {shard.bytes:,}")
 
 
-def read_shard(path: str, shard: Shard) -> Iterator[bytes]:
+def read_shard(path: Location, shard: Shard) -> Iterator[bytes]:
     """Each record's payload, with the shard's size, CRCs and count checked."""
-    check_size(path, shard, storage.size(path))
+    check_size(path, shard, path.size())
     count = 0
-    with storage.open_file(path) as file:
+    with path.open() as file:
         try:
             for payload in records.payloads(file, shard.bytes):
                 count += 1
@@ -43,7 +44,7 @@ def read_shard(path: str, shard: Shard) -> Iterator[bytes]:
         raise DamagedFile(path, f"it has {count:,} records, and should have {shard.count:,}")
 
 
-def check_shard(path: str, shard: Shard) -> bytes:
+def check_shard(path: Location, shard: Shard) -> bytes:
     """Check all of a shard, checksum included, and return what its index file should hold."""
     digest, lengths = hashlib.sha256(), []
     for payload in read_shard(path, shard):

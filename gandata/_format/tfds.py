@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from gandata._console import printable
+from gandata._format.kinds import tfds_feature
 from gandata._format.manifest import Manifest
 
 FILES = DATASET_INFO, FEATURES, LABELS = "dataset_info.json", "features.json", "label.labels.txt"
@@ -42,29 +43,13 @@ def _dataset_info(manifest: Manifest) -> dict[str, Any]:
     ]
     # One name for all: a dataset's bytes must not depend on its folder.
     info = {"name": "gandata", "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
-    if manifest.label.kind == "none":
+    if "label" not in manifest.schema:
         return info
     pair = [{"featureKey": "image"}, {"featureKey": "label"}]
     return info | {"supervisedKeys": {"tuple": {"items": pair}}}
 
 
-def _feature(python_class: str, **body: Any) -> dict[str, Any]:
-    return {"pythonClassName": f"tensorflow_datasets.core.features.{python_class}", **body}
-
-
 def _features(manifest: Manifest) -> dict[str, Any]:
-    sides = [-1 if side is None else side for side in manifest.shape]
-    pixels = {"shape": {"dimensions": sides}, "dtype": "uint8"}
-    features = {"key": _feature("text_feature.Text", text={})}
-    if manifest.encoding == "raw":
-        features["image"] = _feature("tensor_feature.Tensor", tensor=pixels | {"encoding": "bytes"})
-    else:
-        features["image"] = _feature("image_feature.Image", image=pixels)
-    width = len(manifest.label.names)
-    if manifest.label.kind == "class":
-        body = {"numClasses": width}
-        features["label"] = _feature("class_label_feature.ClassLabel", classLabel=body)
-    elif manifest.label.kind == "vector":
-        vector = {"shape": {"dimensions": [width]}, "dtype": "float32", "encoding": "none"}
-        features["label"] = _feature("tensor_feature.Tensor", tensor=vector)
-    return _feature("features_dict.FeaturesDict", featuresDict={"features": features})
+    features = {"key": tfds_feature("text_feature.Text", text={})}
+    features |= {name: field.tfds() for name, field in manifest.schema.items()}
+    return tfds_feature("features_dict.FeaturesDict", featuresDict={"features": features})

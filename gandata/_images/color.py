@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageCms
 
-from gandata._format.examples import MODES, Pixels, to_array, to_image
+from gandata._format.pixels import MODES, Pixels, to_array, to_image
 from gandata._images.errors import BadImage
 
 

@@ -13,7 +13,7 @@ import simplejpeg
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from gandata._errors import DatasetError, import_extra
-from gandata._format.examples import Pixels, contiguous
+from gandata._format.pixels import Pixels, contiguous
 from gandata._images import color, sniff
 from gandata._images.errors import BadImage
 

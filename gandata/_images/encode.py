@@ -6,7 +6,7 @@ import numpy as np
 import simplejpeg
 from isal import isal_zlib
 
-from gandata._format.examples import Pixels
+from gandata._format.pixels import Pixels
 
 _COLOR_TYPES = {1: 0, 3: 2, 4: 6}
 _AVERAGE_FILTER = 3

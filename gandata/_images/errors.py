@@ -1,11 +1,13 @@
-"""Why one image is left out."""
+"""Why one example is left out."""
+
+from gandata._format.manifest import Cause
 
 
 class BadImage(Exception):
-    """This one image can't be used. The message is the reason."""
+    """This one example can't be used. The message is the reason."""
+
+    cause = Cause.BAD
 
 
 class TooSmall(BadImage):
-    """Left out on request, so never a reason to stop."""
-
-    PREFIX = "smaller than --min-size"
+    cause = Cause.UNWANTED

@@ -3,11 +3,10 @@
 import numpy as np
 from PIL import Image
 
-from gandata._format.examples import Pixels
+from gandata._format.pixels import Pixels
 from gandata._images.decode import Decoded
 from gandata._images.resample import Box, Size, lanczos
 
-FITS = ("crop", "pad", "stretch", "shrink", "stylegan", "adm")
 PUBLISHED = ("stylegan", "adm")
 
 

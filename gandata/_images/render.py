@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gandata._format.examples import Pixels, to_array, to_image
+from gandata._format.pixels import Pixels, to_array, to_image
 from gandata._images import color, encode, fit, resample
 from gandata._images.decode import Decoded, decode
 from gandata._images.errors import BadImage, TooSmall
 
-# Those that decide the stored bytes.
+# The libraries that decide the stored bytes. The manifest records their versions.
 LIBRARIES = ("pillow", resample.LIBRARY, "simplejpeg", "isal")
 
 Dimensions = tuple[int, int, int]  # height, width, channels
-Raw = tuple[Dimensions, bytes]
+Raw = tuple[Dimensions, bytes]  # uint8 pixels in HWC order
 
 # TensorFlow's decoders refuse more than this, and JPEG can't describe a longer side.
 _MAX_STORED_BYTES = 2**29 - 1
@@ -24,7 +24,7 @@ _HEADROOM, _LEAST_DECODED = 4, 256
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Rendering:
     """All that decides a record's pixels."""
 
     size: tuple[int, int] | None  # height, width
@@ -46,59 +46,59 @@ class Recipe:
         )
 
 
-def render(source: bytes | Raw, recipe: Recipe) -> tuple[bytes, Dimensions, str]:
+def render(source: bytes | Raw, rendering: Rendering) -> tuple[bytes, Dimensions, str]:
     """The stored bytes, their shape and their encoding. Call it under `strict_pillow`."""
     if isinstance(source, bytes):
-        published = recipe.fit in fit.PUBLISHED
-        at_least = recipe.size and max(_HEADROOM * max(recipe.size), _LEAST_DECODED)
+        published = rendering.fit in fit.PUBLISHED
+        at_least = rendering.size and max(_HEADROOM * max(rendering.size), _LEAST_DECODED)
         decoded = decode(source, None if published else at_least, metadata=not published)
     else:
         shape, data = source
         decoded = Decoded(np.frombuffer(data, np.uint8).reshape(shape), (shape[1], shape[0]))
     width, height = decoded.size
-    if recipe.min_size and min(width, height) < recipe.min_size:
-        raise TooSmall(f"{TooSmall.PREFIX} {recipe.min_size}: {width}x{height}")
+    if rendering.min_size and min(width, height) < rendering.min_size:
+        raise TooSmall(f"smaller than --min-size {rendering.min_size}: {width}x{height}")
 
-    if isinstance(source, bytes) and recipe.encoding == "auto" and _can_keep(decoded, recipe):
-        shape = height, width, recipe.channels
+    if isinstance(source, bytes) and rendering.encoding == "auto" and _can_keep(decoded, rendering):
+        shape = height, width, rendering.channels
         encoding = "png" if source.startswith(b"\x89PNG") else "jpeg"
-        if encoding == "png" or recipe.channels != 4:
+        if encoding == "png" or rendering.channels != 4:
             _check_loadable(shape, encoding)
             return source, shape, encoding
 
-    pixels = _transform(decoded, recipe)
-    shape = pixels.shape[0], pixels.shape[1], recipe.channels
-    encoding = "png" if recipe.encoding == "auto" else recipe.encoding
+    pixels = _transform(decoded, rendering)
+    shape = pixels.shape[0], pixels.shape[1], rendering.channels
+    encoding = "png" if rendering.encoding == "auto" else rendering.encoding
     _check_loadable(shape, encoding)
     if encoding == "raw":
         return pixels.tobytes(), shape, encoding
-    data = encode.jpeg(pixels, recipe.quality) if recipe.quality else encode.png(pixels)
+    data = encode.jpeg(pixels, rendering.quality) if rendering.quality else encode.png(pixels)
     return data, shape, encoding
 
 
-def _can_keep(decoded: Decoded, recipe: Recipe) -> bool:
+def _can_keep(decoded: Decoded, rendering: Rendering) -> bool:
     """Whether the file's own bytes decode to the right pixels in every reader."""
     if not decoded.portable or decoded.profile or decoded.scale != 1:
         return False
     channels = decoded.pixels.shape[2]
-    if channels != recipe.channels and (channels, recipe.channels) != (1, 3):
+    if channels != rendering.channels and (channels, rendering.channels) != (1, 3):
         return False
-    if recipe.size is None:
+    if rendering.size is None:
         return True
-    if recipe.fit == "shrink":
-        return min(decoded.size) <= recipe.size[0]
-    return decoded.size == recipe.size[::-1]
+    if rendering.fit == "shrink":
+        return min(decoded.size) <= rendering.size[0]
+    return decoded.size == rendering.size[::-1]
 
 
-def _transform(decoded: Decoded, recipe: Recipe) -> Pixels:
-    pixels, target = decoded.pixels, recipe.size and (recipe.size[1], recipe.size[0])
-    if target and recipe.fit in fit.PUBLISHED:
-        pixels = to_array(fit.published(to_image(pixels).convert("RGB"), target, recipe.fit))
+def _transform(decoded: Decoded, rendering: Rendering) -> Pixels:
+    pixels, target = decoded.pixels, rendering.size and (rendering.size[1], rendering.size[0])
+    if target and rendering.fit in fit.PUBLISHED:
+        pixels = to_array(fit.published(to_image(pixels).convert("RGB"), target, rendering.fit))
     elif target:
-        pixels = fit.resize(decoded, target, recipe.fit)
+        pixels = fit.resize(decoded, target, rendering.fit)
     # The profile comes after shrinking, where there are fewer pixels to pay for.
-    pixels = color.to_channels(color.apply_profile(pixels, decoded.profile), recipe.channels)
-    return fit.pad(pixels, target) if target and recipe.fit == "pad" else pixels
+    pixels = color.to_channels(color.apply_profile(pixels, decoded.profile), rendering.channels)
+    return fit.pad(pixels, target) if target and rendering.fit == "pad" else pixels
 
 
 def _check_loadable(shape: Dimensions, encoding: str) -> None:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from gandata._format.examples import Pixels, to_array, to_image
+from gandata._format.pixels import Pixels, to_array, to_image
 
 LIBRARY = "cykooz.resizer" if importlib.util.find_spec("cykooz_resizer") else "pic-scale"
 

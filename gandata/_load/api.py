@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from gandata._errors import whole_number
-from gandata._format.storage import PathLike
 from gandata._load import streams
 from gandata._load.order import Order
 from gandata._load.output import Output
 from gandata._load.split import Batch, Split
 from gandata._load.steps import Step
+from gandata._storage.location import PathLike
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

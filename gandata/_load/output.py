@@ -37,7 +37,7 @@ class Output:
         self._value_range = _checked_range(value_range)
         first = self._steps[0] if self._steps else None
         self._crop = first if isinstance(first, RandomCrop) else None
-        height, width, _ = split.manifest.shape
+        height, width, _ = split.manifest.image.shape
         if self._size == (height, width):
             self._size = None
         sides = self._crop.size if self._crop else self._size or (height, width)
@@ -47,7 +47,7 @@ class Output:
                 "size=, or make gandata.augment.random_crop(size) the first augmentation step."
             )
         self._sides = sides[0], sides[1]
-        kind = split.manifest.label.kind
+        kind = split.manifest.label_kind
         if one_hot and kind != "class":
             has = "vector labels" if kind == "vector" else "none"
             raise ValueError(f"one_hot needs class labels, and {split.folder} has {has}.")
@@ -58,11 +58,11 @@ class Output:
 
     def batches_ahead(self, batch_size: int) -> int:
         """How many batches to make at once, and how many finished ones to keep ready."""
-        batch_bytes = 4 * batch_size * math.prod(self._sides) * self._split.manifest.shape[2]
+        batch_bytes = 4 * batch_size * math.prod(self._sides) * self._split.manifest.image.shape[2]
         return max(2, min((os.cpu_count() or 1) + 2, 32, _BYTES_AHEAD // batch_bytes))
 
     def seeds(self, seed: int, host: int, start_step: int) -> tf.data.Dataset:
-        """For each training step from `start_step` on, a stateless seed an augmentation step."""
+        """For each training step from `start_step` on, one stateless seed per augmentation step."""
         keys = [
             seeds.root_key(seed, self._split.name, "augment", host, number, half)
             for number in range(len(self._steps))

@@ -1,4 +1,4 @@
-"""Reading one split in the graph. File names are computed there, so it holds one number a shard."""
+"""Reading one split in the graph. File names are computed there, so it stays small."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,21 +6,22 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from gandata._errors import DatasetError
-from gandata._format import examples, storage
 from gandata._format.manifest import Manifest, Shard, read_manifest
 from gandata._format.shards import REPAIR, check_size
 from gandata._load.order import Runs
+from gandata._load.parse import parse
 from gandata._parallel import overlapped
+from gandata._storage.location import Location, PathLike
 
 Batch = dict[str, tf.Tensor]
 PerImage = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # (HWC image, its place in the batch)
 
 
-def _read(path: str) -> bytes | None:
-    if not storage.is_remote(path):
-        return storage.read_if_there(path)
+def _read(path: Location) -> bytes | None:
+    if not path.is_remote:
+        return path.read_if_there()
     try:
-        with tf.io.gfile.GFile(path, "rb") as file:
+        with tf.io.gfile.GFile(path.path, "rb") as file:
             return bytes(file.read())
     except tf.errors.NotFoundError:
         return None
@@ -28,9 +29,9 @@ def _read(path: str) -> bytes | None:
         raise DatasetError(f"TensorFlow could not read {path}: {error.message}") from None
 
 
-def _size(path: str) -> int | None:
+def _size(path: Location) -> int | None:
     try:
-        return int(tf.io.gfile.stat(path).length)
+        return int(tf.io.gfile.stat(path.path).length)
     except tf.errors.NotFoundError:
         return None
 
@@ -44,21 +45,21 @@ def _checked(value: tf.Tensor, condition: tf.Tensor, path: tf.Tensor, problem: s
 
 @dataclass(frozen=True)
 class Split:
-    folder: str
+    folder: Location
     name: str
     manifest: Manifest
 
     @classmethod
-    def open(cls, path: storage.PathLike, name: str) -> "Split":
+    def open(cls, path: PathLike, name: str) -> "Split":
         """Check, before training starts, that each shard is there at its full size."""
-        folder = storage.normalize(path)
-        if folder.startswith("s3://") and "s3" not in tf.io.gfile.get_registered_schemes():
+        folder = Location.of(path)
+        if folder.scheme == "s3" and "s3" not in tf.io.gfile.get_registered_schemes():
             raise ValueError(
                 f"TensorFlow can't read s3://, so neither can the loaders. Copy {folder} to a "
                 "local disk or to gs://, or read it with gandata.Reader."
             )
-        split = cls(storage.absolute(folder), name, read_manifest(folder, _read))
-        paths = [f"{split.folder}/{shard.name}" for shard in split.shards]
+        split = cls(folder.absolute(), name, read_manifest(folder, _read))
+        paths = [split.folder / shard.name for shard in split.shards]
         sizes = overlapped(_size, paths)
         for shard_path, shard, size in zip(paths, split.shards, sizes, strict=True):
             check_size(shard_path, shard, size)
@@ -86,9 +87,9 @@ class Split:
     def _run(self, shard: tf.Tensor, first: tf.Tensor, length: tf.Tensor) -> tf.data.Dataset:
         number = tf.strings.as_string(shard, width=5, fill="0")
         name = tf.strings.join([f"{self.name}.tfrecord-", number, f"-of-{len(self.shards):05d}"])
-        path = tf.strings.join([self.folder + "/", name])
+        path = tf.strings.join([f"{self.folder}/", name])
         offset = tf.cond(first > 0, lambda: self._offset(name, shard, first), lambda: first)
-        buffer_size = 2**24 if storage.is_remote(self.folder) else 2**20
+        buffer_size = 2**24 if self.folder.is_remote else 2**20
 
         def read(_: tf.Tensor) -> tf.data.Dataset:
             variant = tf.raw_ops.TFRecordDatasetV2(
@@ -112,7 +113,7 @@ class Split:
 
     def _offset(self, name: tf.Tensor, shard: tf.Tensor, record: tf.Tensor) -> tf.Tensor:
         """Where a record starts, by the index. The line before it must end just there."""
-        path = tf.strings.join([self.folder + "/index/", name, ".idx"])
+        path = tf.strings.join([f"{self.folder}/index/", name, ".idx"])
         text = tf.io.read_file(path)
         words = tf.raw_ops.StringSplitV2(input=[text], sep="").values
         sound = tf.equal(tf.size(words, tf.int64), 2 * self.counts[shard])
@@ -124,18 +125,7 @@ class Split:
         return _checked(offset, tf.equal(before + length, offset), path, "does not match its shard")
 
     def parse(self, records: tf.Tensor) -> Batch:
-        """A whole batch at once. Raw images become pixels; encoded ones stay bytes."""
-        label = self.manifest.label
-        features = {"image": tf.io.FixedLenFeature([], tf.string)}
-        if label.kind == "class":
-            features["label"] = tf.io.FixedLenFeature([], tf.int64)
-        elif label.kind == "vector":
-            features["label"] = tf.io.FixedLenFeature([len(label.names)], tf.float32)
-        batch: Batch = tf.io.parse_example(records, features)
-        if shape := examples.raw_shape(self.manifest):
-            pixels = tf.io.decode_raw(batch["image"], tf.uint8)
-            batch["image"] = tf.reshape(pixels, [records.shape[0] or -1, *shape])
-        return batch
+        return parse(records, self.manifest.schema)
 
     def pixels(
         self,
@@ -146,7 +136,7 @@ class Split:
         """Parsed images as uint8 NHWC, each passed through `per_image`, which gives `size`."""
         if images.dtype != tf.string and per_image is None:
             return images
-        shape = self.manifest.shape
+        shape = self.manifest.image.shape
 
         def one(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
             image, place = pair

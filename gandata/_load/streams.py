@@ -16,7 +16,7 @@ _DECODE_AT_ONCE = 256
 
 
 def fits_memory(split: Split) -> bool:
-    height, width, channels = split.manifest.shape
+    height, width, channels = split.manifest.image.shape
     return bool(
         height
         and width

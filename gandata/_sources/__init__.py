@@ -1,1 +1,1 @@
-"""Sources. Each format is one module here, and one line in `detect.FORMATS`."""
+"""Sources. Each format is one module in `formats`, and one line in `detect.FORMATS`."""

@@ -2,42 +2,40 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Protocol
 
 from gandata._console import counted, some
 from gandata._errors import DatasetError
-from gandata._format import storage
 from gandata._format.manifest import WORK, read_manifest
 from gandata._images import sniff
-from gandata._sources import (
-    arrays,
+from gandata._options import Options
+from gandata._parallel import overlapped
+from gandata._sources.arrays import meaning
+from gandata._sources.files import downloads, listing, names
+from gandata._sources.files.tree import File, Tree, locate
+from gandata._sources.formats import (
     cifar,
     dataset,
-    downloads,
-    folders,
     idx,
+    image_files,
     imagenet_records,
     imagenet_small,
     kaggle_csv,
-    listing,
     lsun,
-    names,
     numpy_files,
     parquet,
     stylegan2,
     svhn,
 )
-from gandata._sources.base import Request, Source
-from gandata._sources.files import File, Tree
+from gandata._sources.source import Source
+from gandata._storage.location import Location, normalize
 
 
 class Format(Protocol):
     def claim(self, tree: Tree, file: File) -> str | None:
         """The name of the set that this file belongs to, if it is of this format."""
 
-    def read(self, tree: Tree, files: list[File], request: Request) -> Source:
+    def read(self, tree: Tree, files: list[File], options: Options) -> Source:
         """Read the files that were claimed for one set."""
 
 
@@ -63,21 +61,19 @@ _MOST_ILLUSTRATIONS = 3
 Candidates = dict[tuple[Format, str], list[File]]
 
 
-@contextmanager
-def open_source(source: Any, dest: str, request: Request) -> Iterator[Source]:
+def open_source(source: Any, dest: Location, options: Options, scratch: Location) -> Source:
+    """The source's examples can be read for as long as the local folder `scratch` exists."""
     if not isinstance(source, (str, os.PathLike)):
-        yield arrays.from_python(source, request)
-        return
-    path = storage.normalize(source)
+        return meaning.from_python(source, options)
+    path = normalize(source)
     if path in downloads.SETS and not os.path.lexists(path):
         path = downloads.fetch(path)
     if os.path.isdir(f"{path}/{WORK}"):
-        read_manifest(path)  # says so if it is unfinished
-    with listing.open_tree(path, dest, request.scratch) as tree:
-        yield _detect(tree, request)
+        read_manifest(Location(path))  # says so if it is unfinished
+    return _detect(listing.list_source(path, dest, scratch), options)
 
 
-def _detect(tree: Tree, request: Request) -> Source:
+def _detect(tree: Tree, options: Options) -> Source:
     if not tree.files or (tree.single and not tree.files[0].size):
         raise DatasetError(f"{tree.shown} is empty.")
     images = []
@@ -92,7 +88,7 @@ def _detect(tree: Tree, request: Request) -> Source:
                 break
     candidates = _contenders(candidates, images)
     if not candidates:
-        return folders.read(tree, request)
+        return image_files.read(tree, options)
     if len(candidates) > 1 or len(images) > _MOST_ILLUSTRATIONS:
         found = [files[0].name for files in candidates.values()]
         if len(images) > _MOST_ILLUSTRATIONS:
@@ -102,7 +98,7 @@ def _detect(tree: Tree, request: Request) -> Source:
             "Give the folder of just one, or move its files to a folder of their own."
         )
     [((form, _), files)] = candidates.items()
-    source = form.read(tree, files, request)
+    source = form.read(tree, _with_true_sizes(tree, files), options)
     source.passed_over += [file.name for file in images]
     return source
 
@@ -112,3 +108,11 @@ def _contenders(candidates: Candidates, images: list[File]) -> Candidates:
         return firm
     enough = 10 * sum(image.size for image in images)
     return {key: files for key, files in candidates.items() if sum(f.size for f in files) >= enough}
+
+
+def _with_true_sizes(tree: Tree, files: list[File]) -> list[File]:
+    """A bucket lists an object that has Content-Encoding: gzip at its compressed size."""
+    if not tree.root.is_remote or tree.single or files[0].offset >= 0:
+        return files
+    sizes = overlapped(lambda file: locate(tree.root, file).size(), files)
+    return [file._replace(size=size or 0) for file, size in zip(files, sizes, strict=True)]

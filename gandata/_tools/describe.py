@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from gandata._console import byte_size, columns, counted, printable, some
+from gandata._console import byte_size, columns, counted, printable
 from gandata._format.manifest import Manifest, read_skipped
+from gandata._storage.location import Location
 
 _SKIPPED_SHOWN = 10
-_ENCODINGS = {"raw": "raw pixels", "png": "PNG", "jpeg": "JPEG", "mixed": "PNG and JPEG"}
 
 
-def facts(folder: str, manifest: Manifest) -> dict[str, Any]:
+def facts(folder: Location, manifest: Manifest) -> dict[str, Any]:
     """The fields of `inspect --json`. They may be added to, never changed."""
     info, skipped = manifest.info(), read_skipped(folder) if manifest.skipped else []
     return {
@@ -23,10 +23,10 @@ def facts(folder: str, manifest: Manifest) -> dict[str, Any]:
             for name, shards in manifest.splits.items()
         },
         "shape": info.shape,
-        "encoding": manifest.encoding,
-        "label": manifest.label.kind,
+        "encoding": manifest.image.encoding,
+        "label": manifest.label_kind,
         "classes": info.classes,
-        "columns": manifest.label.names if manifest.label.kind == "vector" else (),
+        "columns": manifest.schema["label"].names if manifest.label_kind == "vector" else (),
         "bytes": sum(shard.bytes for shard in manifest.shards),
         "recipe": manifest.recipe,
         "skipped": [{"key": reject.key, "reason": reject.reason} for reject in skipped],
@@ -35,26 +35,22 @@ def facts(folder: str, manifest: Manifest) -> dict[str, Any]:
 
 
 def overview(manifest: Manifest) -> list[tuple[str, str]]:
-    height, width, channels = manifest.shape
-    sides = f"{width}x{height}" if height and width else "mixed sizes"
-    names = manifest.label.names
-    label = {
-        "class": ("classes", f"{len(names):,}: {some(names, 10)}"),
-        "vector": ("labels", f"a vector of {len(names):,}: {some(names, 10)}"),
-        "none": ("classes", "none"),
-    }[manifest.label.kind]
+    label = manifest.schema.get("label")
     size = byte_size(sum(shard.bytes for shard in manifest.shards))
     shards = counted(len(manifest.shards), "shard")
     splits = ", ".join(f"{name} {count:,}" for name, count in manifest.info().splits.items())
     return [
         ("splits", splits),
-        label,
-        ("shape", f"{sides}, {counted(channels, 'channel')}"),
-        ("size", f"{size} in {shards}, as {_ENCODINGS[manifest.encoding]}"),
+        (
+            "labels" if manifest.label_kind == "vector" else "classes",
+            label.describe() if label else "none",
+        ),
+        ("shape", manifest.image.describe()),
+        ("size", f"{size} in {shards}, as {manifest.image.stored_as}"),
     ]
 
 
-def recipe(manifest: Manifest) -> str:
+def recipe_flags(manifest: Manifest) -> str:
     """The options that would make it again."""
     given = {name: value for name, value in manifest.recipe.items() if value is not None}
     libraries = given.pop("libraries", {})
@@ -67,15 +63,15 @@ def recipe(manifest: Manifest) -> str:
     return flags + (f" ({versions})" if versions else "")
 
 
-def text(folder: str, manifest: Manifest, known: dict[str, Any]) -> str:
+def text(folder: Location, manifest: Manifest, known: dict[str, Any]) -> str:
     count = manifest.skipped
     rows = [
         *overview(manifest),
-        ("recipe", recipe(manifest)),
+        ("recipe", recipe_flags(manifest)),
         ("fingerprint", known["fingerprint"]),
         ("skipped", f"{count:,}, listed in skipped.jsonl" if count else "nothing"),
     ]
-    lines = [printable(folder), columns(rows)]
+    lines = [printable(folder.path), columns(rows)]
     if skipped := known["skipped"][:_SKIPPED_SHOWN]:
         lines.append(columns([(row["key"], row["reason"]) for row in skipped], indent="    "))
     return "\n".join(lines)

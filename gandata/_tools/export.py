@@ -13,12 +13,13 @@ from functools import partial
 from typing import Any
 
 from gandata._console import say
-from gandata._errors import DatasetError
-from gandata._format import examples, storage
-from gandata._format.examples import Example
-from gandata._format.manifest import Manifest, Shape, read_manifest
+from gandata._errors import DatasetError, UsageError
+from gandata._format.kinds import UNLABELLED, ImageField
+from gandata._format.manifest import Manifest, read_manifest
+from gandata._format.schema import Example
 from gandata._images import encode, sniff
-from gandata._sources.names import is_junk
+from gandata._sources.files.names import is_junk
+from gandata._storage.location import Location, normalize
 from gandata._tools.pieces import map_examples
 
 _TABLE = "dataset.json"
@@ -50,25 +51,26 @@ class _Names:
 
 def export(path: str, dest: str, split: str | None, limit: int | None) -> int:
     """Write a folder, or StyleGAN3's zip. Returns the number of images."""
-    folder, dest = storage.normalize(path), storage.normalize(dest)
+    folder, dest = Location.of(path), normalize(dest)
     manifest = read_manifest(folder)
     is_zip = dest.lower().endswith(".zip")
-    if storage.is_remote(dest):
-        raise ValueError(f"export writes to a local disk, not to {dest}.")
+    if Location(dest).is_remote:
+        raise UsageError(f"export writes to a local disk, not to {dest}.")
     if re.search(r"(?i)\.(tar(\.\w+)?|tgz|7z|rar)$", dest):
-        raise ValueError(f"export writes a folder or a .zip, and {dest} is named like neither.")
+        raise UsageError(f"export writes a folder or a .zip, and {dest} is named like neither.")
     if is_zip:
         split = _zip_split(manifest, split)
     splits = list(manifest.splits) if split is None else [split]
     for name in splits:
         manifest.split(name)
-    to_file = partial(_as_file, manifest.encoding, manifest.shape, is_zip)
+    to_file = partial(_as_file, manifest.image, is_zip)
     place = _zip_places() if is_zip else _folder_places(manifest)
     rows = []
     with (_new_zip if is_zip else _new_folder)(dest) as save:
-        for name, (data, key, label) in map_examples(
+        for name, (key, _, fields) in map_examples(
             to_file, folder, manifest, splits, limit, "Exporting"
         ):
+            data, label = fields["image"], fields.get("label")
             file = place(name, key, label) + (".png" if data.startswith(b"\x89PNG") else ".jpg")
             save(file, data)
             rows.append((file, label))
@@ -77,7 +79,7 @@ def export(path: str, dest: str, split: str | None, limit: int | None) -> int:
 
 
 def _zip_split(manifest: Manifest, asked: str | None) -> str:
-    height, width, _ = manifest.shape
+    height, width, _ = manifest.image.shape
     if not height or height != width or height.bit_count() != 1:
         say("StyleGAN itself needs square images of one size, a power of two. These are not.")
     if asked is not None:
@@ -88,11 +90,11 @@ def _zip_split(manifest: Manifest, asked: str | None) -> str:
     return next(iter(manifest.splits))
 
 
-def _as_file(encoding: str, shape: Shape, png_only: bool, example: Example) -> Example:
-    """Stored files are copied. StyleGAN takes the channels from the file, so its are made anew."""
-    if encoding != "raw" and not png_only:
-        return example
-    return example._replace(image=encode.png(examples.pixels(example.image, encoding, shape)))
+def _as_file(image: ImageField, png_only: bool, example: Example) -> Example:
+    """Stored files are copied, except for StyleGAN, which takes the channel count from the file."""
+    if image.encoding == "raw" or png_only:
+        example.fields["image"] = encode.png(image.decode(example.fields["image"]))
+    return example
 
 
 def _zip_places() -> Callable[[str, str, Any], str]:
@@ -117,18 +119,18 @@ def _table(
     manifest: Manifest, rows: list[tuple[str, Any]], splits: list[str], is_zip: bool
 ) -> bytes:
     """StyleGAN's label table, with what folder names and PNG files can't say beside it."""
-    hints: dict[str, Any] = {"channels": manifest.shape[2]}
-    if manifest.label.names:
-        hints["classes" if manifest.classes else "columns"] = manifest.label.names
+    hints: dict[str, Any] = {"channels": manifest.image.shape[2]}
+    if label := manifest.schema.get("label"):
+        hints["classes" if manifest.classes else "columns"] = label.names
     if not is_zip:
         hints["splits"] = splits
-    unlabelled = sum(label in (None, -1) for _, label in rows)
+    unlabelled = sum(value in (None, UNLABELLED) for _, value in rows)
     if is_zip and 0 < unlabelled < len(rows):
         raise DatasetError(
             f"{unlabelled:,} examples have no label, which StyleGAN's zip can't say. "
             "Export to a folder."
         )
-    is_null = not manifest.label.names or (is_zip and unlabelled)
+    is_null = not label or (is_zip and unlabelled)
     return json.dumps({"labels": None if is_null else rows, "gandata": hints}).encode()
 
 

@@ -2,15 +2,17 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import TypeVar
 
 from gandata._console import progress
-from gandata._format import examples, shards
-from gandata._format.examples import Example
+from gandata._format import shards
 from gandata._format.manifest import Manifest
+from gandata._format.schema import Example, Schema, from_payload
 from gandata._parallel import ordered_map
 from gandata._pool import process_pool, usable_cores
+from gandata._storage.location import Location
 
 R = TypeVar("R")
 
@@ -18,14 +20,14 @@ _PIECE_BYTES = 1 << 20
 _WORTH_A_POOL = 4 << 20
 
 
-def stored_payloads(folder: str, manifest: Manifest, split: str) -> Iterator[bytes]:
+def stored_payloads(folder: Location, manifest: Manifest, split: str) -> Iterator[bytes]:
     for shard in manifest.split(split):
-        yield from shards.read_shard(f"{folder}/{shard.name}", shard)
+        yield from shards.read_shard((folder / shard.name), shard)
 
 
 def map_examples(
     function: Callable[[Example], R],
-    folder: str,
+    folder: Location,
     manifest: Manifest,
     splits: Sequence[str],
     limit: int | None,
@@ -48,12 +50,18 @@ def map_examples(
 
     share = total / max(1, sum(counts.values()))
     workers = usable_cores() if share * sum(s.bytes for s in manifest.shards) > _WORTH_A_POOL else 1
-    with progress(verb, total) as advance, process_pool(workers) as pool:
-        for results in ordered_map(pool, partial(_run, function), pieces(), 2 * workers + 2):
+    run = partial(_run, function, manifest.schema)
+    with (
+        progress(verb, total) as advance,
+        process_pool(workers) if workers > 1 else nullcontext() as pool,
+    ):
+        for results in ordered_map(pool, run, pieces(), 2 * workers + 2):
             advance(len(results))
             yield from results
 
 
-def _run(function: Callable[[Example], R], piece: tuple[str, list[bytes]]) -> list[tuple[str, R]]:
+def _run(
+    function: Callable[[Example], R], schema: Schema, piece: tuple[str, list[bytes]]
+) -> list[tuple[str, R]]:
     split, payloads = piece
-    return [(split, function(examples.parse(payload))) for payload in payloads]
+    return [(split, function(from_payload(payload, split, schema))) for payload in payloads]

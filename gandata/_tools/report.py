@@ -14,7 +14,8 @@ import numpy as np
 
 from gandata._console import counted, printable
 from gandata._format.manifest import Manifest, read_skipped
-from gandata._format.reader import Reader
+from gandata._read.records import Records
+from gandata._storage.location import Location
 from gandata._tools import describe
 from gandata._tools.preview import caption, thumbnail
 from gandata._tools.survey import BLANK_SPREAD, SAMPLES_KEPT, Place, Survey, survey
@@ -33,18 +34,16 @@ class _Shown(NamedTuple):
     label: str
 
 
-def write_report(folder: str, manifest: Manifest) -> bytes:
+def write_report(folder: Location, manifest: Manifest) -> bytes:
     found = survey(folder, manifest)
-    readers = {split: Reader(folder, split) for split in manifest.splits}
+    readers = {split: Records(folder, manifest, split) for split in manifest.splits}
     many = len(manifest.classes) > _CLASSES_IN_FULL
 
     @cache
     def show(place: Place, side: int = _SIDE) -> _Shown:
-        example = readers[place[0]][place[1]]
-        label = example.get("label")
-        value = tuple(label.tolist()) if isinstance(label, np.ndarray) else label
-        text = "" if value is None else caption(manifest, example["key"], value)
-        return _Shown(_data_address(example["image"], side), example["key"], place[0], text)
+        example = readers[place[0]].example(place[1], manifest.schema)
+        address = _data_address(manifest.image.decode(example.fields["image"]), side)
+        return _Shown(address, example.key, example.split, caption(manifest.schema, example))
 
     environment = jinja2.Environment(
         autoescape=True,
@@ -58,17 +57,17 @@ def write_report(folder: str, manifest: Manifest) -> bytes:
         resources.files(__package__).joinpath("report.html").read_text("utf-8")
     )
     page = template.render(
-        name=os.path.basename(folder if "://" in folder else os.path.abspath(folder)),
-        facts=[*describe.overview(manifest), ("recipe", describe.recipe(manifest))],
+        name=os.path.basename(folder.path if folder.is_remote else os.path.abspath(folder.path)),
+        facts=[*describe.overview(manifest), ("recipe", describe.recipe_flags(manifest))],
         fingerprint=manifest.info().fingerprint,
         counts=manifest.info().splits,
         found=found,
         show=show,
-        crisp=max(manifest.shape[0] or _SIDE, manifest.shape[1] or _SIDE) < _SIDE,
+        crisp=max(manifest.image.shape[0] or _SIDE, manifest.image.shape[1] or _SIDE) < _SIDE,
         many=many,
         classes=_classes(manifest, found),
         unlabelled_samples=found.samples.get(None, [])[:SAMPLES_KEPT],
-        channels=_CHANNELS[manifest.shape[2]],
+        channels=_CHANNELS[manifest.image.shape[2]],
         sizes=_sizes(found.sizes),
         skipped=read_skipped(folder) if manifest.skipped else [],
         blank_spread=BLANK_SPREAD,
@@ -106,7 +105,7 @@ def _classes(manifest: Manifest, found: Survey) -> list[dict[str, Any]]:
         }
         rows.append(
             {
-                "name": caption(manifest, "", number),
+                "name": manifest.schema["label"].caption(number),
                 "counts": counts,
                 "total": sum(counts.values()),
                 "shares": {split: count / peaks.get(split, 1) for split, count in counts.items()},

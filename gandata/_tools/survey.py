@@ -5,15 +5,16 @@ from array import array
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._format import examples
-from gandata._format.examples import Example
-from gandata._format.manifest import Manifest, Shape
-from gandata._format.records import LabelValue
+from gandata._format.kinds import ImageField
+from gandata._format.manifest import Manifest
+from gandata._format.pixels import to_image
+from gandata._format.schema import Example
+from gandata._storage.location import Location
 from gandata._tools.pieces import map_examples
 
 # No channel of a blank image spans more levels than this; JPEG leaves a flat colour that uneven.
@@ -25,7 +26,7 @@ Place = tuple[str, int]  # split, position
 
 class _Measure(NamedTuple):
     digest: bytes
-    label: LabelValue
+    label: Any
     size: tuple[int, int]  # width, height
     sums: list[int]  # of each channel's values, then of their squares
     is_blank: bool
@@ -49,25 +50,27 @@ _LEVELS = np.arange(256, dtype=np.int64)
 _POWERS = np.stack([_LEVELS, _LEVELS**2], axis=1)
 
 
-def _measure(encoding: str, shape: Shape, example: Example) -> _Measure:
-    pixels = examples.pixels(example.image, encoding, shape)
+def _measure(image: ImageField, example: Example) -> _Measure:
+    pixels = image.decode(example.fields["image"])
     height, width, channels = pixels.shape
-    counts = np.array(examples.to_image(pixels).histogram()).reshape(channels, 256)
+    counts = np.array(to_image(pixels).histogram()).reshape(channels, 256)
     used = counts > 0
     spread = 255 - used[:, ::-1].argmax(axis=1) - used.argmax(axis=1)
     is_blank = spread.max() <= BLANK_SPREAD or (channels == 4 and not used[3, 1:].any())
     digest = hashlib.sha256(b"%d," % width)
     digest.update(pixels.data)
     sums = (counts @ _POWERS).T.ravel().tolist()
-    return _Measure(digest.digest()[:16], example.label, (width, height), sums, bool(is_blank))
+    return _Measure(
+        digest.digest()[:16], example.fields.get("label"), (width, height), sums, bool(is_blank)
+    )
 
 
-def survey(folder: str, manifest: Manifest) -> Survey:
-    """Keeps 24 bytes an example."""
+def survey(folder: Location, manifest: Manifest) -> Survey:
+    """Memory grows by 24 bytes per example."""
     result, digests, labels = Survey(), bytearray(), array("q")
     seen: Counter[str] = Counter()
     totals: dict[str, list[int]] = {}
-    measure = partial(_measure, manifest.encoding, manifest.shape)
+    measure = partial(_measure, manifest.image)
     splits = list(manifest.splits)
     for split, found in map_examples(measure, folder, manifest, splits, None, "Reading"):
         place = split, seen[split]
@@ -79,7 +82,7 @@ def survey(folder: str, manifest: Manifest) -> Survey:
         added = [found.size[0] * found.size[1], *found.sums]
         before = totals.get(split, [0] * len(added))
         totals[split] = [a + b for a, b in zip(before, added, strict=True)]
-        group = found.label if isinstance(found.label, int) else None
+        group = found.label if manifest.classes else None
         if group is not None:
             result.class_counts[split][group] += 1
         if len(result.samples[group]) < SAMPLES_KEPT:

@@ -3,28 +3,27 @@
 from typing import Any
 
 from gandata._console import byte_size, columns, counted, printable, progress
-from gandata._format import shards, storage, tfds
+from gandata._format import shards, tfds
 from gandata._format.manifest import SKIPPED, Shard, index_name, read_manifest, read_skipped
 from gandata._parallel import overlapped
+from gandata._storage.location import Location
 
 
 def verify(path: str) -> dict[str, Any]:
     """The fields of `verify --json`."""
-    folder = storage.normalize(path)
+    folder = Location.of(path)
     manifest = read_manifest(folder)
     total = sum(shard.count for shard in manifest.shards)
 
     def compare(name: str, expected: bytes | None) -> dict[str, str]:
-        found = storage.read_if_there(f"{folder}/{name}")
+        found = (folder / name).read_if_there()
         if found is None:
             return {name: "missing"}
         return {} if expected in (found, None) else {name: "its content is wrong"}
 
     def check(shard: Shard) -> dict[str, str]:
         try:
-            return compare(
-                index_name(shard.name), shards.check_shard(f"{folder}/{shard.name}", shard)
-            )
+            return compare(index_name(shard.name), shards.check_shard((folder / shard.name), shard))
         except shards.DamagedFile as damage:
             return {shard.name: damage.problem} | compare(index_name(shard.name), None)
         finally:

@@ -6,9 +6,10 @@ The numbers are the field numbers of TensorFlow's protocol buffers.
 from collections import Counter
 from collections.abc import Iterator
 
-from gandata._format import records, wire
-from gandata._format.wire import Buffer, Span
+from gandata._format import records
+from gandata._tools.doctor import wire
 from gandata._tools.doctor.tensors import DTYPES, LARGE, Node, Tensor, large_constants
+from gandata._tools.doctor.wire import Buffer, Span
 
 # From a file's top to its GraphDefs.
 GRAPH: tuple[int, ...] = ()

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from gandata._console import byte_size, columns, counted, printable
-from gandata._errors import DatasetError
-from gandata._format import storage
-from gandata._format.wire import Buffer
+from gandata._errors import DatasetError, UsageError
+from gandata._storage.location import Location, normalize
 from gandata._tools.doctor import binary_graphs
 from gandata._tools.doctor.checkpoints import in_checkpoint
 from gandata._tools.doctor.tensors import Tensor
 from gandata._tools.doctor.text_graphs import in_text_graph
+from gandata._tools.doctor.wire import Buffer
 
 # Short of embedded data, a file is worth a word when one tensor takes this much.
 _HEAVY = 64 * 10**6
@@ -45,10 +45,12 @@ def _kind(path: str) -> str | None:
 
 
 def _files(path: str) -> list[str]:
-    if storage.is_remote(path):
-        raise ValueError(f"doctor reads local files. Copy {path} to a local disk first.")
+    if Location(path).is_remote:
+        raise UsageError(f"doctor reads local files. Copy {path} to a local disk first.")
     if os.path.isdir(path):
-        found = sorted(os.path.join(path, name) for name in storage.stamps(path) if _kind(name))
+        found = sorted(
+            os.path.join(path, name) for name, _ in Location(path).listing() if _kind(name)
+        )
         if not found:
             raise DatasetError(f"{path} holds no graph, SavedModel, event file or checkpoint.")
         return found
@@ -101,7 +103,7 @@ def _merged(tensors: list[Tensor]) -> list[Tensor]:
 def examine(paths: Sequence[str]) -> dict[str, Any]:
     """The fields of `doctor --json`."""
     files, unreadable = [], []
-    for path in dict.fromkeys(file for given in paths for file in _files(storage.normalize(given))):
+    for path in dict.fromkeys(file for given in paths for file in _files(normalize(given))):
         kind = _kind(path) or ""
         try:
             tensors, size, is_whole = _read(path, kind)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from gandata._format.wire import Buffer
 from gandata._tools.doctor.tensors import Node, Tensor, large_constants
+from gandata._tools.doctor.wire import Buffer
 
 _TOKEN = re.compile(
     rb'(?:[\s,;]+|#[^\n]*)*+(?:(\})|(\w+)\s*(?::\s*(?:(")|([^\s{}]+))|:?\s*(\{))|(\Z))'

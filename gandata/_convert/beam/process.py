@@ -1,0 +1,32 @@
+"""Where Beam runs: in a process of its own, unless the caller's has it already.
+
+A child imports Beam while the launcher plans, and leaves the caller's logging and signals alone.
+It is also not under IPython, where Beam needs an old pandas and adds scripts to the notebook.
+"""
+
+import importlib
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gandata._pool import process_pool
+
+
+@contextmanager
+def beam_process() -> Iterator[Callable[..., Any]]:
+    """Yield `call(function, *arguments)`."""
+    ipython = sys.modules.get("IPython")
+    # A caller that has imported Beam may have given it file systems or runners of its own.
+    if "apache_beam" in sys.modules and not (ipython and ipython.get_ipython()):
+        yield operator.call
+        return
+    with process_pool(1) as child:
+        child.submit(_warm_up)
+        yield lambda *call: child.submit(*call).result()
+
+
+def _warm_up() -> None:
+    importlib.import_module("gandata._convert.beam.transforms")
+    importlib.import_module("apache_beam.runners.portability.fn_api_runner")

@@ -1,0 +1,166 @@
+"""What each runner needs, so that its options work as typed. Beam is imported on first use."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from gandata._console import say, some
+from gandata._convert.beam import staging
+from gandata._convert.job import Job, Task
+from gandata._convert.local import Local
+from gandata._errors import DatasetError, UsageError, import_extra
+from gandata._storage.beam_systems import import_beam
+from gandata._storage.location import Location
+from gandata._storage.remote import Settings
+
+_DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
+_STORAGE_OPTION = re.compile(
+    r"(aws|s3|hdfs|azure|blob)_.*|project|gcp_oauth_scopes|gcs_custom_audit_entries"
+    r"|impersonate_service_account"
+)
+
+
+class Runner(NamedTuple):
+    """What the launcher needs to know of Beam's options, without importing Beam."""
+
+    flags: tuple[str, ...] = ("--runner=FnApiRunner",)  # DirectRunner would download a program
+    name: str = "fnapi"
+    is_local: bool = True
+    only_builds: bool = False  # the job is checked or saved, and not run
+    settings: Settings = ()
+
+
+def plain_options(given: Any) -> dict[str, Any] | list[str]:
+    """Flags or a dict, which can be sent to another process."""
+    if hasattr(given, "get_all_options"):
+        return dict(given.get_all_options(drop_default=True, retain_unknown_options=True))
+    if isinstance(given, str) or not isinstance(given, (Mapping, Sequence)):
+        raise UsageError('beam_options must be a list of flags, such as ["--runner=DaskRunner"].')
+    return dict(given) if isinstance(given, Mapping) else list(map(str, given))
+
+
+def choose(given: dict[str, Any] | list[str], dest: Location) -> Runner:
+    """Add gandata's defaults to the options, and refuse those that Beam would refuse later."""
+    beam = import_beam()
+    options_type = beam.options.pipeline_options.PipelineOptions
+    flags = list(options_type.from_dictionary(given)._flags if isinstance(given, dict) else given)
+    try:
+        runner = options_type(flags).get_all_options()["runner"] or ""
+        if "dask" in runner.lower():
+            import_extra("distributed", "dask", "The Dask runner")
+            import_extra(_DASK.rpartition(".")[0], "dask", "The Dask runner")
+            runner = _DASK
+            # The default gives the first 128 shards to one worker.
+            if not any(re.match("--dask_(npartitions|partition_size)", flag) for flag in flags):
+                flags.append("--dask_partition_size=1")
+        options = options_type(flags := [*flags, f"--runner={runner or 'FnApiRunner'}"])
+        values, name = options.get_all_options(), (runner or "fnapi").rpartition(".")[2].lower()
+        name = name.removesuffix("runner")
+        unknown = sorted(options.get_all_options(retain_unknown_options=True).keys() - values)
+        if unknown and name != "portable":  # a job server has options of its own
+            say(f"Beam does not know these options, and may ignore them: {some(unknown)}")
+        if name == "dataflow":
+            check_dataflow(options, dest)
+        with quiet():
+            beam.Pipeline(options=options)
+    except SystemExit:  # argparse, which has said what is wrong
+        raise UsageError(f"Beam could not read its options: {' '.join(flags)}") from None
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    is_local = name == "fnapi" and values["direct_running_mode"] != "multi_processing"
+    only_builds = bool(values["dry_run"] or values["template_location"])
+    return Runner(tuple(flags), name, is_local, only_builds, storage_settings(options))
+
+
+def storage_settings(options: Any) -> Settings:
+    """The options that the stores' clients need: not every runner hands them to its workers."""
+
+    def hashable(value: Any) -> Any:
+        value = list(value.items()) if isinstance(value, dict) else value
+        return tuple(value) if isinstance(value, list) else value
+
+    given = options.get_all_options(drop_default=True).items()
+    return tuple((name, hashable(v)) for name, v in given if _STORAGE_OPTION.fullmatch(name))
+
+
+def check_dataflow(options: Any, dest: Location) -> None:
+    """Refuse what would fail minutes later."""
+    import_extra("google.cloud.storage", "gcp", "Dataflow")
+    from apache_beam.options.pipeline_options import GoogleCloudOptions
+
+    cloud = options.view_as(GoogleCloudOptions)
+    # Without the last two, Beam would call gcloud and create a bucket.
+    needed = ("project", "region", "temp_location")
+    if missing := [f"--{name}" for name in needed if not getattr(cloud, name)]:
+        raise UsageError(f"Dataflow needs {some(missing)} among the options after --.")
+    paths = {
+        "DEST": dest.path,
+        "--temp_location": cloud.temp_location,
+        "--staging_location": cloud.staging_location,
+    }
+    for name, path in paths.items():
+        if path and not path.startswith("gs://"):
+            raise UsageError(f"Dataflow's workers can't reach {path}. {name} must be on gs://.")
+
+
+def run(runner: Runner, job: Job, tasks: list[Task], local: Local | None) -> None:
+    """Run the job to its end. Raises the error that a step raised, where the runner keeps that."""
+    from gandata._convert.beam.transforms import write_and_commit
+
+    beam = import_beam()
+    options = beam.options.pipeline_options.PipelineOptions(list(runner.flags))
+    try:
+        with quiet(), ExitStack() as stack:
+            if runner.name == "dataflow":
+                staging.stage_gandata(options, stack.enter_context(tempfile.TemporaryDirectory()))
+            pipeline = beam.Pipeline(options=options)
+            write_and_commit(pipeline, job, tasks, local)
+            result = pipeline.run()
+            if runner.only_builds:
+                return
+            if runner.name == "dask":
+                stack.callback(result.client.close)
+            if runner.name == "dataflow":
+                values = options.get_all_options()
+                page = f"{values['region']}/{result.job_id()}?project={values['project']}"
+                say(f"Dataflow job: https://console.cloud.google.com/dataflow/jobs/{page}")
+                say("It goes on if you stop this command. Cancel it from that page.")
+            result.wait_until_finish()
+    except Exception as failure:
+        raise _unwrapped(failure) from failure
+
+
+class JobFailed(Exception):
+    """The runner reported a failure, and kept only its text."""
+
+
+def _unwrapped(failure: Exception) -> BaseException:
+    cause: BaseException | None = failure
+    while cause is not None:
+        if isinstance(cause, KeyboardInterrupt):  # Beam wraps even this
+            return KeyboardInterrupt()
+        is_plain = isinstance(cause, (DatasetError, UsageError, OSError))
+        if is_plain and "[while running" not in str(cause):
+            cause.__notes__ = []
+            return cause
+        cause = cause.__cause__ or cause.__context__
+    lines = [line for line in str(failure).splitlines() if line.strip()]
+    return JobFailed(lines[-1][:500] if lines else repr(failure))
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Beam logs each step's failure with a traceback, and sets up the root logger for it."""
+    root, beam = logging.getLogger(), logging.getLogger("apache_beam")
+    handler, root_level, beam_level = logging.NullHandler(), root.level, beam.level
+    root.addHandler(handler)
+    beam.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
+        root.setLevel(root_level)
+        beam.setLevel(beam_level)

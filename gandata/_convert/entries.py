@@ -1,0 +1,42 @@
+"""Examples that are not rendered yet, as the entries of a spool or a plan file.
+
+An entry is a header and a body. A shard's `inputs` digests each entry's length and its body's
+checksum, so both must stay as every release has made them. The offset of an archive's member is
+in the header, so that a member that merely moves does not make its shard stale.
+"""
+
+import marshal
+import struct
+from collections.abc import Iterator
+from typing import IO
+
+from google_crc32c import value as crc32c
+
+from gandata._format.schema import Example
+from gandata._sources.files.tree import File
+
+_HEADER = struct.Struct("<Qq")  # the body's length, the image's offset
+_MARSHAL_VERSION = 2  # the last that gives equal bytes for equal values
+
+
+def encode_entry(example: Example) -> tuple[bytes, int]:
+    """The entry, and its body's checksum."""
+    key, _, fields = example
+    image, offset = fields["image"], -1
+    if type(image) is File:
+        offset = image.offset
+        image = [image.path, image.size, image.stamp, image.packed, image.method]
+    body = marshal.dumps((key, fields.get("label"), image), _MARSHAL_VERSION)
+    return _HEADER.pack(len(body), offset) + body, crc32c(body)
+
+
+def read_entries(plan: IO[bytes], split: str) -> Iterator[Example]:
+    while header := plan.read(_HEADER.size):
+        length, offset = _HEADER.unpack(header)
+        key, label, image = marshal.loads(plan.read(length))
+        if type(image) is list:
+            path, size, stamp, packed, method = image
+            image = File(key, path, size, stamp, offset, packed, method)
+        yield Example(
+            key, split, {"image": image} if label is None else {"image": image, "label": label}
+        )

@@ -1,0 +1,45 @@
+"""Pixel arrays, and decoding the images that records store."""
+
+import io
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import Image, PngImagePlugin
+
+Pixels = NDArray[np.uint8]
+Shape = tuple[int | None, int | None, int]  # height, width and channels; None where a side varies
+
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def to_image(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def to_array(image: Image.Image) -> Pixels:
+    return np.atleast_3d(np.asarray(image))
+
+
+def contiguous(pixels: Pixels) -> Pixels:
+    """NumPy copies a planar or turned view several times faster a channel at a time."""
+    if pixels.flags.c_contiguous:
+        return pixels
+    result = np.empty(pixels.shape, np.uint8)
+    for channel in range(pixels.shape[-1]):
+        result[..., channel] = pixels[..., channel]
+    return result
+
+
+def decode(image: bytes, encoding: str, shape: Shape) -> Pixels:
+    """A stored image as a writable HWC array: the same pixels that the loaders give."""
+    height, width, channels = shape
+    if encoding == "raw":
+        return np.frombuffer(bytearray(image), np.uint8).reshape(height or 0, width or 0, channels)
+    if image.startswith(b"\xff\xd8"):
+        decoded: Pixels = simplejpeg.decode_jpeg(image, "GRAY" if channels == 1 else "RGB")
+        return decoded
+    # Not Image.open, which refuses sizes that convert accepts.
+    with PngImagePlugin.PngImageFile(io.BytesIO(image)) as png:
+        mode = MODES[channels]
+        return to_array(png if png.mode == mode else png.convert(mode)).copy()

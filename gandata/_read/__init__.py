@@ -1,0 +1,1 @@
+"""Reading examples by position. Never imports TensorFlow or Beam."""

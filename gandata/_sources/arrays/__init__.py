@@ -1,0 +1,1 @@
+"""Images and labels that come in bulk, as arrays."""

@@ -1,0 +1,196 @@
+"""What arrays of pixels and labels mean. An ambiguous form is refused, with the fix."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from gandata._console import say
+from gandata._errors import DatasetError, UsageError
+from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField
+from gandata._format.manifest import SPLIT_NAME
+from gandata._format.pixels import MODES
+from gandata._options import Options
+from gandata._sources.arrays.rows import row_examples
+from gandata._sources.files import names
+from gandata._sources.source import Source, labelled_by, numbered_classes
+
+Array = NDArray[Any]
+
+_CHANNELS = (1, 3, 4)
+_SLACK = 1e-3  # what float arithmetic may add to a range's ends
+
+
+def from_python(source: Any, options: Options) -> Source:
+    """`images`, `(images, labels)`, or a dict of either by split."""
+    options.refuse("arrays")
+    images, labels = {}, {}
+    for split, value in source.items() if isinstance(source, Mapping) else [("train", source)]:
+        if not isinstance(split, str) or not SPLIT_NAME.fullmatch(split):
+            raise UsageError(f"{split!r} can't name a split: use letters, digits, _ and -.")
+        if split in ("x", "y", "images", "labels"):
+            raise UsageError(f"A dict's keys name splits, not {split!r}. Pass (images, labels).")
+        pair = value if isinstance(value, tuple) else (value, None)
+        if len(pair) != 2 or isinstance(pair[0], tuple):
+            raise UsageError(
+                "source must be a path, images, (images, labels), or a dict such as "
+                '{"train": (x_train, y_train), "test": (x_test, y_test)}.'
+            )
+        images[split] = _as_array(pair[0], f"The {split} images")
+        if pair[1] is not None:
+            labels[split] = _as_array(pair[1], f"The {split} labels")
+    return from_arrays(images, labels, "The source")
+
+
+def _as_array(value: Any, what: str) -> Array:
+    pictures = [v for v in value if isinstance(v, Image.Image)] if isinstance(value, list) else []
+    if modes := {picture.mode for picture in pictures} - set(MODES.values()):
+        raise DatasetError(f"{what} have the mode {min(modes)}. Pass each one's convert('RGB').")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise DatasetError(
+            f"{what} differ in shape. Resize them, or save them as files. With labels, "
+            "pass a tuple: (images, labels)."
+        ) from None
+    if array.ndim == 0:
+        raise UsageError(f"{what} must be an array, not {type(value).__name__}.")
+    return array
+
+
+def from_arrays(images: dict[str, Array], labels: dict[str, Array], where: str) -> Source:
+    images = {split: _nhwc(array, f"{where} ({split})") for split, array in images.items()}
+    for split, array in labels.items():
+        if array.shape[:1] != images[split].shape[:1]:
+            raise DatasetError(
+                f"{where} ({split}) has {len(images[split]):,} images, "
+                f"and labels of shape {array.shape}."
+            )
+    if not images:
+        raise DatasetError(f"{where} is empty.")
+    to_bytes = _scaling(list(images.values()), where)
+    label, values = _labels(labels, where)
+    for split in images.keys() - values.keys() if label.names else ():
+        if isinstance(label, NumberField):
+            raise DatasetError(
+                f"{where} has vector labels, but none for {split}. Convert it separately."
+            )
+        values[split] = [UNLABELLED] * len(images[split])
+    examples = (
+        row_examples(split, array, values.get(split), 0, to_bytes)
+        for split, array in images.items()
+    )
+    return Source("arrays", itertools.chain.from_iterable(examples), labelled_by(label))
+
+
+def _nhwc(array: Array, where: str) -> Array:
+    shape = array.shape
+    if array.dtype.kind not in "buif":
+        raise DatasetError(f"{where} has images of type {array.dtype}. Give an array of numbers.")
+    if not array.size:
+        raise DatasetError(f"{where} is empty: its shape is {shape}.")
+    fix = "Reshape it to (N, H, W) or (N, H, W, C), with 1, 3 or 4 channels."
+    if array.ndim == 2:
+        side, rgb_side = math.isqrt(shape[1]), math.isqrt(shape[1] // 3)
+        if side * side == shape[1]:
+            return array.reshape(-1, side, side, 1)
+        if 3 * rgb_side * rgb_side == shape[1]:
+            sides = f"{rgb_side}, {rgb_side}"
+            fix = (
+                f"Its rows could hold planes, as CIFAR's do: x.reshape(-1, 3, {sides}); "
+                f"or whole pixels: x.reshape(-1, {sides}, 3). Pass the right one."
+            )
+    elif array.ndim == 3:
+        if shape[2] not in _CHANNELS or shape[1] < 8:
+            return array[..., None]
+        fix = "For one image pass x[None]; for narrow grey ones, x[..., None]."
+    elif array.ndim == 4:
+        if shape[3] in _CHANNELS:
+            return array
+        if shape[1] in _CHANNELS:
+            return array.transpose(0, 2, 3, 1)
+    raise DatasetError(f"{where} has images of shape {shape}. {fix}")
+
+
+def _scaling(arrays: list[Array], where: str) -> Callable[[Array], Array] | None:
+    """One mapping to bytes for all the splits."""
+    if all(array.dtype == np.uint8 for array in arrays):
+        return None
+    ranges = {_range(array, where) for array in arrays}
+    if len(ranges) > 1:
+        found = " and ".join(f"{black}..{white}" for black, white in sorted(ranges))
+        raise DatasetError(f"{where} has splits on different scales: {found}. Give each as uint8.")
+    [(black, white)] = ranges
+    if any(array.dtype.kind == "f" for array in arrays):
+        say(f"Reading floats as {black}..{white}, and rounding them to 8 bits.")
+    factor = 255 / (white - black)
+    return lambda block: np.rint((block.astype(np.float32) - black) * factor).astype(np.uint8)
+
+
+def _range(array: Array, where: str) -> tuple[int, int]:
+    """The values of black and of white."""
+    low, high, is_whole = float(array.min()), float(array.max()), array.dtype.kind in "ui"
+    if not is_whole and low >= -_SLACK and high <= 1 + _SLACK:
+        return 0, 1
+    if not is_whole and -1 - _SLACK <= low <= -0.9 and high <= 1 + _SLACK:
+        return -1, 1
+    if low >= 0 and high <= 255 and (is_whole or high > 64 or not (array % 1).any()):
+        return 0, 255
+    raise DatasetError(
+        f"{where} has pixels from {low:g} to {high:g}, so its scale is not clearly 0..255, 0..1 "
+        "or -1..1. Undo any normalisation, and pass uint8: np.rint(255 * x).astype(np.uint8) "
+        "for x in 0..1."
+    )
+
+
+def _labels(labels: dict[str, Array], where: str) -> tuple[Field, dict[str, list[Any]]]:
+    if not labels:
+        return ClassField(), {}
+    columns = [a[:, 0] if a.shape[1:] == (1,) else a for a in labels.values()]
+    if len({(a.shape[1:], a.dtype.kind in "buif") for a in columns}) > 1 or columns[0].ndim > 2:
+        shapes = ", ".join(f"{a.dtype} {a.shape}" for a in columns)
+        raise DatasetError(
+            f"{where} has labels of {shapes}. Give (N,) or (N, K), alike in each split."
+        )
+    label, values = label_values(np.concatenate(columns), where)
+    ends = itertools.accumulate(map(len, columns))
+    by_split = {s: values[end - len(labels[s]) : end] for s, end in zip(labels, ends, strict=True)}
+    return label, by_split if label.names else {}
+
+
+def label_values(array: Array, where: str) -> tuple[Field, list[Any]]:
+    """Names, ids or one-hot rows give classes; other numbers give vectors."""
+    if array.dtype.kind == "O" and all(isinstance(value, (int, float)) for value in array.flat):
+        array = np.array(array.tolist())
+    if array.dtype.kind not in "buif":
+        texts = [
+            v.decode(errors="surrogateescape") if isinstance(v, bytes) else v
+            for v in array.tolist()
+        ]
+        if not all(isinstance(text, str) or text is None for text in texts):
+            raise DatasetError(f"{where} has labels that are neither all numbers nor all names.")
+        texts = [names.clean(text or "") for text in texts]
+        order = names.class_order(filter(None, texts))
+        ids = {name: number for number, name in enumerate(order)}
+        return ClassField(order), [ids.get(text, UNLABELLED) for text in texts]
+    with np.errstate(over="ignore"):
+        floats = array.astype(np.float32)
+    if not np.isfinite(floats).all() or not array.size:
+        raise DatasetError(
+            f"{where} has labels that are NaN, infinite or empty. Use -1 for no class."
+        )
+    if array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
+        return numbered_classes(array.shape[1], where), array.argmax(axis=1).tolist()
+    if array.ndim == 1 and not (array.dtype.kind == "f" and (array % 1).any()):
+        if array.min() < UNLABELLED:
+            raise DatasetError(
+                f"{where} has the label {array.min()}. Classes count from 0; -1 is none."
+            )
+        return numbered_classes(int(array.max()) + 1, where), array.astype(np.int64).tolist()
+    vectors = floats.reshape(len(array), -1)
+    columns = tuple(map(str, range(vectors.shape[1])))
+    return NumberField(columns), list(map(tuple, vectors.tolist()))

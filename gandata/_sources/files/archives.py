@@ -1,0 +1,203 @@
+"""Listing zips and tars. No member is ever written to a path made from its name."""
+
+import bz2
+import io
+import lzma
+import posixpath
+import stat
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from typing import IO, Any
+
+from isal import igzip
+
+from gandata._errors import DatasetError
+from gandata._parallel import appending
+from gandata._sources.files import names
+from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, File, Tree, locate, read_file
+from gandata._sources.source import parsing
+from gandata._storage.remote import RemoteStore
+
+_COMPRESSIONS = {b"\x1f\x8b": "gz", b"BZh": "bz2", b"\xfd7zXZ\0": "xz"}
+_OPENERS: dict[str, Callable[[Any], Any]] = {"gz": igzip.open, "bz2": bz2.open, "xz": lzma.open}
+_UNSUPPORTED = {b"Rar!": "RAR", b"7z\xbc\xaf": "7-Zip", b"\x28\xb5\x2f\xfd": "Zstandard"}
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_MAX_LINK_DEPTH = 8
+
+
+def compression_of(head: bytes) -> str | None:
+    return next((kind for magic, kind in _COMPRESSIONS.items() if head.startswith(magic)), None)
+
+
+def inflated(stream: IO[bytes], compression: str | None) -> IO[bytes]:
+    result: IO[bytes] = _OPENERS[compression](stream) if compression else stream
+    return result
+
+
+def kind_of(tree: Tree, file: File) -> str | None:
+    """`zip`, `tar`, a tar's compression, or None for a file that is no archive."""
+    head = tree.head(file, tarfile.BLOCKSIZE)
+    for magic, kind in _UNSUPPORTED.items():
+        if head.startswith(magic):
+            raise DatasetError(f"{tree.shown} is a {kind} archive. Unpack it first.")
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return None if names.extension(file.name) == "npz" else "zip"
+    if _is_tar_header(head):
+        return "tar"
+    if compression := compression_of(head):
+        with parsing(tree.shown, f"a {compression} file"), tree.open(file) as stream:
+            head = inflated(stream, compression).read(tarfile.BLOCKSIZE)
+        if _is_tar_header(head):
+            return compression
+    return None
+
+
+def _is_tar_header(block: bytes) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return False
+    return True
+
+
+def _member_name(raw: str) -> str:
+    parts = raw.replace("\\", "/").split("/")
+    return "/".join(part for part in parts if part not in ("", ".", ".."))
+
+
+def members(tree: Tree, archive: File, kind: str) -> Iterator[File]:
+    holder = locate(tree.root, archive)
+    if isinstance(store := holder.store, RemoteStore) and store.is_gzipped(holder.path):
+        archive = tree.on_disk(archive)  # the store can't serve parts of it
+    return _list_zip(tree, archive) if kind == "zip" else _list_tar(tree, archive, kind)
+
+
+def _list_zip(tree: Tree, archive: File) -> Iterator[File]:
+    files, links, shown = {}, {}, tree.where(archive)
+    with parsing(shown, "a zip"), tree.open(archive) as stream, zipfile.ZipFile(stream) as zip:
+        for entry in zip.infolist():
+            raw = entry.orig_filename
+            if not entry.flag_bits & 0x800:  # unflagged names are the maker's own bytes
+                raw = raw.encode("cp437").decode(errors="surrogateescape")
+            if raw.endswith(("/", "\\")) or not (name := _member_name(raw)):
+                continue
+            if entry.flag_bits & 1 or entry.compress_type not in _ZIP_METHODS:
+                why = "is encrypted" if entry.flag_bits & 1 else "has an unsupported compression"
+                raise DatasetError(f"{shown}: {names.clean(name)} {why}. Unpack the zip first.")
+            if entry.header_offset < 0:
+                raise zipfile.BadZipFile("its start is missing")
+            place = entry.header_offset, entry.compress_size, entry.compress_type
+            file = File(name, archive.path, entry.file_size, entry.CRC, *place, archive.is_copy)
+            if stat.S_ISLNK(entry.external_attr >> 16) and file.size < 4096:
+                target = read_file(tree.root, file).decode(errors="surrogateescape")
+                links[name] = posixpath.join(names.folder_of(name), target)
+            else:
+                files[name] = file
+    return _finished(shown, files, links)
+
+
+def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
+    """A compressed tar can only be read in order, so its members are copied to a scratch file.
+
+    Members take the archive's stamp: reproducible tars set all their own times to zero.
+    """
+    files, links, shown = {}, {}, tree.where(archive)
+    path, is_copy, append = archive.path, archive.is_copy, None
+    with parsing(shown, "a tar"), tree.open(archive) as stream, ExitStack() as stack:
+        if kind != "tar":
+            spool = tree.scratch.temporary()
+            append = stack.enter_context(appending(stack.enter_context(spool.create(sync=False))))
+            path, is_copy, stream = spool.path, True, _Forward(inflated(stream, kind))
+        with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as tar:
+            while member := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]
+                name = _member_name(member.name)
+                if member.issym():
+                    links[name] = posixpath.join(names.folder_of(name), member.linkname)
+                elif member.islnk():
+                    links[name] = _member_name(member.linkname)
+                elif member.isreg():
+                    offset = _place(shown, member, tar, append)
+                    files[name] = File(
+                        name, path, member.size, archive.stamp, offset, is_copy=is_copy
+                    )
+            # tarfile takes a cut or a damaged header for the end.
+            if _last_block(stream, tar.offset) != bytes(tarfile.BLOCKSIZE):
+                raise EOFError("it ends early")
+        while append and stream.read(1 << 20):  # the checksum comes last
+            pass
+    return _finished(shown, files, links)
+
+
+def _place(
+    shown: str, member: tarfile.TarInfo, tar: tarfile.TarFile, append: Callable[[bytes], int] | None
+) -> int:
+    """Where a member's bytes are: in the spool, if there is one to append to, or in the tar."""
+    if member.size > MAX_MEMBER if append else member.issparse():
+        why = OVER_LIMIT if append else "stored sparse"
+        raise DatasetError(f"{shown}: {names.clean(member.name)} is {why}. Unpack the tar first.")
+    if not append:
+        return member.offset_data
+    offset, content = append(b""), tar.extractfile(member) or io.BytesIO()
+    while block := content.read(1 << 20):
+        append(block)
+    return offset
+
+
+class _Forward(io.BufferedReader):
+    """Keeps the last short read, since going back in a compressed stream starts it over."""
+
+    last = b""
+
+    def __init__(self, stream: Any) -> None:
+        super().__init__(stream, 1 << 16)
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.last = super().read(size)
+        return self.last
+
+
+def _last_block(stream: IO[bytes], offset: int) -> bytes:
+    if isinstance(stream, _Forward):
+        return stream.last
+    stream.seek(offset)
+    return stream.read(tarfile.BLOCKSIZE)
+
+
+def _finished(shown: str, files: dict[str, File], links: dict[str, str]) -> Iterator[File]:
+    """Follow the links, drop the junk and clean the names."""
+    for name, target in list(links.items()):  # to files first, so that linked folders have them
+        if file := files.get(posixpath.normpath(target)):
+            files[name] = file._replace(name=name)
+            del links[name]
+    found = list(files.values())
+    for name, target in links.items():
+        linked = list(_follow(name, target, files, links, ()))
+        if not linked and names.extension(name) and not _is_junk(name):
+            raise DatasetError(f"{shown}: {names.clean(name)} links to {target}, which it lacks.")
+        found += linked
+    for file in found:
+        if not _is_junk(file.name):
+            yield file if file.name.isascii() else file._replace(name=names.clean(file.name))
+
+
+def _is_junk(name: str) -> bool:
+    return any(map(names.is_junk, name.split("/")))
+
+
+def _follow(
+    name: str, target: str, files: dict[str, File], links: dict[str, str], trail: tuple[str, ...]
+) -> Iterable[File]:
+    target = posixpath.normpath(target)
+    if target in files:
+        yield files[target]._replace(name=name)
+    elif target in trail or len(trail) > _MAX_LINK_DEPTH or name.startswith(target + "/"):
+        return
+    elif target in links:
+        yield from _follow(name, links[target], files, links, (*trail, target))
+    else:
+        for inner, file in files.items():
+            if inner.startswith(target + "/"):
+                yield file._replace(name=name + inner[len(target) :])

@@ -1,0 +1,141 @@
+"""What the folders of an image source mean: wrapping, splits and classes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from gandata._console import say, some
+from gandata._errors import DatasetError
+from gandata._sources.files import names
+
+_NOT_A_CLASS = re.compile(r"(?i)images?|imgs?|data|all|unknown|unlabell?ed")
+# Kaggle's `seg_pred`. In a file's name the word would more likely mean predictions.
+_SIDE_FOLDERS = names.SIDE_SPLITS | {"pred": "pred"}
+# StyleGAN's and FFHQ's folders of a thousand files each.
+_BUCKETED = re.compile(r"\d{5}/img\d{8}\.\w+|(\d\d)000/\1\d{3}\.\w+")
+
+
+def _shared_start(ordered: Sequence[str]) -> str:
+    first, last = ordered[0], ordered[-1]
+    differing = (i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b)
+    return first[: next(differing, len(first))]
+
+
+def wrapping(paths: Sequence[str]) -> str:
+    """The folders that hold everything, down to the first that is a split. Paths are sorted."""
+    shared = _shared_start(paths).split("/")[:-1]
+    for depth, folder in enumerate(shared):
+        if names.split_of_folder(folder):
+            rest = sum(len(part) + 1 for part in shared)
+            if not _holds_splits([path[rest:] for path in paths]):
+                shared = shared[:depth]
+                break
+    return "".join(f"{folder}/" for folder in shared)
+
+
+def top_folder(path: str) -> str:
+    folder, slash, _ = path.partition("/")
+    return folder if slash else ""
+
+
+def _named_splits(folders: set[str]) -> dict[str, str]:
+    """The folders that are named like splits, also within shared words: `seg_train`, `test_v2`."""
+    prefix = suffix = ""
+    if len(folders) > 1:
+        prefix = re.sub(r"[^-_]*$", "", _shared_start(sorted(folders)))
+        suffix = re.sub(r"^[^-_]*", "", _shared_start(sorted(f[::-1] for f in folders))[::-1])
+    cores = {folder: folder.removeprefix(prefix).removesuffix(suffix) for folder in folders}
+    found = {
+        folder: split
+        for folder, core in cores.items()
+        if (split := names.split_of_folder(folder) or names.split_of_folder(core))
+    }
+    for folder, core in cores.items() if found else ():
+        if side := _SIDE_FOLDERS.get(core.lower()):
+            found[folder] = side
+    return found
+
+
+def _holds_splits(paths: Sequence[str]) -> bool:
+    return len(_named_splits({top_folder(path) for path in paths} - {""})) > 1
+
+
+def _inner_folders(keys: Sequence[str]) -> dict[str, set[str]]:
+    """Each top folder's own folders. At either level, "" stands for files that lie in none."""
+    inner = defaultdict(set)
+    for key in keys:
+        top = top_folder(key)
+        inner[top].add(top_folder(key[len(top) + 1 :]) if top else "")
+    return inner
+
+
+def splits(keys: Sequence[str], shown: str, has_table: bool) -> tuple[list[str], bool]:
+    """Each image's split, and whether the top folders are the splits."""
+    inner = _inner_folders(keys)
+    folders = inner.keys() - {""}
+    found = _named_splits(folders)
+    if others := sorted(folders - found.keys()):
+        mentioned = {
+            f: split for f in folders if (split := found.get(f) or names.split_mentioned(f))
+        }
+        if not _could_be_splits(found, mentioned, inner):
+            return _splits_within_classes(keys, inner) or ["train"] * len(keys), False
+        if not has_table:
+            raise DatasetError(
+                f"{shown} has folders named like splits ({some(sorted(found or mentioned))}) "
+                f"beside others ({some(others)}), so they could be splits or classes. "
+                "Name them train, validation and test, give one folder as the source, "
+                "or label each image with --labels."
+            )
+        found |= {folder: mentioned.get(folder, "train") for folder in others}
+        say("Splits by folder: " + some([f"{folder} is {found[folder]}" for folder in others]))
+    return [found.get(top_folder(key), "train") for key in keys], bool(found)
+
+
+def _could_be_splits(
+    found: dict[str, str], mentioned: dict[str, str], inner: dict[str, set[str]]
+) -> bool:
+    """bus/, car/ and train/ are classes, and so are a test_tube/ and a bullet_train/ among many."""
+    if len(found) > 1 or (len(set(mentioned.values())) > 1 and 2 * len(mentioned) > len(inner)):
+        return True
+    return any(
+        "" not in inner[folder] and ("" in within or within & inner[folder])
+        for folder in found
+        for other, within in inner.items()
+        if other not in (folder, "")
+    )
+
+
+def _splits_within_classes(keys: Sequence[str], inner: dict[str, set[str]]) -> list[str] | None:
+    """cat/train/ and cat/test/."""
+    second = set().union(*(within for top, within in inner.items() if top))
+    found = _named_splits(second)
+    if found.keys() != second or len(set(found.values())) < 2:
+        return None
+    return [found.get(top_folder(key.partition("/")[2]), "train") for key in keys]
+
+
+def sure_classes(keys: Sequence[str]) -> set[str]:
+    """Below split folders, the folders that have a sibling: those never merely wrap."""
+    inner = (folders - {""} for folders in _inner_folders(keys).values())
+    return {name for folders in inner if len(folders) > 1 for name in folders}
+
+
+def classes(paths: Sequence[str], split_folder: str, sure: set[str]) -> list[str]:
+    """The class of each of a split's images, or "" for none. Paths are sorted, and relative."""
+    start = 0
+    for folder in _shared_start(paths).split("/")[:-1] if split_folder else ():
+        end = start + len(folder) + 1
+        holds_only_folders = all("/" in path[end:] for path in paths)
+        wraps = (
+            folder == split_folder
+            or names.split_of_folder(folder)
+            or _NOT_A_CLASS.fullmatch(folder)
+        )
+        if folder in sure or not (wraps or holds_only_folders):
+            break
+        start = end
+    if all(_BUCKETED.fullmatch(path, start) for path in paths):
+        return [""] * len(paths)
+    unique: dict[str, str] = {}
+    return [unique.setdefault(folder := top_folder(path[start:]), folder) for path in paths]

@@ -1,0 +1,104 @@
+"""Listing a source: a folder, a bucket prefix, an archive or a single file."""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from gandata._console import progress, say, some
+from gandata._errors import DatasetError, UsageError
+from gandata._format.manifest import MANIFEST, WORK
+from gandata._images import sniff
+from gandata._sources.files import archives, names
+from gandata._sources.files.tree import File, Tree
+from gandata._storage.location import Location
+
+
+def list_source(source: str, dest: Location, scratch: Location) -> Tree:
+    """List `source`, leaving out `dest` if it lies inside."""
+    root = dest.elsewhere(source).absolute()
+    if os.path.isdir(root.path):
+        tree = Tree(source, root, _counted(_walk(root.path, dest.path)), scratch)
+    elif root.is_remote and (files := _counted(_bucket(root, dest.path))):
+        tree = Tree(source, root, files, scratch)
+    else:
+        file = _single(source, root)
+        tree = Tree(source, root, [file], scratch, single=True)
+        if kind := archives.kind_of(tree, file):
+            tree = Tree(source, root, _counted(archives.members(tree, file, kind)), scratch)
+    tree.files = sorted(_without_datasets(tree.files))
+    return tree
+
+
+def _counted(files: Iterator[File]) -> list[File]:
+    found = []
+    with progress("Listing", None, "files") as advance:
+        for file in files:
+            found.append(file)
+            if not len(found) % 1000:
+                advance(1000)
+    return found
+
+
+def _single(source: str, root: Location) -> File:
+    is_bucket = root.is_remote and root.path.count("/") <= 2
+    if is_bucket or not (stamp := root.stamp()):
+        raise DatasetError(f"{source} does not exist.")
+    if not root.is_remote and not os.path.isfile(root.path):
+        raise DatasetError(f"{source} is neither a file nor a folder.")
+    return File(names.clean(names.base_name(source)), "", *stamp)
+
+
+def _walk(root: str, dest: str) -> Iterator[File]:
+    """Follow links, except those that lead back to a folder that holds them."""
+    pending: list[tuple[str, tuple[str, ...]]] = [("", (root,))]
+    while pending:
+        relative, trail = pending.pop()
+        if relative and os.path.isdir(f"{root}{relative}/{WORK}"):
+            say(f"Leaving out {relative[1:]}, where a convert has begun.")
+            continue
+        with os.scandir(root + relative) as entries:
+            for entry in entries:
+                if names.is_junk(entry.name):
+                    continue
+                path = f"{relative}/{entry.name}"
+                try:
+                    status = entry.stat()
+                except OSError as error:
+                    if not entry.is_symlink() or isinstance(error, PermissionError):
+                        raise
+                    # A dangling link: if it is meant to be an image, reading it will say so.
+                    yield File(names.clean(path[1:]), path, 0, 0)
+                    continue
+                if stat.S_ISREG(status.st_mode):
+                    yield File(names.clean(path[1:]), path, status.st_size, status.st_mtime_ns)
+                elif stat.S_ISDIR(status.st_mode):
+                    real = os.path.realpath(entry.path)
+                    inside = real.rstrip("/") + "/"
+                    if real == dest:
+                        _check_inner_dest(dest)
+                    elif not any(f"{seen}/".startswith(inside) for seen in trail):
+                        pending.append((path, (*trail, real)))
+
+
+def _check_inner_dest(dest: str) -> None:
+    found = os.listdir(dest)
+    if MANIFEST not in found and any(names.extension(name) in sniff.EXTENSIONS for name in found):
+        raise UsageError(
+            f"DEST {dest} holds some of the source's images. Give it a folder of its own."
+        )
+
+
+def _bucket(root: Location, dest: str) -> Iterator[File]:
+    for name, stamp in root.listing():
+        is_ours = dest.startswith(f"{root}/") and f"{root}/{name}".startswith(dest + "/")
+        if not is_ours and not any(map(names.is_junk, name.split("/"))):
+            yield File(names.clean(name), "/" + name, *stamp)
+
+
+def _without_datasets(files: list[File]) -> list[File]:
+    """Earlier output that sits among the source's files is not part of the source."""
+    nested = tuple(f.name.removesuffix(MANIFEST) for f in files if f.name.endswith("/" + MANIFEST))
+    if nested and (rest := [file for file in files if not file.name.startswith(nested)]):
+        say(f"Leaving out the gandata datasets in {some(nested)}")
+        return rest
+    return files

@@ -1,0 +1,97 @@
+"""What file, folder, class and split names mean."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_JUNK = frozenset(
+    {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "$recycle.bin", "recycler"}
+    | {"system volume information", "lost+found", "__pycache__", "@eadir", "#recycle", "#snapshot"}
+    | {"@recycle", "@recently-snapshot", "@transcode", "network trash folder", "temporary items"}
+)
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "tst", "t10k"), "test"),
+}
+# Folders that are splits only when they stand beside a train or test folder.
+SIDE_SPLITS = {
+    **dict.fromkeys(("unlabeled", "unlabelled", "unsupervised"), "unlabelled"),
+    **dict.fromkeys(("eval", "evaluation"), "eval"),
+    "extra": "extra",
+    "holdout": "holdout",
+}
+_SPLIT_FOLDER = re.compile(
+    rf"(?i:({'|'.join(SPLIT_WORDS)}))"
+    r"(?:(?i:[-_ ]?(?:set|data|dataset|split|images|imgs|img|1|20\d\d))|[-_]?([A-Da-d]))?"
+)
+_NUMBER = re.compile(r"-?[0-9]{1,100}(\.[0-9]+)?")
+
+
+def clean(name: str) -> str:
+    """NFC, with bytes that aren't UTF-8 spelled as \\xNN."""
+    if name.isascii():
+        return name
+    try:
+        raw = name.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # half a surrogate pair, from JSON
+        raw = name.encode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", raw.decode(errors="backslashreplace"))
+
+
+def is_junk(part: str) -> bool:
+    """Whether a file or folder is something that a system or a tool left behind."""
+    return (
+        part.startswith((".", "~$"))
+        or part.endswith(("Zone.Identifier", "_$folder$"))
+        or part.lower() in _JUNK
+    )
+
+
+def base_name(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def folder_of(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def extension(name: str) -> str:
+    _, dot, ending = base_name(name).rpartition(".")
+    return ending.lower() if dot else ""
+
+
+def words(name: str) -> list[str]:
+    """`trainLabels_2.csv` gives train, labels, 2, csv."""
+    return [word.lower() for word in re.findall(r"t10k|[A-Z]?[a-z]+|[A-Z]+|[0-9]+", name)]
+
+
+def split_mentioned(name: str) -> str | None:
+    """The last split that a file's path names."""
+    known = SPLIT_WORDS | SIDE_SPLITS
+    return next((known[word] for word in words(name)[::-1] if word in known), None)
+
+
+def split_of_folder(folder: str) -> str | None:
+    """`Training_set` is train, `val` is validation, and CycleGAN's `trainA` is itself."""
+    match = _SPLIT_FOLDER.fullmatch(folder)
+    if not match or folder.lower() == "vala":  # Vala is a name, not CycleGAN's valA
+        return None
+    return SPLIT_WORDS[match[1].lower()] + (match[2] or "").upper()
+
+
+def split_of_value(name: str) -> str | None:
+    """For a name that is known to stand for a split."""
+    return split_of_folder(name) or SIDE_SPLITS.get(name.lower())
+
+
+def class_order(names: Iterable[str]) -> tuple[str, ...]:
+    """By value if all are numbers; otherwise by code point, with runs of digits by value."""
+    unique = set(names)
+    if all(_NUMBER.fullmatch(name) for name in unique):
+        return tuple(sorted(unique, key=lambda name: (float(name), name)))
+
+    def natural(name: str) -> tuple[str, str]:
+        return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name), name
+
+    return tuple(sorted(unique, key=natural))

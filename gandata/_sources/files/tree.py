@@ -1,0 +1,153 @@
+"""A folder, an archive or a bucket, seen as one flat list of files."""
+
+import io
+import os
+import shutil
+import zipfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import IO, NamedTuple
+
+from gandata._errors import DatasetError
+from gandata._storage.location import Location
+from gandata._storage.ranges import open_ranges
+
+MAX_MEMBER = 2**30
+OVER_LIMIT = "over the limit of 1 GiB"
+
+
+class File(NamedTuple):
+    name: str  # cleaned: what keys are made of
+    path: str  # what to add to the root to open it; empty where the root is an archive
+    size: int
+    stamp: int  # changes when the content does: a modification time, or a zip's CRC
+    offset: int = -1  # of an archive member
+    packed: int = 0  # a zip member's compressed size
+    method: int = -1  # and its compression method
+    is_copy: bool = False  # `path` is in the scratch folder, which lasts only while planning
+
+
+class DamagedMember(Exception):
+    """A zip's member does not inflate to what the zip's directory promises."""
+
+
+def _member(archive: IO[bytes], file: File) -> IO[bytes]:
+    """An uncompressed member, as a file."""
+
+    def read_range(offset: int, length: int) -> bytes:
+        archive.seek(file.offset + offset)
+        return archive.read(length)
+
+    return open_ranges(read_range, file.size)
+
+
+def _unzipped(archive: IO[bytes], file: File) -> IO[bytes]:
+    """One member, from its own header on: a writer need not read a million-entry directory."""
+    header = archive.read(30)
+    if not header.startswith(b"PK\x03\x04"):
+        raise zipfile.BadZipFile("no header")
+    archive.read(int.from_bytes(header[26:28], "little") + int.from_bytes(header[28:], "little"))
+    entry = zipfile.ZipInfo(file.name)
+    entry.compress_type, entry.compress_size = file.method, file.packed
+    entry.file_size, entry.CRC = file.size, file.stamp
+    return zipfile.ZipExtFile(archive, "r", entry)  # type: ignore[return-value]
+
+
+def locate(root: Location, file: File) -> Location:
+    """The file itself, or the archive that holds it."""
+    return Location(file.path) if file.is_copy else root + file.path
+
+
+def read_file(root: Location, file: File) -> bytes:
+    holder = locate(root, file)
+    if file.offset < 0:
+        return holder.read()
+    if file.method < 0:
+        data = holder.read_range(file.offset, file.size)
+        if len(data) < file.size:
+            raise DatasetError(f"{holder} has become shorter since it was listed.")
+        return data
+    # One request covers the header too, unless its name and extra field are unusually long.
+    length = min(file.packed, 2 * MAX_MEMBER)
+    data = holder.read_range(file.offset, length + 512)
+    header = 30 + int.from_bytes(data[26:28], "little") + int.from_bytes(data[28:30], "little")
+    if header > 512:
+        data = holder.read_range(file.offset, length + header)
+    try:
+        return _unzipped(io.BytesIO(data), file).read(file.size + 1)
+    except MemoryError:
+        raise
+    except Exception as error:  # each compression method has its own
+        raise DamagedMember(f"damaged in the zip ({error})") from None
+
+
+@dataclass
+class Tree:
+    """The files of a source, in name order, without junk."""
+
+    shown: str  # the source as the user named it
+    root: Location
+    files: list[File]
+    scratch: Location  # a local folder for large temporary files
+    single: bool = False  # the user named this one file
+
+    def where(self, file: File) -> str:
+        """A file's name for a message."""
+        return self.shown if self.single else f"{self.shown}/{file.name}"
+
+    @contextmanager
+    def open(self, file: File) -> Iterator[IO[bytes]]:
+        """A stream, which only a zip's members can't seek in."""
+        with locate(self.root, file).open() as stream:
+            if file.offset < 0:
+                yield stream
+            elif file.method < 0:
+                yield _member(stream, file)
+            else:
+                stream.seek(file.offset)
+                yield _unzipped(stream, file)
+
+    def copy(self, stream: IO[bytes]) -> str:
+        """Put the rest of a stream into a scratch file, and return its path."""
+        with (copy := self.scratch.temporary()).create(sync=False) as file:
+            shutil.copyfileobj(stream, file, 1 << 20)
+        return copy.path
+
+    def on_disk(self, file: File) -> File:
+        """The file as a whole local one, which takes a copy unless it is that already."""
+        if file.offset < 0 and not locate(self.root, file).is_remote:
+            return file
+        with self.open(file) as stream:
+            path = self.copy(stream)
+        return File(file.name, path, os.path.getsize(path), file.stamp, is_copy=True)
+
+    def open_seekable(self, file: File) -> AbstractContextManager[IO[bytes]]:
+        return self.open(file if file.method < 0 else self.on_disk(file))
+
+    def check_limit(self, file: File) -> None:
+        if file.offset >= 0 and file.size > MAX_MEMBER:
+            raise DatasetError(f"{self.where(file)} is {OVER_LIMIT}. Unpack the archive first.")
+
+    def read(self, file: File) -> bytes:
+        self.check_limit(file)
+        try:
+            return read_file(self.root, file)
+        except DamagedMember as error:
+            raise DatasetError(f"{self.where(file)} is {error}.") from None
+
+    def head(self, file: File, length: int) -> bytes:
+        """The first bytes; none of an empty file or a damaged member."""
+        if file.method < 0 or not file.size:
+            return locate(self.root, file).read_range(max(file.offset, 0), min(length, file.size))
+        try:
+            with self.open(file) as stream:
+                return stream.read(length)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
+            return b""
+
+    def content(self, file: File) -> File | bytes:
+        """What an example carries: a reference, unless the writers could not follow it."""
+        return self.read(file) if file.is_copy else file

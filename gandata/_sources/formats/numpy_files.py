@@ -1,0 +1,68 @@
+"""`.npy` and `.npz` files. The arrays' names say which is which: `x_train`, `test_labels`."""
+
+from collections import defaultdict
+
+from gandata._console import say, some
+from gandata._errors import DatasetError, UsageError
+from gandata._options import Options
+from gandata._sources.arrays import meaning, memory_maps
+from gandata._sources.arrays.meaning import Array
+from gandata._sources.files import names
+from gandata._sources.files.tree import File, Tree
+from gandata._sources.source import Source
+
+_IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "pixels"}
+_LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
+
+
+def claim(tree: Tree, file: File) -> str | None:
+    is_numpy = names.extension(file.name) in ("npy", "npz")
+    return "" if is_numpy or (tree.single and tree.head(file, 6) == b"\x93NUMPY") else None
+
+
+def read(tree: Tree, files: list[File], options: Options) -> Source:
+    options.refuse("NumPy files", "file_column")
+    found: dict[tuple[str, str], dict[str, Array]] = defaultdict(dict)
+    for file in files:
+        stem = file.name.rpartition(".")[0]
+        for name, array in memory_maps.arrays_in(tree, file).items():
+            split = names.split_mentioned(name) or names.split_mentioned(stem) or "train"
+            role = _role(name, names.base_name(stem), array, options)
+            found[role, split][f"{file.name} ({name})" if name else file.name] = array
+    chosen: dict[str, dict[str, Array]] = {"images": {}, "labels": {}, "": {}}
+    for (role, split), candidates in found.items():
+        if not role:
+            unused = some(list(candidates))
+            say(f"Not using the arrays {unused}. --label-column picks one as labels.")
+        elif len(candidates) > 1:
+            fix = "Choose with --label-column." if role == "labels" else "Join them, or keep one."
+            raise DatasetError(
+                f"{tree.shown} has several arrays of {split} {role}: {some(list(candidates))}. "
+                f"{fix}"
+            )
+        chosen[role][split] = next(iter(candidates.values()))
+    images, labels = chosen["images"], chosen["labels"]
+    if options.label_column and not labels:
+        raise UsageError(f"--label-column: {tree.shown} has no array {some(options.label_column)}.")
+    if options.labels:
+        if len(images) > 1:
+            raise UsageError(
+                f"--labels fits one array of images, and {tree.shown} has {len(images)}."
+            )
+        data = tree.root.elsewhere(options.labels).read()
+        labels = dict.fromkeys(images, memory_maps.from_bytes(data, options.labels))
+    if not images or labels.keys() - images.keys():
+        split = min(labels.keys() - images.keys(), default="train")
+        raise DatasetError(f"{tree.shown} has no array of {split} images. Name it x_{split}.")
+    return meaning.from_arrays(images, labels, tree.shown)
+
+
+def _role(name: str, stem: str, array: Array, options: Options) -> str:
+    said = set(names.words(name)) - {"arr", "0"} or set(names.words(stem))
+    if any(wanted in (name, stem) or wanted.lower() in said for wanted in options.label_column):
+        return "labels"
+    if (said & _LABEL_WORDS and "names" not in said) or "arr_1" in (name, stem):
+        return "" if options.label_column else "labels"
+    if array.ndim > 2 or (array.ndim == 2 and (said & _IMAGE_WORDS or name in ("", "arr_0"))):
+        return "images"
+    return ""

@@ -1,0 +1,55 @@
+"""StyleGAN2's TFRecords, one file a resolution. Only the largest is read."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from gandata._errors import DatasetError
+from gandata._format import records
+from gandata._format.kinds import Field
+from gandata._format.schema import Example
+from gandata._options import Options
+from gandata._sources.arrays import meaning, memory_maps
+from gandata._sources.arrays.rows import row_examples
+from gandata._sources.files.tree import File, Tree
+from gandata._sources.source import Source, labelled_by, parsing
+
+_KIND = "StyleGAN2 TFRecords"
+
+
+def claim(tree: Tree, file: File) -> str | None:
+    match = re.fullmatch(r"(.*)-r(\d\d\.tfrecords|xx\.labels)", file.name)
+    return match[1] if match else None
+
+
+def read(tree: Tree, files: list[File], options: Options) -> Source:
+    options.refuse(_KIND)
+    label, labels = Field(), None
+    if files[-1].name.endswith(".labels"):
+        *files, file = files
+        array = memory_maps.from_bytes(tree.read(file), tree.where(file))
+        if array.size:
+            label, labels = meaning.label_values(array, tree.where(file))
+    if not files:
+        raise DatasetError(f"{tree.shown} has StyleGAN2 labels, and no .tfrecords file.")
+    largest = files[-1]
+
+    def examples() -> Iterator[Example]:
+        count = 0
+        with parsing(tree.where(largest), _KIND), tree.open(largest) as stream:
+            for payload in records.payloads(stream, largest.size):
+                features = records.decode_example(payload)
+                planes = np.frombuffer(features["data"][0], np.uint8).reshape(1, *features["shape"])
+                if planes.ndim != 4 or planes.shape[1] not in (1, 3, 4):
+                    raise ValueError(f"an image has the shape {features['shape']}")
+                if labels is None or count < len(labels):
+                    own_label = labels and labels[count : count + 1]
+                    yield from row_examples("train", planes.transpose(0, 2, 3, 1), own_label, count)
+                count += 1
+        if labels is not None and count != len(labels):
+            raise DatasetError(
+                f"{tree.where(largest)} has {count:,} images for {len(labels):,} labels."
+            )
+
+    return Source(_KIND, examples(), labelled_by(label))

@@ -1,0 +1,82 @@
+"""What every source gives, and the checks that formats share."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from gandata._errors import DatasetError, UsageError
+from gandata._format.kinds import ClassField, Field
+from gandata._format.manifest import Reject
+from gandata._format.schema import Example
+from gandata._images.render import Raw
+from gandata._sources.files.tree import File, Tree
+from gandata._storage.location import Location
+
+MAX_CLASSES = 10_000_000
+NOWHERE = Location("")
+
+
+@dataclass
+class Source:
+    kind: str  # for people: "CIFAR-10", "image files"
+    examples: Iterable[Example]
+    schema: dict[str, Field] = field(default_factory=dict)  # final once `examples` is used up
+    root: Location = NOWHERE  # what the examples' files are relative to
+    channels: int | None = None  # a default for encoded images, in place of RGB
+    rejects: list[Reject] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
+
+
+def example(key: str, split: str, image: File | bytes | Raw, label: Any = None) -> Example:
+    """An example with an image, and a label unless it is None."""
+    return Example(
+        key, split, {"image": image} if label is None else {"image": image, "label": label}
+    )
+
+
+def labelled_by(label: Field) -> dict[str, Field]:
+    """The schema of a source whose only other field is its label, if that has any names."""
+    return {"label": label} if label.names else {}
+
+
+def numbered_classes(count: int, where: str) -> ClassField:
+    """Classes named by their ids, so that the ids stay what they were."""
+    if count > MAX_CLASSES:
+        raise DatasetError(
+            f"{where} has the label {count - 1:,}, too large for a class id. "
+            "Number the classes from 0, or give them as text."
+        )
+    return ClassField(tuple(map(str, range(count))))
+
+
+def check_class_ids(ids: Sequence[int], classes: int, where: str) -> None:
+    if ids and not 0 <= min(ids) <= max(ids) < classes:
+        wrong = min(ids) if min(ids) < 0 else max(ids)
+        raise DatasetError(f"{where} has the label {wrong}, outside its {classes} classes.")
+
+
+def check_complete(tree: Tree, files: Iterable[File]) -> None:
+    """Files named like `train-00001-of-00008` must all be there, unless just one was asked for."""
+    matches = (re.match(r"(.*)[-_]\d+-of-(\d+)", file.name) for file in files)
+    for (stem, total), count in Counter(m.groups() for m in matches if m).items():
+        if count != int(total) and not tree.single:
+            raise DatasetError(
+                f"{tree.shown} is incomplete: it has {count} of the {int(total)} {stem} files."
+            )
+
+
+@contextmanager
+def parsing(where: str, kind: str) -> Iterator[None]:
+    """Turn whatever a parser raises into one line. A failing disk stays what it is."""
+    try:
+        yield
+    except (DatasetError, UsageError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise DatasetError(f"{where} is cut off, damaged or not {kind} ({cause}).") from None

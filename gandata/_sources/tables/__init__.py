@@ -1,0 +1,1 @@
+"""Label tables: from text to rows, then the header, the columns and the join to images."""

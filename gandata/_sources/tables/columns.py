@@ -1,0 +1,171 @@
+"""Which of a table's columns hold the file names, the labels and the splits."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gandata._console import some
+from gandata._errors import DatasetError, UsageError
+from gandata._images import sniff
+from gandata._options import Options
+from gandata._sources.files import names
+from gandata._sources.tables.text import Grid, Row
+
+FILE_HEADER = re.compile(
+    r"(?:image|img|file|photo|picture)s?(?:name|path|file|id)*|(?:f?name|path|id)"
+)
+LABEL_HEADERS = ("label", "class", "category", "target", "classname", "labelname", "labels")
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_SPLIT_HEADERS = ("split", "set", "subset", "partition", "dataset")
+_NEVER_LABELS = re.compile(
+    r"|unnamed\d+|index|id|text|caption|prompt|description|url|remarks?|notes?|comments?"
+)
+
+
+@dataclass
+class Table:
+    shown: str
+    grid: Grid
+    header: list[str]  # numbers from "1" where the table has none
+    rows: list[Row]  # each as wide as the header
+    file_column: int = 0
+    label_columns: list[int] = field(default_factory=list)
+    split_column: int | None = None
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(self.header[column] for column in self.label_columns)
+
+
+def plain(header: str) -> str:
+    return re.sub(r"[\W_]", "", header.lower())
+
+
+def number(cell: str, decimal_comma: bool = False) -> float | None:
+    if cell.lower() in ("true", "false"):
+        return float(cell.lower() == "true")
+    cell = cell.replace("\u2212", "-")
+    if decimal_comma and "." not in cell:
+        cell = cell.replace(",", ".")
+    return float(cell) if _NUMBER.fullmatch(cell) else None
+
+
+def is_file_name(cell: str) -> bool:
+    return names.extension(cell) in sniff.EXTENSIONS
+
+
+def choose_columns(table: Table, matches: Counter[int], options: Options) -> Table:
+    """`matches` counts, for each column, the images that its cells name."""
+    table.file_column = _file_column(table.header, table.rows, matches, table.shown, options)
+    table.split_column = _split_column(table)
+    table.label_columns = _label_columns(table, options)
+    return table
+
+
+def _split_column(table: Table) -> int | None:
+    for column, name in enumerate(table.header):
+        if plain(name) not in _SPLIT_HEADERS:
+            continue
+        values = {cells[column] for _, cells in table.rows}
+        odd = {value for value in values if not names.split_of_value(value)}
+        if not odd:
+            return column
+        if odd != values:
+            line, cells = next(row for row in table.rows if row[1][column] in odd)
+            raise DatasetError(
+                f"{table.shown}, line {line}: {cells[column]!r} in column {name} is not a split. "
+                "Use train, validation or test, or rename the column."
+            )
+    return None
+
+
+def _column(header: list[str], name: str, option: str, shown: str) -> list[int]:
+    """A column by its name or number; or all the parts of a JSON list."""
+    for found in (
+        [i for i, cell in enumerate(header) if cell == name],
+        [i for i, cell in enumerate(header) if cell.lower() == name.lower()],
+    ):
+        if len(found) > 1:
+            raise DatasetError(
+                f"{shown} has {len(found)} columns named {name!r}. Give {option} a number."
+            )
+        if found:
+            return found
+    if parts := [i for i, cell in enumerate(header) if cell.startswith(name + "[")]:
+        return parts
+    if name.isdecimal() and 1 <= int(name) <= len(header):
+        return [int(name) - 1]
+    if "," in name and option == "--label-column":
+        return [i for part in name.split(",") for i in _column(header, part.strip(), option, shown)]
+    raise UsageError(f"{option}: {shown} has no column {name!r}. It has {some(header, 50)}.")
+
+
+def _file_column(
+    header: list[str], rows: list[Row], matches: Counter[int], shown: str, options: Options
+) -> int:
+    if options.file_column:
+        return _column(header, options.file_column, "--file-column", shown)[0]
+    likely = sorted(
+        column for column, count in matches.items() if 2 * count >= max(matches.values())
+    )
+    tests: tuple[Callable[[int], object], ...] = (
+        lambda column: any(is_file_name(cells[column]) for _, cells in rows),
+        lambda column: plain(header[column]) not in ("", "unnamed0", "index", "y", *LABEL_HEADERS),
+        # An id may only count the rows.
+        lambda column: (
+            plain(header[column]) != "id" and FILE_HEADER.fullmatch(plain(header[column]))
+        ),
+        lambda column: matches[column] == max(matches.values()),
+    )
+    for test in tests:
+        likely = list(filter(test, likely)) or likely
+    first = [cells[likely[0]] for _, cells in rows]
+    if any([cells[column] for _, cells in rows] != first for column in likely[1:]):
+        raise DatasetError(
+            f"{shown} names images in several columns ({some([header[c] for c in likely])}). "
+            "Choose one with --file-column."
+        )
+    return likely[0]
+
+
+def _label_columns(table: Table, options: Options) -> list[int]:
+    header, shown = table.header, table.shown
+    if options.label_column:
+        return [
+            i
+            for name in options.label_column
+            for i in _column(header, name, "--label-column", shown)
+        ]
+
+    def cells_of(column: int) -> list[str]:
+        return [cells[column] for _, cells in table.rows if cells[column]]
+
+    candidates = [
+        column
+        for column, name in enumerate(header)
+        if column not in (table.file_column, table.split_column)
+        and (not _NEVER_LABELS.fullmatch(plain(name)) or (not name and column > table.file_column))
+        and (plain(name) == "name" or not FILE_HEADER.fullmatch(plain(name)))
+        and cells_of(column)
+    ]
+    named = [column for column in candidates if plain(header[column]) in LABEL_HEADERS]
+    if len(named) == 1:
+        return named
+
+    def is_caption(column: int) -> bool:
+        cells = cells_of(column)
+        return 2 * len({cell for cell in cells if cell.count(" ") > 3}) > len(cells)
+
+    candidates = [column for column in candidates if column in named or not is_caption(column)]
+
+    def is_numeric(column: int) -> bool:
+        values = [number(cell, table.grid.decimal_comma) for cell in cells_of(column)]
+        return 2 * values.count(None) < len(values)
+
+    if len(candidates) <= 1 or (not named and all(map(is_numeric, candidates))):
+        return candidates
+    raise DatasetError(
+        f"{shown} has several columns that could be the label "
+        f"({some([header[column] for column in candidates], 12)}). Choose with --label-column."
+    )

@@ -1,0 +1,66 @@
+"""Finding the image that a table's cell names, with or without folders and extension."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+from gandata._images import sniff
+from gandata._sources.files import names
+
+
+def _without_extension(path: str) -> str:
+    return path.rpartition(".")[0] if names.extension(path) in sniff.EXTENSIONS else path
+
+
+def _loose(path: str) -> str:
+    """The file's name as a spreadsheet may have left it: 000123.JPG as 123, or 123.0."""
+    stem = _without_extension(names.base_name(path)).lower()
+    number = re.fullmatch(r"0*([0-9]+)(\.0)?", stem)
+    return number[1] if number else stem
+
+
+class Finder:
+    def __init__(self, paths: Sequence[str], keys: Sequence[str]) -> None:
+        self._paths = paths
+        self._wrapping = paths[0].removesuffix(keys[0])
+        self._exact = {path: number for number, path in enumerate(paths)}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for number, path in enumerate(self._paths):
+            found[_loose(path)].append(number)
+        return found
+
+    def find(self, cell: str, base: str = "") -> list[int]:
+        """The images that fit best: none, one, or several if the cell is ambiguous.
+
+        `base` is the table's folder, if it lies in the source: it speaks only of what is below.
+        """
+        path = "/".join(p for p in cell.replace("\\", "/").split("/") if p not in ("", ".", ".."))
+        prefix = base and base + "/"
+        for whole in (prefix + path, self._wrapping + path, path):
+            if whole in self._exact and whole.startswith(prefix):
+                return [self._exact[whole]]
+        scores = {
+            number: score
+            for number in self._by_name.get(_loose(path), ())
+            if self._paths[number].startswith(prefix) and (score := self._score(path, number))
+        }
+        best = max(scores.values(), default=None)
+        return [number for number, score in scores.items() if score == best]
+
+    def _score(self, path: str, number: int) -> tuple[int, bool, bool] | None:
+        """None unless one name ends with the other's folders."""
+        *wanted, name = path.split("/")
+        *actual, file = self._paths[number].split("/")
+        pairs = list(zip(wanted[::-1], actual[::-1], strict=False))
+        inside = len(actual) - self._wrapping.count("/")  # a wrapping folder may have any name
+        if any(a.lower() != b.lower() for a, b in pairs[:inside]):
+            return None
+        said, real = (names.extension(n).replace("jpeg", "jpg") for n in (name, file))
+        if said in sniff.EXTENSIONS and real not in (said, ""):
+            return None
+        same_stem = _without_extension(name) == _without_extension(file)
+        return len(pairs[:inside]), same_stem, name == file

@@ -1,0 +1,189 @@
+"""From a table file's bytes to rows of text cells. No cell is taken for a number or for NaN."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from gandata._console import say
+from gandata._errors import DatasetError
+from gandata._sources.files import names
+from gandata._sources.source import parsing
+
+Row = tuple[int, list[str]]  # line number, cells
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LINE_END = re.compile(r"\r*\n|\r")
+
+
+class NotLabels(DatasetError):
+    """The file can be read, and is about something else than these images."""
+
+
+@dataclass
+class Grid:
+    """One way to read a file."""
+
+    rows: list[Row]
+    header: list[str] | None = None  # where the format itself names the columns
+    sheet: str = ""
+    decimal_comma: bool = False
+    is_stylegan: bool = False
+    hints: dict[str, Any] = field(default_factory=dict)  # what `gandata export` adds
+
+
+def readings(data: bytes, shown: str) -> Iterator[Grid]:
+    """Each sheet of a workbook, or a text split by each separator that it has."""
+    if data.startswith(_SPREADSHEETS):
+        yield from _sheets(data, shown)
+        return
+    text = text_of(data, shown)
+    if re.match(r'\s*(\{\s*["}]|\[\s*[{\["])', text):
+        yield _json(text, shown)
+        return
+    separators = [separator for separator in ",;\t|" if separator in text]
+    failure = None
+    for separator in separators:
+        try:
+            yield _separated(text, separator, shown)
+        except DatasetError as error:
+            failure = failure or error
+    if failure and len(separators) == 1:
+        raise failure
+    lines = (re.findall(r'"[^"]*"|\S+', line) for line in _LINE_END.split(text))
+    yield Grid(_tidy(enumerate(([c.strip('"') for c in line] for line in lines), 1)))
+
+
+def text_of(data: bytes, shown: str) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
+    if not encoding and data[:200].count(0) > len(data[:200]) // 4:
+        encoding = "utf-16-le" if data[1:200:2].count(0) > data[:200:2].count(0) else "utf-16-be"
+    if encoding:
+        with parsing(shown, f"{encoding} text"):
+            text = data.decode(encoding)
+    else:
+        try:
+            text = data.decode()
+        except UnicodeDecodeError:
+            text = _legacy_text(data, shown)
+    return text.replace("\ufeff", "").rstrip("\x1a\0")
+
+
+def _legacy_text(data: bytes, shown: str) -> str:
+    """A guess, so the user hears of it. Accents among ASCII letters mean Western text."""
+    import charset_normalizer
+
+    if re.search(rb"[\x80-\xff]{3}", data):
+        guess = charset_normalizer.from_bytes(data).best()
+        encoding = guess.encoding if guess else "cp1252"
+    else:
+        # Where Windows has rare signs, or nothing, the Mac has its accented small letters.
+        is_mac = re.search(rb"[\x81\x8d\x8f\x90\x9d]|[a-z][\x86-\x8b\x8e\x98\x9f]", data)
+        encoding = "mac-roman" if is_mac else "cp1252"
+    say(f"{shown} is not UTF-8; reading it as {encoding}. If names look wrong, save it as UTF-8.")
+    return data.decode(encoding, errors="backslashreplace")
+
+
+def _tidy(rows: Any) -> list[Row]:
+    """Cells without their padding; no empty rows, and no empty cells at a row's end."""
+    tidy = []
+    for line, row in rows:
+        cells = [names.clean(cell.strip()) for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            tidy.append((line, cells))
+    return tidy
+
+
+def _separated(text: str, separator: str, shown: str) -> Grid:
+    lines = io.StringIO(_LINE_END.sub("\n", text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        rows = _tidy((reader.line_num, map(_unwrapped, row)) for row in reader)
+    except csv.Error as error:
+        raise DatasetError(f"{shown}, line {reader.line_num}: {error}. Check its quotes.") from None
+    return Grid(rows, decimal_comma=True)
+
+
+def _unwrapped(cell: str) -> str:
+    """Spreadsheet users write ="007" to keep the zeros."""
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+
+
+def _cell(value: Any) -> str:
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return json.dumps(value) if isinstance(value, (list, dict)) else str(value)
+
+
+def _sheets(data: bytes, shown: str) -> list[Grid]:
+    import python_calamine
+
+    with parsing(shown, "a workbook"):
+        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
+        grids = []
+        for name in book.sheet_names:
+            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            cells = _tidy(enumerate((map(_cell, row) for row in rows), 1))
+            grids.append(Grid(cells, sheet=name, decimal_comma=True))
+        return grids
+
+
+def _json(text: str, shown: str) -> Grid:
+    """JSON Lines, a list of records, a map from file to label, or StyleGAN's `dataset.json`."""
+    decoder, values = json.JSONDecoder(), []
+    position, line, space = 0, 1, re.compile(r"\s*")
+    with parsing(shown, "JSON"):
+        while (start := space.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+            line += text.count("\n", position, start)
+            value, position = decoder.raw_decode(text, start)
+            values.append((line, value))
+            line += text.count("\n", start, position)
+    first = values[0][1]
+    if len(values) == 1 and isinstance(first, dict):
+        if "labels" in first and not any(isinstance(value, str) for value in first.values()):
+            pairs = first["labels"] or []
+            if not isinstance(pairs, list):
+                pairs = list(pairs.items()) if isinstance(pairs, dict) else [pairs]
+            grid = _records(list(enumerate(pairs, 1)), shown)
+            hints = first.get("gandata")
+            grid.is_stylegan, grid.hints = True, hints if isinstance(hints, dict) else {}
+            return grid
+        if all("." in key for key in first):
+            values = list(enumerate(first.items(), 1))
+    elif len(values) == 1 and all(isinstance(value, (dict, list)) for value in first):
+        values = list(enumerate(first, 1))
+    return _records(values, shown)
+
+
+def _records(values: list[tuple[int, Any]], shown: str) -> Grid:
+    header: dict[str, None] = {}
+    flat = []
+    for line, value in values:
+        if isinstance(value, (list, tuple)) and len(value) == 2:
+            value = {"file": value[0], "label": value[1]}
+        if not isinstance(value, dict):
+            raise NotLabels(f"{shown}, row {line}: expected an object or a [file, label] pair.")
+        record: dict[str, str] = {}
+        for name, cell in value.items():
+            if isinstance(cell, list) and all(isinstance(n, (int, float)) for n in cell):
+                record |= {f"{name}[{i}]": _cell(number) for i, number in enumerate(cell)}
+            else:
+                record[name] = _cell(cell)
+        header |= dict.fromkeys(record)
+        flat.append((line, record))
+    rows = _tidy((line, [record.get(name, "") for name in header]) for line, record in flat)
+    return Grid(rows, [names.clean(name.strip()) for name in header])

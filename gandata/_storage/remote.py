@@ -1,0 +1,150 @@
+"""What all remote stores share: patience with faults, plain errors, streams and gzipped objects."""
+
+import errno
+import gzip
+import importlib
+import io
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import IO, Any, Protocol, TypeVar
+
+from gandata._console import say
+from gandata._errors import DatasetError
+from gandata._parallel import overlapped
+from gandata._storage.local import Stamp
+from gandata._storage.ranges import open_ranges
+
+T = TypeVar("T")
+Settings = tuple[tuple[str, Any], ...]  # Beam's storage options, such as s3_endpoint_url
+Page = tuple[list[tuple[str, Stamp]], str | None]  # whole paths, and the next page's token
+
+TIMEOUT = 10  # seconds of silence that end one request
+_PATIENCE = 20  # seconds that a failing request is repeated for
+_BLOCK = 8 << 20
+_UPLOAD_IN_MEMORY = 16 << 20
+_BUSY = (408, 429, 500, 502, 503, 504)
+
+
+class Client(Protocol):
+    """Single requests, never repeated. The bools say whether `Content-Encoding` is gzip."""
+
+    def head(self, path: str) -> tuple[Stamp, bool]: ...
+    def get(self, path: str, span: tuple[int, int] | None) -> tuple[bytes, bool]: ...
+    def page(self, prefix: str, token: str | None) -> Page: ...
+    def put(self, path: str, file: IO[bytes], size: int) -> None: ...
+    def copy(self, source: str, target: str) -> None: ...
+    def delete(self, path: str) -> None: ...
+    def explain(self, error: Exception) -> tuple[int, str]:
+        """The HTTP status that a failure amounts to, and words for it."""
+
+
+@cache
+def connect(scheme: str, settings: Settings, process: int) -> "RemoteStore":
+    """One store per process, since a fork must not share its parent's connections."""
+    module = {"gs": "gcs", "s3": "s3"}.get(scheme, "beam_systems")
+    client = importlib.import_module(f"gandata._storage.{module}").Client(scheme, dict(settings))
+    return RemoteStore(client, creates_atomically=module != "beam_systems")
+
+
+def bucket_and_name(path: str) -> tuple[str, str]:
+    bucket, _, name = path.partition("://")[2].partition("/")
+    return bucket, name
+
+
+class RemoteStore:
+    def __init__(self, client: Client, creates_atomically: bool) -> None:
+        self._client, self.creates_atomically = client, creates_atomically
+        self._warned = -float("inf")
+
+    def _ask(self, request: Callable[..., T], path: str, *arguments: Any) -> T:
+        """Make a request, and repeat it while the store is busy or out of reach."""
+        started, pause = time.monotonic(), 0.1
+        while True:
+            try:
+                return request(path, *arguments)
+            except DatasetError:
+                raise
+            except Exception as error:
+                status, cause = self._client.explain(error)
+                now = time.monotonic()
+                if pause == 0.1:  # a long transfer that fails late gets its full patience
+                    started = max(started, now - TIMEOUT)
+                if status == 404:
+                    raise FileNotFoundError(errno.ENOENT, "No such file or bucket", path) from error
+                if status not in _BUSY or now + pause - started > _PATIENCE:
+                    number = errno.EACCES if status in (401, 403) else errno.EIO
+                    raise OSError(number, cause.rstrip("."), path) from error
+                if now - started > _PATIENCE / 4 and now - self._warned > _PATIENCE:
+                    self._warned = now
+                    say(f"Still trying {path}: {cause}")
+            time.sleep(pause)
+            pause = min(2 * pause, 3)
+
+    def is_gzipped(self, path: str) -> bool:
+        return self._ask(self._client.head, path)[1] and _inflates(path)
+
+    def stamp(self, path: str) -> Stamp:
+        stamp, gzipped = self._ask(self._client.head, path)
+        return stamp._replace(size=len(self.read(path))) if gzipped and _inflates(path) else stamp
+
+    def read(self, path: str) -> bytes:
+        data, gzipped = self._ask(self._client.get, path, None)
+        try:
+            return gzip.decompress(data) if gzipped and _inflates(path) else data
+        except Exception as error:  # gzip raises three types
+            raise OSError(
+                errno.EIO, f"Its gzip Content-Encoding is damaged ({error})", path
+            ) from None
+
+    def read_range(self, path: str, offset: int, length: int) -> bytes:
+        data, gzipped = self._ask(self._client.get, path, (offset, offset + length - 1))
+        if not (gzipped and _inflates(path)):
+            return data
+        if offset:  # each such read would have to fetch the whole object
+            raise DatasetError(
+                f"{path} is stored with Content-Encoding: gzip, so it can't be read in parts. "
+                "Upload it again without compression."
+            )
+        return self.read(path)[:length]
+
+    def open(self, path: str) -> IO[bytes]:
+        stamp, gzipped = self._ask(self._client.head, path)
+        if gzipped and _inflates(path):
+            return io.BytesIO(self.read(path))
+        return open_ranges(partial(self.read_range, path), stamp.size, _BLOCK)
+
+    def listing(self, prefix: str) -> Iterator[tuple[str, Stamp]]:
+        """Only the lack of a token ends a listing: a page in its middle may be empty."""
+        token = None
+        while True:
+            found, token = self._ask(self._client.page, prefix, token)
+            yield from ((path[len(prefix) :], s) for path, s in found if not path.endswith("/"))
+            if not token:
+                return
+
+    @contextmanager
+    def create(self, path: str, sync: bool) -> Iterator[IO[bytes]]:
+        """The file is uploaded once it is whole, so that the upload can be repeated."""
+        with tempfile.SpooledTemporaryFile(_UPLOAD_IN_MEMORY) as file:
+            yield file
+            self._ask(self._client.put, path, file, file.tell())
+
+    def move(self, source: str, target: str) -> None:
+        self._ask(self._client.copy, source, target)
+        self.delete(source)
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self._ask(self._client.delete, path)
+
+    def delete_folder(self, folder: str) -> None:
+        with suppress(FileNotFoundError):
+            list(overlapped(self.delete, [f"{folder}/{n}" for n, _ in self.listing(folder + "/")]))
+
+
+def _inflates(path: str) -> bool:
+    """Uploaders often mark a `.gz` file as gzip-encoded. Its content is the compressed bytes."""
+    return not path.endswith((".gz", ".tgz"))
