@@ -30,13 +30,16 @@ def encode_entry(example: Example) -> tuple[bytes, int]:
     return _HEADER.pack(len(body), offset) + body, crc32c(body)
 
 
-def read_entries(plan: IO[bytes], split: str) -> Iterator[Example]:
-    while header := plan.read(_HEADER.size):
-        length, offset = _HEADER.unpack(header)
-        key, label, image = marshal.loads(plan.read(length))
-        if type(image) is list:
-            path, size, stamp, packed, method = image
-            image = File(key, path, size, stamp, offset, packed, method)
-        yield Example(
-            key, split, {"image": image} if label is None else {"image": image, "label": label}
-        )
+def split_entries(file: IO[bytes]) -> Iterator[bytes]:
+    while header := file.read(_HEADER.size):
+        yield header + file.read(_HEADER.unpack(header)[0])
+
+
+def decode_entry(entry: bytes, split: str) -> Example:
+    key, label, image = marshal.loads(memoryview(entry)[_HEADER.size :])
+    if type(image) is list:
+        path, size, stamp, packed, method = image
+        image = File(key, path, size, stamp, _HEADER.unpack_from(entry)[1], packed, method)
+    return Example(
+        key, split, {"image": image} if label is None else {"image": image, "label": label}
+    )

@@ -4,7 +4,8 @@ DEST/.gandata-work/
   owned.json          every file in DEST that gandata made, and so may replace or remove
   scratch/            the launcher's temporary files, while it plans
   plan/<id>.json      the job's outline; gone once the job is committed or superseded
-  plan/<inputs>       one shard's examples, before rendering
+  plan/<id>.spool     on a disk, all the examples before rendering
+  plan/<inputs>       one shard's examples, or their places in the spool
   <inputs>.json       a shard's receipt
   <inputs>.tfrecord   a shard, with its .idx, that waits for the commit to replace an old one
 """
@@ -45,6 +46,10 @@ class Job:
     @property
     def outline_file(self) -> Location:
         return self.work / f"plan/{self.id}.json"
+
+    @property
+    def spool_file(self) -> Location:
+        return self.work / f"plan/{self.id}.spool"
 
     def plan_file(self, inputs: str) -> Location:
         return self.work / f"plan/{inputs}"

@@ -85,8 +85,8 @@ def _finish(planned: Plan, run: Callable[[Local | None], None], workers: int | N
     if manifest := _committed(planned):
         job.work.delete_folder()  # in case the commit's worker died first
         return manifest
-    for task in planned.outline.tasks if workers else ():  # they can be as large as the source
-        job.plan_file(task.inputs).delete()
+    if workers:  # the next run plans again, and these can be as large as the source
+        (job.work / "plan").delete_folder()
     raise _explain(planned, failure)
 
 

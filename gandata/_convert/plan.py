@@ -22,7 +22,6 @@ from gandata._format.kinds import ImageField
 from gandata._format.manifest import Manifest, find_manifest, in_usual_order, index_name, shard_name
 from gandata._format.schema import Example
 from gandata._options import Options
-from gandata._parallel import overlapped
 from gandata._sources import detect
 from gandata._sources.files.tree import File
 from gandata._sources.source import NOWHERE, Source
@@ -72,8 +71,7 @@ def plan(source: Any, dest: Location, options: Options, cloud: bool = False) -> 
             destination.warn_about_foreign_files(dest)
         with _replacing_plans(job):
             destination.claim(dest, [n for t in dealt for n in (t.name, index_name(t.name))])
-            copies = overlapped if dest.is_remote else map
-            list(copies(lambda task: spool.copy(dealt[task], job.plan_file(task.inputs)), dealt))
+            spool.write_plans(job, dealt)
             job.outline_file.write(outline.to_bytes(), via=job.work)
     return Plan(job, outline, opened.kind, opened.passed_over, census, bool(old) and not change)
 

@@ -5,7 +5,7 @@ import json
 import os
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from gandata._console import progress
 from gandata._convert import placement
 from gandata._convert.census import Census
-from gandata._convert.entries import encode_entry
+from gandata._convert.entries import decode_entry, encode_entry, split_entries
+from gandata._convert.job import Job, Task
 from gandata._format.schema import Example
 from gandata._options import Options
-from gandata._parallel import appending
+from gandata._parallel import appending, overlapped
 from gandata._storage.location import Location
 
 
@@ -59,11 +60,32 @@ class Spool:
             rows = rows[np.argsort(_Row(*rows.T).limit_hash, kind="stable")[: self._limit]]
         return (rows[places] for places in placement.deal(rows[:, 0], shards))
 
-    def copy(self, rows: NDArray[np.uint64], target: Location) -> None:
-        """Write these examples' entries as a plan file."""
-        with self._file.open() as spool, target.create(sync=False) as file:
-            for offset, length in rows[:, 2:4].tolist():
-                file.write(os.pread(spool.fileno(), length, offset))
+    def write_plans(self, job: Job, dealt: Mapping[Task, NDArray[np.uint64]]) -> None:
+        """On a disk, a plan points into the spool. In a bucket it holds a copy of its entries."""
+
+        def write(task: Task) -> None:
+            spans = dealt[task][:, 2:4]
+            with job.plan_file(task.inputs).create(sync=False) as file:
+                copy = job.dest.is_remote
+                file.writelines(_entries(self._file, spans) if copy else [spans.tobytes()])
+
+        list(overlapped(write, dealt))
+        if not job.dest.is_remote:
+            os.replace(self._file.path, job.spool_file.path)
+
+
+def _entries(spool: Location, spans: NDArray[np.uint64]) -> Iterator[bytes]:
+    with spool.open() as file:
+        yield from (os.pread(file.fileno(), length, offset) for offset, length in spans.tolist())
+
+
+def read_plan(job: Job, task: Task) -> Iterator[Example]:
+    with job.plan_file(task.inputs).open() as plan:
+        if job.dest.is_remote:
+            entries = split_entries(plan)
+        else:
+            entries = _entries(job.spool_file, np.frombuffer(plan.read(), np.uint64).reshape(-1, 2))
+        yield from (decode_entry(entry, task.split) for entry in entries)
 
 
 def digest_inputs(name: str, recipe: dict[str, Any], rows: NDArray[np.uint64]) -> str:

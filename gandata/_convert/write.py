@@ -7,8 +7,8 @@ from functools import lru_cache, partial
 
 from gandata._convert import chunks
 from gandata._convert.chunks import Encoded
-from gandata._convert.entries import read_entries
 from gandata._convert.job import Job, Receipt, Task, read_receipt
+from gandata._convert.spool import read_plan
 from gandata._errors import DatasetError
 from gandata._format import records, shards
 from gandata._format.manifest import Reject, Shard, find_manifest, index_name, read_skipped
@@ -33,8 +33,8 @@ def write_shard(
     shapes: dict[Dimensions, str] = {}
     encodings: set[str] = set()
     attempt = job.work.temporary()
-    with job.plan_file(task.inputs).open() as plan, attempt.create() as file:
-        for encoded in _encode(job, read_entries(plan, task.split), mapper):
+    with attempt.create() as file:
+        for encoded in _encode(job, read_plan(job, task), mapper):
             file.write(encoded.data)
             digest.update(encoded.data)
             lengths += encoded.lengths
@@ -108,9 +108,8 @@ def _reuse(job: Job, task: Task, mapper: Mapper) -> Receipt | None:
         return None
     rejects: list[Reject] = []
     if shard.skipped:  # a file can be mended without a change to its size, time or CRC
-        with job.plan_file(task.inputs).open() as plan:
-            again = (e for e in read_entries(plan, task.split) if e.key in left_out)
-            rejects = [r for encoded in _encode(job, again, mapper) for r in encoded.rejects]
+        again = (e for e in read_plan(job, task) if e.key in left_out)
+        rejects = [r for encoded in _encode(job, again, mapper) for r in encoded.rejects]
     for path, index in reversed(_places(job, task)):
         with suppress(shards.DamagedFile):
             expected = shards.check_shard(path, shard)

@@ -8,6 +8,7 @@ import importlib
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,7 +25,13 @@ def beam_process() -> Iterator[Callable[..., Any]]:
         return
     with process_pool(1) as child:
         child.submit(_warm_up)
-        yield lambda *call: child.submit(*call).result()
+        yield lambda *call: _result(child.submit(*call))
+
+
+def _result(future: Future[Any]) -> Any:
+    while not wait([future], 0.05).done:  # Ctrl-C may hit another thread, and not wake this one
+        pass
+    return future.result()
 
 
 def _warm_up() -> None:
