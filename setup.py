@@ -15,6 +15,7 @@ EXTRAS = {
 }
 DEVELOPMENT = [
     "build",
+    "datasets",
     "gcp-storage-emulator",
     "grain",
     "hypothesis",

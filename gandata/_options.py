@@ -1,13 +1,16 @@
 """The options of a conversion. A new one is a field here, a flag, and the public signatures."""
 
+import dataclasses
 import numbers
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from gandata._console import say
 from gandata._errors import UsageError, height_and_width, whole_number
+from gandata._format.kinds import KINDS
+from gandata._format.schema import FIELD_NAME
 from gandata._storage.location import normalize
 
 DEFAULT_QUALITY = 95
@@ -58,7 +61,53 @@ def _table(name: str, value: Any) -> str:
 
 
 def _texts(name: str, value: Any) -> tuple[str, ...]:
-    return tuple(map(str, [value] if isinstance(value, (str, int)) else value or ()))
+    return tuple(map(str, [value] if isinstance(value, (str, int, os.PathLike)) else value or ()))
+
+
+def _pairs(name: str, value: Any) -> dict[str, str]:
+    """From a dict, or from the command's NAME=VALUE."""
+    given = (
+        value.items()
+        if isinstance(value, Mapping)
+        else [t.split("=", 1) for t in _texts(name, value)]
+    )
+    pairs: dict[str, str] = {}
+    for pair in given:
+        if len(pair) != 2 or not str(pair[1]):
+            raise UsageError(f"--{name[:-1]} takes NAME=VALUE, not {'='.join(pair)!r}.")
+        if pair[0] in pairs:
+            raise UsageError(f"--{name[:-1]} is given twice for {pair[0]}.")
+        pairs[check_field_name(pair[0])] = str(pair[1])
+    return pairs
+
+
+def check_field_name(name: Any) -> str:
+    if name in ("key", "split", "mask", "z"):
+        other = {"mask": "segmentation", "z": "latent"}.get(name, f"source_{name}")
+        raise UsageError(
+            f"{name} can't name a field, since examples and batches use it. Try {other}."
+        )
+    if not isinstance(name, str) or not FIELD_NAME.fullmatch(name):
+        raise UsageError(
+            f"{name!r} can't name a field: use letters, digits and _, with a letter first."
+        )
+    return name
+
+
+def _form(where: str) -> str:
+    if where in ("left", "right"):
+        return "half"
+    if "{" in where or "*" in where:
+        return "pattern"
+    return "extension" if where.startswith(".") else "column"
+
+
+def _kinds(name: str, value: Any) -> dict[str, str]:
+    allowed = {"image": ("image",), "label": ("class", "number", "tags")}
+    return {
+        field_name: _one_of(*allowed.get(field_name, KINDS))(f"The kind of {field_name}", kind)
+        for field_name, kind in _pairs(name, value).items()
+    }
 
 
 @dataclass(frozen=True, init=False)
@@ -73,6 +122,9 @@ class Options:
     labels: str | None = _option(_table)
     file_column: str | None = _option(lambda _, value: str(value))
     label_column: tuple[str, ...] = _option(_texts, ())
+    images: tuple[str, ...] = _option(_texts, ())
+    fields: dict[str, str] = _option(_pairs)
+    kinds: dict[str, str] = _option(_kinds)
     holdout: float | None = _option(_fraction)
     limit: int | None = _option(whole_number)
     min_size: int | None = _option(whole_number)
@@ -81,14 +133,46 @@ class Options:
     overwrite: bool = _option(lambda _, value: bool(value), False)
 
     def __init__(self, **given: Any) -> None:
-        for option in fields(self):
+        for option in dataclasses.fields(self):
             value = given.pop(option.name, option.default)
             if value is not option.default:
                 value = option.metadata["check"](option.name, value)
-            object.__setattr__(self, option.name, value)
+            self._set(option.name, value)
         if given:
             raise TypeError(f"Unknown options: {sorted(given)}")
+        fields = self.fields or {}
+        self._set("kinds", self.kinds or {})
+        for name, option_name in (("label", "label_column"), ("image", "file_column")):
+            if name in fields and _form(fields[name]) == "column":  # another way to say the same
+                if getattr(self, option_name):
+                    raise UsageError(
+                        f"Give --field {name} or --{option_name.replace('_', '-')}, not both."
+                    )
+                column = fields.pop(name)
+                self._set(option_name, (column,) if name == "label" else column)
+        self._set("fields", fields)
         self._check_together()
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _fields_from(self, *forms: str) -> dict[str, str]:
+        return {name: where for name, where in self.fields.items() if _form(where) in forms}
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return self._fields_from("column")
+
+    @property
+    def partners(self) -> dict[str, str]:
+        """The fields that are files of their own, found by a pattern or an extension."""
+        return self._fields_from("pattern", "extension")
+
+    @property
+    def halves(self) -> dict[str, str]:
+        """Unless it is given, `image` is the half that the other field leaves."""
+        halves = self._fields_from("half")
+        return halves and {"image": "right" if "left" in halves.values() else "left"} | halves
 
     def _check_together(self) -> None:
         if self.fit != "crop" and not self.size:
@@ -99,6 +183,14 @@ class Options:
             )
         if self.encoding == "jpeg" and self.channels == 4:
             raise UsageError("JPEG has no alpha channel. Use --encoding png, or --channels 3.")
+        if "image" in self.partners:
+            raise UsageError(
+                f"Name the examples' own files with --images {self.fields['image']!r}."
+            )
+        if "label" in self.halves or any(
+            self.kinds.get(n, "image") not in ("image", "mask") for n in self.halves
+        ):
+            raise UsageError("Half of an image can only be a field of kind image or mask.")
         if self.quality != DEFAULT_QUALITY and self.encoding != "jpeg":
             say("--quality has no effect without --encoding jpeg.")
 

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +41,9 @@ class Convert(PTransform):  # type: ignore[misc]
         labels: PathLike | None = None,
         file_column: str | None = None,
         label_column: str | Sequence[str] | None = None,
+        images: str | Sequence[str] | None = None,
+        fields: Mapping[str, str] | None = None,
+        kinds: Mapping[str, str] | None = None,
         holdout: float | None = None,
         limit: int | None = None,
         min_size: int | None = None,
@@ -59,6 +62,9 @@ class Convert(PTransform):  # type: ignore[misc]
             labels=labels,
             file_column=file_column,
             label_column=label_column,
+            images=images,
+            fields=fields,
+            kinds=kinds,
             holdout=holdout,
             limit=limit,
             min_size=min_size,

@@ -33,6 +33,8 @@ def make_parser() -> argparse.ArgumentParser:
     for name in ("channels", "quality", "limit", "min_size", "shards"):
         parser.add_argument(f"--{name}", type=int)
     parser.add_argument("--label_table", dest="labels")  # --labels is Dataflow's own
+    for name in ("images", "fields", "kinds"):  # a template's parameter can't be repeated
+        parser.add_argument(f"--{name}", type=lambda text: text.split(";"))
     parser.add_argument("--size", type=size)
     parser.add_argument("--holdout", type=float)
     parser.add_argument("--overwrite", type=boolean)

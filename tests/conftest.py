@@ -13,6 +13,8 @@ os.environ |= {
     "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
     "STORAGE_EMULATOR_HOST": "http://127.0.0.1:9",
     "GANDATA_MIRROR": "http://127.0.0.1:9",
+    "HF_HUB_OFFLINE": "1",
+    "HF_DATASETS_OFFLINE": "1",
     "CUDA_VISIBLE_DEVICES": "",
     "JAX_PLATFORMS": "cpu",
     "TF_CPP_MIN_LOG_LEVEL": "2",
@@ -23,7 +25,7 @@ import hypothesis
 import pytest
 
 from gandata._storage.beam_systems import import_beam
-from tests import helpers, servers
+from tests import every_kind, helpers, servers
 
 import_beam()  # so that each conversion runs in this process, and not in a child that imports it
 
@@ -81,3 +83,19 @@ def gcs():
 @pytest.fixture(scope="session")
 def s3():
     yield from servers.s3()
+
+
+@pytest.fixture(scope="session")
+def with_fields(tmp_path_factory):
+    """`with_fields(flags)`: a shared, read-only dataset with every kind of field."""
+    made = {}
+
+    def make(*flags, mixed=False):
+        if (flags, mixed) not in made:
+            folder = tmp_path_factory.mktemp("fields")
+            every_kind.source(folder / "in", sides=lambda n: (8, 12 + 2 * n * mixed))
+            helpers.cli("convert", folder / "in", folder / "data", *every_kind.FLAGS, *flags)
+            made[flags, mixed] = folder / "data"
+        return made[flags, mixed]
+
+    return make

@@ -9,6 +9,7 @@ from PIL import Image
 
 import gandata
 from gandata import augment
+from gandata._load.draws import Draws
 from tests.helpers import noise, photo
 
 SEED = tf.constant([3, 4], tf.int64)
@@ -59,7 +60,7 @@ def test_color_jitter(channels):
         noise(300, 4, 4, channels).astype(np.float32),
         augment.color_jitter(0.1, 0.3, 0.5),
     )
-    factors = step.draw(SEED, images.shape).numpy()
+    factors = step.draw(Draws(SEED), images.shape, 1).numpy()
     np.testing.assert_allclose(
         [factors.min(0), factors.max(0)], [[0.9, 0.7, 0.5], [1.1, 1.3, 1.5]], atol=0.02
     )
@@ -92,7 +93,7 @@ def test_latents(distribution, deviation):
     [({}, (0.5, 0.75), (1, 1)), ({"area": (0.1, 0.3), "aspect": (0.5, 2)}, (0.1, 0.3), (0.5, 2))],
 )
 def test_random_crop(monkeypatch, options, areas, aspects):
-    from gandata._load import resize
+    from gandata._load import pictures as resize
 
     image, boxes, real = photo(80, 60), [], resize.crop_and_resize
     monkeypatch.setattr(

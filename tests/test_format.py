@@ -179,7 +179,7 @@ def test_the_manifest_has_no_path_and_a_dataset_can_move(pets, out, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": 2, "splits": 0}, "format version 2.*Upgrade"),
+        ({"format_version": 3, "splits": 0}, "format version 3.*Upgrade"),
         ({"splits": {"../x": {"shards": []}}}, "damaged"),
         ({"shape": [1]}, "damaged"),
         ({"label": {}}, "no field 'kind'"),

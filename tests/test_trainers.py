@@ -13,7 +13,7 @@ import tensorflow as tf
 from click.testing import CliRunner
 
 import gandata
-from examples import cifar_resnet, mnist_gan, stream
+from examples import cifar_resnet, mnist_gan, pix2pix, stream
 from tests import servers
 from tests.helpers import ROOT, SAMPLE, convert, noise, python
 
@@ -119,6 +119,24 @@ def test_the_gan_in_graph_mode_on_two_replicas_reports_its_speed(fashion, tmp_pa
         "128",
         "256",
     ]
+
+
+def test_pix2pix_resumes_exactly_and_trains_on_two_replicas(tmp_path, out):
+    convert(noise(12, 12, 24, 3), out, fields={"target": "right"})
+    small = ("--crop", 8, "--width", 2, "--batch-size", 4)
+    invoke(pix2pix.main, out, tmp_path / "once", "--steps", 4, *small)
+    for steps in (1, 4):
+        invoke(pix2pix.main, out, tmp_path / "twice", "--steps", steps, *small)
+    python("examples/pix2pix.py", out, tmp_path / "mirrored", "--steps", 4, "--replicas", 2, *small)
+    once = tf.train.load_checkpoint(str(tmp_path / "once"))
+    weights = [name for name, shape in once.get_variable_to_shape_map().items() if len(shape) == 4]
+    assert len(weights) == 30 and (tmp_path / "once/samples.png").exists()
+    for other, tolerance in (("twice", 0), ("mirrored", 1e-3)):
+        found = tf.train.load_checkpoint(str(tmp_path / other))
+        for name in weights:
+            np.testing.assert_allclose(
+                found.get_tensor(name), once.get_tensor(name), atol=tolerance
+            )
 
 
 def test_mmd_in_blocks_equals_the_whole_matrix():

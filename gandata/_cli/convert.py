@@ -80,6 +80,27 @@ def _size(
     help="Its column of labels. Repeat it for a vector label. For CIFAR-100: fine or coarse.",
 )
 @click.option(
+    "--images",
+    metavar="PATTERN",
+    multiple=True,
+    help="Which files are the examples, such as '{split}/{label}/*.jpg'. Repeatable.",
+)
+@click.option(
+    "--field",
+    "fields",
+    metavar="NAME=WHERE",
+    multiple=True,
+    help="Store another field. WHERE is a pattern, an extension such as .txt, a column, "
+    "left or right. Repeatable.",
+)
+@click.option(
+    "--kind",
+    "kinds",
+    metavar="NAME=KIND",
+    multiple=True,
+    help="A field's kind: image, mask, text, class, number, array or tags. Repeatable.",
+)
+@click.option(
     "--holdout", metavar="F", type=float, help="Move about this fraction of train to validation."
 )
 @click.option("--limit", metavar="N", type=_COUNT, help="Keep an unbiased sample of N per split.")
@@ -116,6 +137,7 @@ def convert(
     Examples:
       gandata convert cifar10 data/cifar10
       gandata convert faces.zip data/faces --size 256 --holdout 0.05
+      gandata convert pairs data/pairs --images 'A/{id}' --field target='B/{id}'
       gandata convert gs://in gs://out -- --runner=DataflowRunner \\
           --project=P --region=R --temp_location=gs://out-tmp/t
     """

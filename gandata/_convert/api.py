@@ -1,6 +1,6 @@
 """`gandata.convert`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gandata._console import say
@@ -23,6 +23,9 @@ def convert(
     labels: PathLike | None = None,
     file_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
+    images: str | Sequence[str] | None = None,
+    fields: Mapping[str, str] | None = None,
+    kinds: Mapping[str, str] | None = None,
     holdout: float | None = None,
     limit: int | None = None,
     min_size: int | None = None,
@@ -46,6 +49,9 @@ def convert(
         labels: A label table.
         file_column: The table's column of file names, if it can't be inferred.
         label_column: Its column of labels; several make a vector label.
+        images: Patterns that say which files are the examples, and what their paths mean.
+        fields: Where each further field comes from: a pattern, an extension, a column or a half.
+        kinds: The kind of each field whose default is not the one meant.
         holdout: The fraction of `train` to move to `validation`.
         limit: Keep an unbiased sample of this many examples per split.
         min_size: Leave out images whose short side is smaller.
@@ -69,6 +75,9 @@ def convert(
         labels=labels,
         file_column=file_column,
         label_column=label_column,
+        images=images,
+        fields=fields,
+        kinds=kinds,
         holdout=holdout,
         limit=limit,
         min_size=min_size,
@@ -90,4 +99,5 @@ def _planned(outcome: Outcome) -> Info:
     for task in outline.tasks:
         splits[task.split] = splits.get(task.split, 0) + task.count
     classes = Manifest(outline.schema, {}, {}).classes
-    return Info(splits, (None, None, outcome.plan.job.rendering.channels), classes, "")
+    shape = None, None, outcome.plan.job.renderer.image.channels
+    return Info(splits, shape, classes, "", outline.schema)

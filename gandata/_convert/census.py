@@ -2,18 +2,23 @@
 
 import importlib.metadata
 import json
+import math
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from gandata._convert import placement
+from gandata._convert.chunks import byte_count
+from gandata._convert.renderer import Renderer
 from gandata._errors import DatasetError, UsageError
-from gandata._format.kinds import UNLABELLED
-from gandata._format.schema import Example
+from gandata._format.kinds import UNLABELLED, Field, field_to_json
+from gandata._format.schema import Example, Missing, Schema
 from gandata._images.render import LIBRARIES, Dimensions, Rendering
 from gandata._options import Options
+from gandata._sources.files.names import class_order
 from gandata._sources.files.tree import File
+from gandata._sources.source import numbered_classes
 
 _LARGEST_RAW = 128 * 128
 _BYTES_PER_SAMPLE = {"raw": 1.0, "png": 0.65, "auto": 0.65, "jpeg": 0.22}  # of typical photos
@@ -26,18 +31,38 @@ class Census:
     shapes: set[Dimensions | None] = field(default_factory=set)  # None for encoded images
     has_files: bool = False
     unlabelled: int = 0
+    classes: dict[str, set[int | str]] = field(default_factory=dict)  # seen in each open field
 
     def add(self, example: Example, split: str, entry_length: int) -> None:
         image = example.fields["image"]
         if isinstance(image, File):
-            self.has_files, entry_length = True, image.size
+            self.has_files, entry_length = True, sum(map(byte_count, example.fields.values()))
         self.shapes.add(image[0] if type(image) is tuple else None)
         self.counts[split] += 1
         self.source_bytes[split] += entry_length
         self.unlabelled += example.fields.get("label") == UNLABELLED
+        for name, seen in self.classes.items():
+            if type(value := example.fields[name]) is not Missing:
+                seen.update(value if type(value) is tuple else [value])
 
-    def rendering(self, options: Options, default_channels: int, shown: str) -> Rendering:
-        found = {shape[2] if shape else default_channels for shape in self.shapes}
+    def closed(self, schema: Schema, shown: str) -> dict[str, Field]:
+        """The schema, with the classes and tags that were seen. Whole numbers stay the ids."""
+        closed = dict(schema)
+        for name, seen in self.classes.items():
+            ids = [value for value in seen if isinstance(value, int)]
+            if len(ids) == len(seen):
+                found = numbered_classes(max(ids, default=-1) + 1, shown).names
+            else:
+                found = class_order(map(str, seen - {UNLABELLED}))
+            closed[name] = replace(schema[name], names=found)
+            if not found:
+                if name != "label":
+                    raise DatasetError(f"{shown} has no value for the field {name}.")
+                del closed[name]
+        return closed
+
+    def renderer(self, options: Options, schema: Schema, shown: str) -> Renderer:
+        found = {shape[2] if shape else schema["image"].shape[2] or 3 for shape in self.shapes}
         if not options.channels and len(found) > 1:
             raise DatasetError(
                 f"{shown} mixes images of {sorted(found)} channels. Choose with --channels."
@@ -53,25 +78,42 @@ class Census:
                 is_raw = is_fixed or len({shape[:2] for shape in self.shapes if shape}) == 1
             encoding = "raw" if is_raw else "auto"
         quality = options.quality if encoding == "jpeg" else None
-        return Rendering(size, options.fit, channels, encoding, quality, options.min_size)
+        others = []
+        for name, other in schema.items():
+            if name not in ("image", "label"):
+                if other.kind == "image" and (options.channels or name in options.halves):
+                    other = replace(other, shape=(None, None, channels))
+                others.append((name, replace(other, names=())))
+        rendering = Rendering(size, options.fit, channels, encoding, quality, options.min_size)
+        return Renderer(rendering, tuple(others), tuple(options.halves.items()))
 
-    def copies_only(self, rendering: Rendering) -> bool:
+    def copies_only(self, renderer: Renderer) -> bool:
         """Whether no example needs decoding or resizing."""
-        return all(map(rendering.copies, self.shapes))
+        return all(map(renderer.copies, self.shapes))
 
-    def recipe(self, rendering: Rendering, options: Options) -> dict[str, Any]:
+    def recipe(self, renderer: Renderer, options: Options) -> dict[str, Any]:
         """The manifest's record of how the dataset is made. `inputs` digests it."""
-        used = () if self.copies_only(rendering) else LIBRARIES
+        used = () if self.copies_only(renderer) else LIBRARIES
         libraries = {name: importlib.metadata.version(name) for name in used}
         selection = {"holdout": options.holdout, "limit": options.limit, "libraries": libraries}
-        return dict(json.loads(json.dumps(asdict(rendering) | selection)))
+        recipe = {name: value for name, value in asdict(renderer.image).items() if name != "cell"}
+        # What later releases added is left out while it has its default.
+        fields = {name: field_to_json(other) for name, other in renderer.others}
+        added = {"fields": fields, "halves": dict(renderer.halves)}
+        recipe |= selection | {name: value for name, value in added.items() if value}
+        return dict(json.loads(json.dumps(recipe)))
 
-    def shard_count(self, split: str, rendering: Rendering, options: Options) -> int:
+    def shard_count(self, split: str, renderer: Renderer, options: Options) -> int:
+        rendering = renderer.image
         kept = min(self.counts[split], options.limit or self.counts[split])
         source = self.source_bytes[split] / self.counts[split]
         factor = _BYTES_PER_SAMPLE[rendering.encoding]
         if rendering.size:
-            record = rendering.size[0] * rendering.size[1] * rendering.channels * factor
+            pictures = renderer.renderings.values()
+            record = sum(math.prod(r.size or ()) * r.channels for r in pictures) * factor
+            record += sum(
+                4 * math.prod(cast(Any, f.shape)) for _, f in renderer.others if f.kind == "array"
+            )
             record = record * 4 / 3 if rendering.fit == "shrink" else record
         elif None not in self.shapes:
             record = source * factor

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
+from gandata._convert.renderer import Form, Renderer, about
 from gandata._errors import DatasetError
 from gandata._format.manifest import Reject
-from gandata._format.schema import Example, to_record
+from gandata._format.schema import Example, Missing, to_record
 from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
-from gandata._images.render import Dimensions, Raw, Rendering, render
+from gandata._images.render import Rendering
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, DamagedMember, File, read_file
 from gandata._storage.location import Location
 
@@ -25,20 +27,15 @@ class Encoded:
     data: bytes = b""
     lengths: list[int] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
-    shapes: dict[Dimensions, str] = field(default_factory=dict)  # the first key of each
-    encodings: set[str] = field(default_factory=set)
+    forms: dict[Form, str] = field(default_factory=dict)  # the first key of each
 
 
 def chunked(examples: Iterable[Example], rendering: Rendering) -> Iterator[list[Example]]:
     overhead = max(_LEAST_WEIGHT, math.prod(rendering.size or ()))
     chunk, weight = [], 0
     for example in examples:
-        image = example.fields["image"]
         chunk.append(example)
-        if isinstance(image, File):
-            weight += overhead + image.size
-        else:
-            weight += overhead + len(image if isinstance(image, bytes) else image[1])
+        weight += overhead + sum(map(byte_count, example.fields.values()))
         if weight >= _CHUNK_BYTES:
             yield chunk
             chunk, weight = [], 0
@@ -46,37 +43,51 @@ def chunked(examples: Iterable[Example], rendering: Rendering) -> Iterator[list[
         yield chunk
 
 
+def byte_count(value: Any) -> int:
+    if type(value) is tuple and value and type(value[-1]) is bytes:
+        value = value[-1]
+    return value.size if type(value) is File else len(value) if type(value) is bytes else 0
+
+
 def fetched(root: Location, example: Example) -> Example:
-    """The example with its file read, unless the file is bad: `encode_chunk` reports that."""
+    """The example with its files read, unless one is bad: `encode_chunk` reports that."""
     with suppress(BadImage):
-        example.fields["image"] = _content(root, example.fields["image"])
+        with_contents(root, example)
     return example
 
 
-def _content(root: Location, image: File | bytes | Raw) -> bytes | Raw:
+def with_contents(root: Location, example: Example) -> Example:
+    for name, value in example.fields.items():
+        if type(value) in (File, Missing):
+            with about(name):
+                example.fields[name] = _content(root, value)
+    return example
+
+
+def _content(root: Location, file: File | Missing) -> bytes:
     """An I/O error passes through: it says nothing about the image, so it stops the run."""
-    if not isinstance(image, File):
-        return image
-    if image.size > MAX_MEMBER and image.offset >= 0:
+    if isinstance(file, Missing):
+        raise BadImage(file.reason)
+    if file.size > MAX_MEMBER and file.offset >= 0:
         raise BadImage(f"{OVER_LIMIT} for a member of an archive")
     try:
-        return read_file(root, image)
+        return read_file(root, file)
     except DamagedMember as error:
         raise BadImage(str(error)) from None
 
 
-def encode_chunk(root: Location, rendering: Rendering, chunk: list[Example]) -> Encoded:
+def encode_chunk(root: Location, renderer: Renderer, chunk: list[Example]) -> Encoded:
     result, framed = Encoded(), []
-    copies = cache(rendering.copies)
+    copies = cache(renderer.copies)
     with strict_pillow():
         for example in chunk:
             key, split, fields = example
             try:
-                content = _content(root, fields["image"])
-                if isinstance(content, tuple) and copies(content[0]):
-                    (shape, fields["image"]), encoding = content, "raw"
+                image = with_contents(root, example).fields["image"]
+                if type(image) is tuple and copies(image[0]):
+                    forms, fields["image"] = [("image", image[0], "raw")], image[1]
                 else:
-                    fields["image"], shape, encoding = render(content, rendering)
+                    forms = renderer.render(example)
             except BadImage as reason:
                 result.rejects.append(Reject(key, str(reason), split, reason.cause))
                 continue
@@ -87,7 +98,7 @@ def encode_chunk(root: Location, rendering: Rendering, chunk: list[Example]) -> 
                     f"{key}: there is not enough memory for it. Lower --workers."
                 ) from None
             framed.append(to_record(example))
-            result.shapes.setdefault(shape, key)
-            result.encodings.add(encoding)
+            for form in forms:
+                result.forms.setdefault(form, key)
     result.data, result.lengths = b"".join(framed), list(map(len, framed))
     return result

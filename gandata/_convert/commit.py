@@ -7,11 +7,13 @@ is finished by the next run; one that runs twice, even at once, gives the same d
 import itertools
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
 
 from gandata._console import columns, counted
 from gandata._convert import destination
 from gandata._convert.job import Job, Outline, Receipt
-from gandata._convert.write import common_encoding, common_shape
+from gandata._convert.write import common_forms
 from gandata._errors import DatasetError
 from gandata._format import tfds
 from gandata._format.kinds import ImageField
@@ -49,13 +51,14 @@ def judge(outline: Outline, receipts: Sequence[Receipt]) -> tuple[Manifest, list
             f"{list_rejects(bad)}\n"
             "Fix or remove them, or add --on-error skip, and run again. Finished shards are kept."
         )
-    shape = common_shape(r.shard.shape for r in ordered if r.shard.shape)
-    encoding = common_encoding({r.shard.encoding for r in ordered if r.shard.encoding})
-    if shape is None or encoding is None:
+    shards = [receipt.shard for receipt in ordered]
+    forms = [("image", s.shape, s.encoding) for s in shards if s.shape and s.encoding]
+    pictures = common_forms(forms + [(n, *f) for s in shards for n, f in s.pictures.items()])
+    if not pictures:
         raise DatasetError(
             f"No image is left to convert. For example:\n{list_rejects(rejects[:5])}"
         )
-    if encoding == "raw" and None in shape:
+    if any(encoding == "raw" and None in shape for shape, encoding in pictures.values()):
         sizes = {size: f"{key} ({size})" for r in ordered for size, key in r.sizes.items()}
         raise DatasetError(
             "--encoding raw needs images of one size, and these differ: "
@@ -65,15 +68,17 @@ def judge(outline: Outline, receipts: Sequence[Receipt]) -> tuple[Manifest, list
     by_split = itertools.groupby(outline.tasks, lambda task: task.split)
     splits = {name: tuple(by_name[task.name].shard for task in tasks) for name, tasks in by_split}
     rejects = sorted(rejects + outline.rejects, key=lambda reject: reject[:3])
-    schema = outline.schema | {"image": ImageField(shape=shape, encoding=encoding)}
+    schema = dict(outline.schema)
+    for name, (shape, encoding) in pictures.items():
+        schema[name] = replace(cast(ImageField, schema[name]), shape=shape, encoding=encoding)
     return Manifest(schema, outline.recipe, splits, len(rejects)), rejects
 
 
 def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
     described = job.outline_file.read_if_there()
     if described is None:  # an earlier attempt got as far as the clean-up
-        finished = find_manifest(job.dest)
-        if finished is None or set(finished.shards) != {receipt.shard for receipt in receipts}:
+        finished, written = find_manifest(job.dest), {r.shard.name: r.shard for r in receipts}
+        if finished is None or not all(written.get(s.name) == s for s in finished.shards):
             raise DatasetError(f"Nothing was committed: another run has taken over {job.dest}.")
         return finished.info()
     manifest, rejects = judge(Outline.from_bytes(described), receipts)

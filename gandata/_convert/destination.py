@@ -28,7 +28,9 @@ from gandata._storage.location import Location, PathLike
 from gandata._storage.remote import Settings
 
 _FIXED_NAMES = (*tfds.FILES, SKIPPED)
-_SHARD_FILE = re.compile(rf"(index/)?{SPLIT_NAME.pattern}\.tfrecord-\d+-of-\d+(?(1)\.idx)")
+_OTHER_NAMES = re.compile(
+    rf"(index/)?{SPLIT_NAME.pattern}\.tfrecord-\d+-of-\d+(?(1)\.idx)|\w+\.labels\.txt"
+)
 
 
 def resolve(source: Any, dest: PathLike, settings: Settings = ()) -> Location:
@@ -105,7 +107,7 @@ def files_of(manifest: Manifest) -> set[str]:
 
 def owned(dest: Location) -> set[str]:
     names = json.loads((dest / WORK / "owned.json").read_if_there() or b"[]")
-    return {name for name in names if name in _FIXED_NAMES or _SHARD_FILE.fullmatch(name)}
+    return {name for name in names if name in _FIXED_NAMES or _OTHER_NAMES.fullmatch(name)}
 
 
 def check_free(dest: Location, names: Iterable[str] = _FIXED_NAMES) -> set[str]:

@@ -8,11 +8,11 @@ in the header, so that a member that merely moves does not make its shard stale.
 import marshal
 import struct
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 from google_crc32c import value as crc32c
 
-from gandata._format.schema import Example
+from gandata._format.schema import Example, Missing
 from gandata._sources.files.tree import File
 
 _HEADER = struct.Struct("<Qq")  # the body's length, the image's offset
@@ -26,7 +26,16 @@ def encode_entry(example: Example) -> tuple[bytes, int]:
     if type(image) is File:
         offset = image.offset
         image = [image.path, image.size, image.stamp, image.packed, image.method]
-    body = marshal.dumps((key, fields.get("label"), image), _MARSHAL_VERSION)
+    label = fields.get("label")
+    values = [
+        key,
+        _plain(label) if type(label) is Missing else label,
+        _plain(image) if type(image) is Missing else image,
+    ]
+    if len(fields) > 1 + (label is not None):
+        others = sorted(fields.keys() - {"image", "label"})
+        values.append({name: _plain(fields[name]) for name in others})
+    body = marshal.dumps(tuple(values), _MARSHAL_VERSION)
     return _HEADER.pack(len(body), offset) + body, crc32c(body)
 
 
@@ -36,10 +45,23 @@ def split_entries(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def decode_entry(entry: bytes, split: str) -> Example:
-    key, label, image = marshal.loads(memoryview(entry)[_HEADER.size :])
+    key, label, image, *others = marshal.loads(memoryview(entry)[_HEADER.size :])
     if type(image) is list:
-        path, size, stamp, packed, method = image
-        image = File(key, path, size, stamp, _HEADER.unpack_from(entry)[1], packed, method)
-    return Example(
-        key, split, {"image": image} if label is None else {"image": image, "label": label}
+        image.insert(3, _HEADER.unpack_from(entry)[1])
+    fields = {"image": image} if label is None else {"image": image, "label": label}
+    fields.update(*others)
+    for name, value in fields.items():
+        if type(value) in (list, dict):
+            fields[name] = File(key, *value) if type(value) is list else Missing(**value)
+    return Example(key, split, fields)
+
+
+def _plain(value: Any) -> Any:
+    """marshal takes only the built-in types. No other value is a list or a dict."""
+    return (
+        list(value[1:])
+        if type(value) is File
+        else value._asdict()
+        if type(value) is Missing
+        else value
     )

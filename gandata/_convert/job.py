@@ -14,9 +14,9 @@ import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gandata._convert.renderer import Renderer
 from gandata._format.kinds import Field, field_from_json, field_to_json
 from gandata._format.manifest import WORK, Cause, Manifest, Reject, Shard
-from gandata._images.render import Rendering
 from gandata._storage.location import Location
 
 
@@ -36,8 +36,9 @@ class Job:
     id: str
     dest: Location
     root: Location  # what the examples' files are relative to
-    rendering: Rendering
+    renderer: Renderer
     replaces: bool  # a finished dataset is in DEST, and stays whole until the commit
+    named: tuple[str, ...] = ()  # the fields whose values still name their classes
 
     @property
     def work(self) -> Location:

@@ -73,7 +73,7 @@ def _finish(planned: Plan, run: Callable[[Local | None], None], workers: int | N
         with tempfile.NamedTemporaryFile("r") as tally:
             if workers:
                 with _following(planned, _sum_of(tally), seconds=0.1):
-                    run(Local(workers, planned.census.copies_only(job.rendering), tally.name))
+                    run(Local(workers, planned.census.copies_only(job.renderer), tally.name))
             else:  # a cluster is followed by its receipts, since not every runner has metrics
                 with _following(planned, lambda: sum(t.count for t in _with_receipts(planned)), 2):
                     run(None)

@@ -3,22 +3,23 @@
 Nothing outside the work folder is touched.
 """
 
+import hashlib
 import json
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gandata._console import counted, say
-from gandata._convert import destination
+from gandata._convert import destination, sampling
 from gandata._convert.census import Census
 from gandata._convert.commit import list_rejects
 from gandata._convert.job import Job, Outline, Task
 from gandata._convert.spool import Spool, digest_inputs
 from gandata._errors import DatasetError, UsageError
-from gandata._format.kinds import ImageField
+from gandata._format.kinds import Field
 from gandata._format.manifest import Manifest, find_manifest, in_usual_order, index_name, shard_name
 from gandata._format.schema import Example
 from gandata._options import Options
@@ -46,20 +47,30 @@ def plan(source: Any, dest: Location, options: Options, cloud: bool = False) -> 
         opened = detect.open_source(source, dest, options, scratch)
         if cloud and opened.root.scheme != "gs":
             opened.examples = (_reachable(example, shown) for example in opened.examples)
-        spool = Spool(scratch / "spool", opened.examples, options)
+        spool = Spool(scratch / "spool", opened, options)
         census = spool.census
         _check(opened, census, options, shown)
-        rendering = census.rendering(options, opened.channels or 3, shown)
-        recipe = census.recipe(rendering, options)
-        root = opened.root if census.has_files else NOWHERE
-        job = Job(uuid.uuid4().hex, dest, root, rendering, replaces=old is not None)
+        schema = census.closed(opened.schema, shown)
+        renderer = census.renderer(options, schema, shown)
+        renderer = sampling.measure(
+            renderer, opened.root, spool.first(sampling.MOST_TRIED), options
+        )
+        for name, measured in renderer.others:
+            schema[name] = replace(measured, names=schema[name].names)
+        recipe = census.recipe(renderer, options)
+        # A value that names its class gets its id from the whole list, so that list is an input.
+        classes = json.dumps([schema.get(name, Field()).names for name in census.classes])
+        made_of = recipe | (
+            {"classes": hashlib.sha256(classes.encode()).hexdigest()} if census.classes else {}
+        )
+        root = opened.root if census.has_files or renderer.others else NOWHERE
+        job = Job(uuid.uuid4().hex, dest, root, renderer, old is not None, tuple(census.classes))
         dealt = {}
         for split in in_usual_order(census.counts):
-            total = census.shard_count(split, rendering, options)
+            total = census.shard_count(split, renderer, options)
             for number, rows in enumerate(spool.deal(split, total)):
                 name = shard_name(split, number, total)
-                dealt[Task(name, split, digest_inputs(name, recipe, rows), len(rows))] = rows
-        schema = {"image": ImageField()} | opened.schema
+                dealt[Task(name, split, digest_inputs(name, made_of, rows), len(rows))] = rows
         outline = Outline(list(dealt), schema, recipe, opened.rejects, options.on_error == "skip")
         change = _change(old, outline) if old else None
         if change and not options.overwrite:
@@ -93,7 +104,7 @@ def _check(source: Source, census: Census, options: Options, shown: str) -> None
 
 
 def _reachable(example: Example, shown: str) -> Example:
-    if isinstance(example.fields["image"], File):
+    if File in map(type, example.fields.values()):
         raise UsageError(f"Dataflow's workers can't reach {shown}. Copy it to gs:// first.")
     return example
 
@@ -117,11 +128,14 @@ def _shown(setting: Any) -> str:
 
 def _change(old: Manifest, new: Outline) -> str | None:
     """What makes the planned dataset differ from the finished one."""
-    for name, value in new.recipe.items():
-        if (before := old.recipe.get(name)) != value:
+    for name in new.recipe | old.recipe:
+        if (before := old.recipe.get(name)) != (value := new.recipe.get(name)):
+            if name in ("fields", "halves"):
+                return "it has other fields"
             return f"it was made with {name} {_shown(before)}, not {_shown(value)}"
     if [shard.name for shard in old.shards] != [task.name for task in new.tasks]:
         return "it has other splits or shard counts"
-    if old.schema.get("label") != new.schema.get("label") or not new.has_inputs_of(old):
+    before, now = ({n: (f.kind, f.names) for n, f in s.items()} for s in (old.schema, new.schema))
+    if before != now or not new.has_inputs_of(old):
         return "the source's files or labels have changed"
     return None

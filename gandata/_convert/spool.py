@@ -5,7 +5,7 @@ import json
 import os
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +16,12 @@ from gandata._convert import placement
 from gandata._convert.census import Census
 from gandata._convert.entries import decode_entry, encode_entry, split_entries
 from gandata._convert.job import Job, Task
+from gandata._format.manifest import in_usual_order
 from gandata._format.schema import Example
 from gandata._options import Options
 from gandata._parallel import appending, overlapped
+from gandata._sources.source import Source
+from gandata._sources.values import open_fields
 from gandata._storage.location import Location
 
 
@@ -33,7 +36,7 @@ class _Row(NamedTuple):
 
 
 class Spool:
-    def __init__(self, file: Location, examples: Iterable[Example], options: Options) -> None:
+    def __init__(self, file: Location, source: Source, options: Options) -> None:
         self._file, self._limit, self.census = file, options.limit, Census()
         self._rows: dict[str, array[int]] = defaultdict(lambda: array("Q"))
         holdout = options.holdout
@@ -42,7 +45,9 @@ class Spool:
             file.create(sync=False) as stream,
             appending(stream) as append,
         ):
-            for count, example in enumerate(examples, 1):
+            for count, example in enumerate(source.examples, 1):
+                if count == 1:  # some sources learn their fields from their first example
+                    self.census.classes = {name: set() for name in open_fields(source.schema)}
                 key, split, _ = example
                 if holdout and split == "train" and placement.is_held_out(key, holdout):
                     split = "validation"
@@ -59,6 +64,12 @@ class Spool:
         if self._limit:
             rows = rows[np.argsort(_Row(*rows.T).limit_hash, kind="stable")[: self._limit]]
         return (rows[places] for places in placement.deal(rows[:, 0], shards))
+
+    def first(self, count: int) -> Iterator[Example]:
+        """The first examples of the first split, in their stored order."""
+        split = in_usual_order(self._rows)[0]
+        spans = next(self.deal(split, 1))[:count, 2:4]
+        yield from (decode_entry(entry, split) for entry in _entries(self._file, spans))
 
     def write_plans(self, job: Job, dealt: Mapping[Task, NDArray[np.uint64]]) -> None:
         """On a disk, a plan points into the spool. In a bucket it holds a copy of its entries."""

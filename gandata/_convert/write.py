@@ -1,20 +1,22 @@
 """Writing one shard. It may run any number of times, even at once, with the same result."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 
 from gandata._convert import chunks
 from gandata._convert.chunks import Encoded
-from gandata._convert.job import Job, Receipt, Task, read_receipt
+from gandata._convert.job import Job, Outline, Receipt, Task, read_receipt
+from gandata._convert.renderer import Form
 from gandata._convert.spool import read_plan
 from gandata._errors import DatasetError
 from gandata._format import records, shards
+from gandata._format.kinds import Field
 from gandata._format.manifest import Reject, Shard, find_manifest, index_name, read_skipped
 from gandata._format.pixels import Shape
-from gandata._format.schema import Example
-from gandata._images.render import Dimensions
+from gandata._format.schema import Example, Missing
 from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
@@ -30,8 +32,7 @@ def write_shard(
         advance(task.count)
         return receipt
     digest, lengths, rejects = hashlib.sha256(), [], []
-    shapes: dict[Dimensions, str] = {}
-    encodings: set[str] = set()
+    forms: dict[Form, str] = {}
     attempt = job.work.temporary()
     with attempt.create() as file:
         for encoded in _encode(job, read_plan(job, task), mapper):
@@ -39,12 +40,12 @@ def write_shard(
             digest.update(encoded.data)
             lengths += encoded.lengths
             rejects += encoded.rejects
-            shapes |= {shape: key for shape, key in encoded.shapes.items() if shape not in shapes}
-            encodings |= encoded.encodings
+            forms = encoded.forms | forms
             advance(len(encoded.lengths) + len(encoded.rejects))
         if len(lengths) + len(rejects) != task.count or not job.outline_file.stamp():
             raise DatasetError(f"{task.name} was dropped: another run has taken over {job.dest}.")
-    shape, encoding = common_shape(shapes), common_encoding(encodings)
+    pictures = common_forms(forms)
+    shape, encoding = pictures.pop("image", (None, None))
     shard = Shard(
         task.name,
         len(lengths),
@@ -54,8 +55,10 @@ def write_shard(
         shape,
         encoding,
         len(rejects),
+        pictures,
     )
-    sizes = {f"{width}x{height}": key for (height, width, _), key in list(shapes.items())[:2]}
+    seen = {f"{s[1]}x{s[0]}": key for (name, s, _), key in forms.items() if name == "image"}
+    sizes = dict(itertools.islice(seen.items(), 2))
     final, waiting = _places(job, task)
     path, index = waiting if job.replaces else final
     attempt.move(path)
@@ -65,26 +68,37 @@ def write_shard(
 
 
 def _encode(job: Job, examples: Iterable[Example], mapper: Mapper) -> Iterator[Encoded]:
+    if job.named:
+        examples = map(partial(_numbered, _named_fields(job)), examples)
     if job.root.is_remote:
         examples = overlapped(partial(chunks.fetched, job.root), examples)
-    encode = partial(chunks.encode_chunk, job.root, job.rendering)
-    return mapper(encode, chunks.chunked(examples, job.rendering))
+    encode = partial(chunks.encode_chunk, job.root, job.renderer)
+    return mapper(encode, chunks.chunked(examples, job.renderer.image))
 
 
-def common_shape(shapes: Iterable[Shape]) -> Shape | None:
-    """None for no shapes; otherwise None on each axis where they differ."""
-    if not (known := list(shapes)):
-        return None
-    height, width, channels = known[0]
-    return (
-        height if all(shape[0] == height for shape in known) else None,
-        width if all(shape[1] == width for shape in known) else None,
-        channels,
-    )
+@lru_cache(maxsize=1)
+def _named_fields(job: Job) -> dict[str, Field | None]:
+    schema = Outline.from_bytes(job.outline_file.read()).schema
+    return {name: schema.get(name) for name in job.named}
 
 
-def common_encoding(encodings: set[str]) -> str | None:
-    return "mixed" if len(encodings) > 1 else next(iter(encodings), None)
+def _numbered(fields: Mapping[str, Field | None], example: Example) -> Example:
+    for name, field in fields.items():
+        if type(value := example.fields.pop(name)) is Missing:
+            example.fields[name] = value
+        elif field:  # a label without any class is not stored
+            example.fields[name] = field.encode(value)
+    return example
+
+
+def common_forms(forms: Iterable[tuple[str, Shape, str]]) -> dict[str, tuple[Shape, str]]:
+    """Each picture's shape, with None on an axis where they differ, and its encoding."""
+    common: dict[str, tuple[Shape, str]] = {}
+    for name, shape, encoding in sorted(forms, key=lambda form: form[0]):
+        (height, width, channels), before = common.get(name, (shape, encoding))
+        sides = height if height == shape[0] else None, width if width == shape[1] else None
+        common[name] = (*sides, channels), encoding if encoding == before else "mixed"
+    return common
 
 
 def _places(job: Job, task: Task) -> list[tuple[Location, Location]]:

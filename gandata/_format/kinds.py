@@ -4,9 +4,11 @@ A value is *stored* as a record holds it: bytes, an int or a tuple of floats. It
 what `Reader` gives. A new kind is one class here, and one case in `_load/parse.py`.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -31,7 +33,7 @@ class Field:
         kind: What its values are.
         shape: Of one example's value, with None where it varies.
         dtype: Of its values in a batch, by NumPy's name.
-        names: The classes by id, or a vector's columns.
+        names: The classes by id, the tags, or a vector's columns.
     """
 
     kind: ClassVar[str]
@@ -46,9 +48,17 @@ class Field:
     def decode(self, stored: Any) -> Any:
         return stored
 
+    def encode(self, value: Any) -> Any:
+        """The stored value, from one that names its classes."""
+        return value
+
     def caption(self, stored: Any) -> str:
         """A stored value in words."""
         return ""
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.names)}
 
     def describe(self) -> str:
         raise NotImplementedError
@@ -68,6 +78,7 @@ class ImageField(Field):
     shape: Shape = (None, None, 3)
     dtype: str = "uint8"
     encoding: str = "mixed"
+    scale: tuple[int, int] = (1, 1)  # its sides to those of `image`, as a fraction
 
     def decode(self, stored: bytes) -> pixels.Pixels:
         return pixels.decode(stored, self.encoding, self.shape)
@@ -90,9 +101,66 @@ class ImageField(Field):
 
 
 @dataclass(frozen=True)
+class MaskField(ImageField):
+    """Stored as 16-bit PNG even if the ids are small, since readers scale a mix of depths."""
+
+    kind = "mask"
+    shape: Shape = (None, None, 1)
+    dtype: str = "int32"
+    encoding: str = "png"
+
+    def decode(self, stored: bytes) -> Any:
+        return pixels.decode_ids(stored).astype(np.int32)
+
+    def describe(self) -> str:
+        return self.sides
+
+    def tfds(self) -> dict[str, Any]:
+        return tfds_feature("image_feature.Image", image=self._tensor(dtype="uint16"))
+
+
+@dataclass(frozen=True)
+class TextField(Field):
+    kind = "text"
+    dtype: str = "str"
+
+    def decode(self, stored: bytes) -> str:
+        return stored.decode()
+
+    caption = decode
+
+    def describe(self) -> str:
+        return "UTF-8"
+
+    def tfds(self) -> dict[str, Any]:
+        return tfds_feature("text_feature.Text", text={})
+
+
+@dataclass(frozen=True)
+class ArrayField(Field):
+    """Stored as its bytes, little-endian and in C order."""
+
+    kind = "array"
+    dtype: str = "float32"
+
+    def decode(self, stored: bytes) -> Any:
+        dtype = np.dtype(self.dtype).newbyteorder("<")
+        return np.frombuffer(bytearray(stored), dtype).reshape([side or 0 for side in self.shape])
+
+    def describe(self) -> str:
+        return f"{self.dtype} {self.shape}"
+
+    def tfds(self) -> dict[str, Any]:
+        return tfds_feature("tensor_feature.Tensor", tensor=self._tensor(encoding="bytes"))
+
+
+@dataclass(frozen=True)
 class ClassField(Field):
     kind = "class"
     dtype: str = "int64"
+
+    def encode(self, value: int | str) -> int:
+        return UNLABELLED if value == UNLABELLED else self._ids[str(value)]
 
     def caption(self, stored: int) -> str:
         return "(unlabelled)" if stored == UNLABELLED else self.names[stored]
@@ -107,40 +175,67 @@ class ClassField(Field):
 
 @dataclass(frozen=True)
 class NumberField(Field):
-    """A vector with a name for each of its columns."""
+    """One number; or, as a label, a vector with a name for each of its columns."""
 
     kind = "number"
     dtype: str = "float32"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", (len(self.names),))
+        object.__setattr__(self, "shape", (len(self.names),) if self.names else ())
 
     def stored(self, feature: Sequence[float]) -> tuple[float, ...]:
         return tuple(feature)
 
     def decode(self, stored: tuple[float, ...]) -> Any:
-        return np.array(stored, np.float32)
+        return np.array(stored, np.float32) if self.names else np.float32(stored[0])
 
     def caption(self, stored: tuple[float, ...]) -> str:
         return " ".join(f"{value:.3g}" for value in stored[:8])
 
     def describe(self) -> str:
-        return f"a vector of {len(self.names):,}: {some(self.names, 10)}"
+        return (
+            f"a vector of {len(self.names):,}: {some(self.names, 10)}" if self.names else self.dtype
+        )
 
     def tfds(self) -> dict[str, Any]:
         return tfds_feature("tensor_feature.Tensor", tensor=self._tensor(encoding="none"))
 
 
-KINDS: dict[str, Any] = {kind.kind: kind for kind in (ImageField, ClassField, NumberField)}
+@dataclass(frozen=True)
+class TagsField(NumberField):
+    kind = "tags"
+
+    def encode(self, value: tuple[int | str, ...]) -> tuple[float, ...]:
+        hot = [0.0] * len(self.names)
+        for tag in value:
+            hot[self._ids[str(tag)]] = 1.0
+        return tuple(hot)
+
+    def caption(self, stored: tuple[float, ...]) -> str:
+        return ", ".join(itertools.compress(self.names, stored))
+
+    def describe(self) -> str:
+        return f"{len(self.names):,}: {some(self.names, 10)}"
+
+
+KINDS: dict[str, type[Field]] = {
+    kind.kind: kind
+    for kind in (ImageField, MaskField, TextField, ClassField, NumberField, ArrayField, TagsField)
+}
 
 
 def field_to_json(field: Field) -> dict[str, Any]:
-    return {"kind": field.kind} | vars(field)
+    return {"kind": field.kind} | asdict(field)
 
 
 def field_from_json(described: Mapping[str, Any]) -> Field:
+    """Raises KeyError, TypeError or ValueError if the description is unsound."""
     kind = KINDS[described["kind"]]
-    known = {name: described[name] for name in kind.__dataclass_fields__.keys() - {"kind"}}
-    return cast(
-        Field, kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in known.items()})
-    )
+    known: dict[str, Any] = {
+        name: type(usual)(described[name]) for name, usual in asdict(kind()).items()
+    }
+    numbers = [side for side in known["shape"] if side is not None] + list(known.get("scale", ()))
+    if not all(type(n) is int and n > 0 for n in numbers) or {*map(type, known["names"])} - {str}:
+        raise ValueError(f"the field {described} is unsound")
+    np.dtype(known["dtype"])
+    return kind(**known)

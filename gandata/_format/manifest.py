@@ -9,12 +9,20 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 from gandata._errors import DatasetError, UsageError
-from gandata._format.kinds import ClassField, Field, ImageField, NumberField
+from gandata._format.kinds import (
+    ClassField,
+    Field,
+    ImageField,
+    NumberField,
+    TagsField,
+    field_from_json,
+    field_to_json,
+)
 from gandata._format.pixels import Shape
-from gandata._format.schema import Schema
+from gandata._format.schema import FIELD_NAME, Schema
 from gandata._storage.location import Location, PathLike
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "gandata.json"
 SKIPPED = "skipped.jsonl"
 WORK = ".gandata-work"
@@ -59,9 +67,10 @@ class Shard:
     shape: Shape | None = None
     encoding: str | None = None
     skipped: int = 0
+    pictures: dict[str, tuple[Shape, str]] = field(default_factory=dict)  # besides `image`
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "name"}
+        return {name: value for name, value in vars(self).items() if name != "name" and value != {}}
 
     @classmethod
     def from_json(cls, name: str, entry: Mapping[str, Any]) -> "Shard":
@@ -75,6 +84,7 @@ class Shard:
             None if shape is None else _shape(shape),
             entry.get("encoding"),
             _count(entry.get("skipped", 0)),
+            {n: (_shape(sides), str(e)) for n, (sides, e) in entry.get("pictures", {}).items()},
         )
 
 
@@ -87,12 +97,14 @@ class Info:
         shape: (height, width, channels), with None where it varies.
         classes: The class names by id; empty without class labels.
         fingerprint: A digest of the classes and the shards' checksums.
+        fields: Each field's kind, shape, dtype and names, by its name.
     """
 
     splits: dict[str, int]
     shape: Shape
     classes: tuple[str, ...]
     fingerprint: str
+    fields: dict[str, Field] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -101,7 +113,14 @@ class Manifest:
     recipe: dict[str, Any]
     splits: dict[str, tuple[Shard, ...]]
     skipped: int = 0
-    version: int = field(default=FORMAT_VERSION, compare=False)
+
+    @property
+    def other_fields(self) -> dict[str, Field]:
+        return {name: f for name, f in self.schema.items() if name not in ("image", "label")}
+
+    @property
+    def version(self) -> int:
+        return 2 if self.other_fields else 1
 
     @property
     def shards(self) -> list[Shard]:
@@ -130,20 +149,25 @@ class Manifest:
 
     def info(self) -> Info:
         checksums = sorted((shard.name, shard.sha256) for shard in self.shards)
-        digest = hashlib.sha256(json.dumps([self.classes, checksums]).encode())
+        names = sorted((name, other.names) for name, other in self.other_fields.items())
+        digest = hashlib.sha256(json.dumps([self.classes, checksums, *names]).encode())
         counts = {name: sum(s.count for s in shards) for name, shards in self.splits.items()}
-        return Info(counts, self.image.shape, self.classes, digest.hexdigest())
+        return Info(counts, self.image.shape, self.classes, digest.hexdigest(), dict(self.schema))
 
     def to_bytes(self) -> bytes:
         splits = {
             name: {"shards": [shard.to_json() for shard in shards]}
             for name, shards in self.splits.items()
         }
+        label = self.schema.get("label", Field())
+        tags = {"tags": True} if isinstance(label, TagsField) else {}
+        fields = {name: field_to_json(described) for name, described in self.schema.items()}
         document = {
             "format_version": self.version,
             "shape": self.image.shape,
             "encoding": self.image.encoding,
-            "label": {"kind": self.label_kind, "names": self.schema.get("label", Field()).names},
+            "label": {"kind": self.label_kind, "names": label.names, **tags},
+            **({"fields": fields} if self.version > 1 else {}),
             "recipe": self.recipe,
             "skipped": self.skipped,
             "splits": splits,
@@ -183,9 +207,14 @@ def _from_json(document: Mapping[str, Any]) -> Manifest:
     if kind not in ("class", "vector", "none"):
         raise ValueError(f"unknown label kind {kind!r}")
     if kind != "none":
-        schema["label"] = ClassField(names) if kind == "class" else NumberField(names)
-    skipped, version = _count(document.get("skipped", 0)), document["format_version"]
-    return Manifest(schema, dict(document["recipe"]), splits, skipped, version)
+        vector = TagsField if document["label"].get("tags") else NumberField
+        schema["label"] = ClassField(names) if kind == "class" else vector(names)
+    for name, described in document["fields"].items() if document["format_version"] > 1 else ():
+        if not FIELD_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} is not a field's name")
+        schema.setdefault(name, field_from_json(described))
+    skipped = _count(document.get("skipped", 0))
+    return Manifest(schema, dict(document["recipe"]), splits, skipped)
 
 
 def find_manifest(

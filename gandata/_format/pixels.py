@@ -25,7 +25,7 @@ def contiguous(pixels: Pixels) -> Pixels:
     """NumPy copies a planar or turned view several times faster a channel at a time."""
     if pixels.flags.c_contiguous:
         return pixels
-    result = np.empty(pixels.shape, np.uint8)
+    result = np.empty(pixels.shape, pixels.dtype)
     for channel in range(pixels.shape[-1]):
         result[..., channel] = pixels[..., channel]
     return result
@@ -43,3 +43,8 @@ def decode(image: bytes, encoding: str, shape: Shape) -> Pixels:
     with PngImagePlugin.PngImageFile(io.BytesIO(image)) as png:
         mode = MODES[channels]
         return to_array(png if png.mode == mode else png.convert(mode)).copy()
+
+
+def decode_ids(mask: bytes) -> NDArray[np.uint16]:
+    with PngImagePlugin.PngImageFile(io.BytesIO(mask)) as png:
+        return np.asarray(png)[..., None]

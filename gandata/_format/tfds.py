@@ -4,10 +4,11 @@ import json
 from typing import Any
 
 from gandata._console import printable
-from gandata._format.kinds import tfds_feature
+from gandata._format.kinds import ClassField, TextField, tfds_feature
 from gandata._format.manifest import Manifest
 
-FILES = DATASET_INFO, FEATURES, LABELS = "dataset_info.json", "features.json", "label.labels.txt"
+DATASET_INFO, FEATURES = "dataset_info.json", "features.json"
+FILES = DATASET_INFO, FEATURES, "label.labels.txt"
 
 
 def derived_files(manifest: Manifest) -> dict[str, bytes]:
@@ -15,8 +16,9 @@ def derived_files(manifest: Manifest) -> dict[str, bytes]:
         DATASET_INFO: json.dumps(_dataset_info(manifest), indent=1),
         FEATURES: json.dumps(_features(manifest), indent=1),
     }
-    if manifest.classes:
-        files[LABELS] = "\n".join(_line_names(manifest.classes))
+    for name, field in manifest.schema.items():
+        if isinstance(field, ClassField):
+            files[f"{name}.labels.txt"] = "\n".join(_line_names(field.names))
     return {name: (text + "\n").encode() for name, text in files.items()}
 
 
@@ -50,6 +52,6 @@ def _dataset_info(manifest: Manifest) -> dict[str, Any]:
 
 
 def _features(manifest: Manifest) -> dict[str, Any]:
-    features = {"key": tfds_feature("text_feature.Text", text={})}
+    features = {"key": TextField().tfds()}
     features |= {name: field.tfds() for name, field in manifest.schema.items()}
     return tfds_feature("features_dict.FeaturesDict", featuresDict={"features": features})

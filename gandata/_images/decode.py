@@ -7,13 +7,15 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from gandata._errors import DatasetError, import_extra
-from gandata._format.pixels import Pixels, contiguous
+from gandata._format.pixels import Pixels, contiguous, to_array
 from gandata._images import color, sniff
 from gandata._images.errors import BadImage
 
@@ -73,6 +75,47 @@ def decode(data: bytes, at_least: int | None = None, metadata: bool = True) -> D
 
     Without `metadata`, the orientation and the colour profile are ignored.
     """
+    with _opened(data) as image:
+        profile = image.info.get("icc_profile") if metadata else None
+        if image.format in ("JPEG", "MPO"):
+            decoded = _decode_jpeg(image, data, at_least, profile)
+        else:
+            decoded = _decode_other(image, data, profile)
+        return _upright(decoded, _orientation(image) if metadata else 1)
+
+
+def decode_mask(data: bytes) -> Decoded:
+    """The ids of a grey or palette image, as uint16. No palette, profile or alpha is applied."""
+    with _opened(data) as image:
+        if image.format == "PNG":
+            _is_plain_png(data)
+        ids = to_array(image)
+        if image.format == "PNG" and image.mode == "L" and data[24] < 8:
+            ids = ids // (255 // (2 ** data[24] - 1))  # Pillow stretches 2 and 4 bits to 8
+        ids = ids[..., :-1] if image.mode in ("LA", "PA", "RGBA") else ids
+        return _upright(Decoded(as_ids(ids), image.size), _orientation(image))
+
+
+def size_of(head: bytes) -> tuple[int, int]:
+    with _opened(head) as image:
+        return image.size
+
+
+def as_ids(values: NDArray[Any]) -> NDArray[Any]:
+    """An HW or HWC array as a mask."""
+    values = np.atleast_3d(values)
+    if values.ndim != 3 or not values.size or (values != values[..., :1]).any():
+        raise BadImage("it has colours, and a mask has one id per pixel: store it as an image")
+    with np.errstate(invalid="ignore"):
+        ids = values[..., :1].astype(np.uint16)
+    if (ids != values[..., :1]).any():
+        raise BadImage("a mask's ids must be whole numbers from 0 to 65,535")
+    return ids
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
+    """Whatever goes wrong within the block becomes a reason."""
     if not data:
         raise BadImage("empty file")
     kind = "image"
@@ -80,12 +123,7 @@ def decode(data: bytes, at_least: int | None = None, metadata: bool = True) -> D
         image = _open(data)
         kind = "JPEG" if image.format == "MPO" else str(image.format)
         _check_promise(image, len(data), kind)
-        profile = image.info.get("icc_profile") if metadata else None
-        if kind == "JPEG":
-            decoded = _decode_jpeg(image, data, at_least, profile)
-        else:
-            decoded = _decode_other(image, data, profile)
-        return _upright(decoded, _orientation(image) if metadata else 1)
+        yield image
     except (BadImage, DatasetError, MemoryError):
         raise
     except Image.DecompressionBombError:

@@ -15,6 +15,11 @@ _AVERAGE_FILTER = 3
 def png(pixels: Pixels) -> bytes:
     """One vectorised filter and ISA-L's deflate: the size of Pillow's level 1, far sooner."""
     height, width, channels = pixels.shape
+    header = struct.pack(
+        ">IIBBBBB", width, height, 8 * pixels.itemsize, _COLOR_TYPES[channels], 0, 0, 0
+    )
+    if pixels.itemsize == 2:  # the filter works on bytes
+        pixels, channels = pixels.astype(">u2", order="C").view(np.uint8), 2 * channels
     rows = pixels.reshape(height, width * channels)
     bordered = np.zeros((height + 1, (width + 1) * channels), np.uint8)
     bordered[1:, channels:] = rows
@@ -23,7 +28,6 @@ def png(pixels: Pixels) -> bytes:
     filtered[:, 0] = _AVERAGE_FILTER
     # The mean of two bytes, rounded down, without overflow.
     np.subtract(rows, (left & above) + ((left ^ above) >> 1), out=filtered[:, 1:])
-    header = struct.pack(">IIBBBBB", width, height, 8, _COLOR_TYPES[channels], 0, 0, 0)
     parts = [b"\x89PNG\r\n\x1a\n"]
     deflated = isal_zlib.compress(filtered.data, 1)
     for tag, body in ((b"IHDR", header), (b"IDAT", deflated), (b"IEND", b"")):

@@ -5,7 +5,7 @@ from PIL import Image
 
 from gandata._format.pixels import Pixels
 from gandata._images.decode import Decoded
-from gandata._images.resample import Box, Size, lanczos
+from gandata._images.resample import Box, Size, lanczos, nearest
 
 PUBLISHED = ("stylegan", "adm")
 
@@ -25,19 +25,25 @@ def geometry(size: Size, target: Size, fit: str) -> tuple[Box, Size]:
     return (0, 0, width, height), (max(1, round(width * factor)), max(1, round(height * factor)))
 
 
-def resize(decoded: Decoded, target: Size, fit: str) -> Pixels:
-    (x0, y0, x1, y1), size = geometry(decoded.size, target, fit)
-    scale, (x, y) = decoded.scale, decoded.origin
+def resize(decoded: Decoded, target: Size, fit: str, cell: int = 1) -> Pixels:
+    """The crop and the size follow a grid of `cell` pixels. A mask's ids stay exact."""
+    coarse = [(width // cell, height // cell) for width, height in (decoded.size, target)]
+    (x0, y0, x1, y1), (width, height) = geometry(coarse[0], coarse[1], fit)
+    scale, (x, y) = decoded.scale / cell, decoded.origin
     box = x0 / scale + x, y0 / scale + y, x1 / scale + x, y1 / scale + y
-    return lanczos(decoded.pixels, box, size)
+    resample = lanczos if decoded.pixels.dtype == np.uint8 else nearest
+    return resample(decoded.pixels, box, (width * cell, height * cell))
 
 
-def pad(pixels: Pixels, size: Size) -> Pixels:
+def pad(pixels: Pixels, size: Size, cell: int = 1) -> Pixels:
     """Centred on opaque black."""
     height, width, channels = pixels.shape
-    page = np.zeros((size[1], size[0], channels), np.uint8)
+    page = np.zeros((size[1], size[0], channels), pixels.dtype)
     page[..., 3:] = 255
-    left, top = (size[0] - width) // 2, (size[1] - height) // 2
+    left, top = (
+        (whole - side) // cell // 2 * cell
+        for whole, side in zip(size, (width, height), strict=True)
+    )
     page[top : top + height, left : left + width] = pixels
     return page
 

@@ -14,6 +14,7 @@ LIBRARIES = ("pillow", resample.LIBRARY, "simplejpeg", "isal")
 
 Dimensions = tuple[int, int, int]  # height, width, channels
 Raw = tuple[Dimensions, bytes]  # uint8 pixels in HWC order
+Rendered = tuple[bytes, Dimensions, str]  # the stored bytes, their shape and their encoding
 
 # TensorFlow's decoders refuse more than this, and JPEG can't describe a longer side.
 _MAX_STORED_BYTES = 2**29 - 1
@@ -25,7 +26,7 @@ _HEADROOM, _LEAST_DECODED = 4, 256
 
 @dataclass(frozen=True)
 class Rendering:
-    """All that decides a record's pixels."""
+    """All that decides one picture's stored pixels."""
 
     size: tuple[int, int] | None  # height, width
     fit: str
@@ -33,6 +34,7 @@ class Rendering:
     encoding: str  # raw, png, jpeg, or auto: the file's own bytes if they will do, else PNG
     quality: int | None = None
     min_size: int | None = None
+    cell: int = 1  # see `schema.cells`
 
     def copies(self, shape: Dimensions | None) -> bool:
         """Whether raw pixels of this shape are stored just as they are."""
@@ -46,8 +48,12 @@ class Rendering:
         )
 
 
-def render(source: bytes | Raw, rendering: Rendering) -> tuple[bytes, Dimensions, str]:
-    """The stored bytes, their shape and their encoding. Call it under `strict_pillow`."""
+def render(source: bytes | Raw, rendering: Rendering) -> Rendered:
+    """Call it under `strict_pillow`."""
+    return finish(open_picture(source, rendering), source, rendering)
+
+
+def open_picture(source: bytes | Raw, rendering: Rendering) -> Decoded:
     if isinstance(source, bytes):
         published = rendering.fit in fit.PUBLISHED
         at_least = rendering.size and max(_HEADROOM * max(rendering.size), _LEAST_DECODED)
@@ -55,6 +61,18 @@ def render(source: bytes | Raw, rendering: Rendering) -> tuple[bytes, Dimensions
     else:
         shape, data = source
         decoded = Decoded(np.frombuffer(data, np.uint8).reshape(shape), (shape[1], shape[0]))
+    return decoded
+
+
+def half(decoded: Decoded, side: str) -> Decoded:
+    width, height = decoded.size
+    if width % 2:
+        raise BadImage(f"its width of {width} is odd, so it has no halves")
+    part = decoded.pixels[:, : width // 2] if side == "left" else decoded.pixels[:, width // 2 :]
+    return Decoded(part, (width // 2, height), decoded.profile)
+
+
+def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rendered:
     width, height = decoded.size
     if rendering.min_size and min(width, height) < rendering.min_size:
         raise TooSmall(f"smaller than --min-size {rendering.min_size}: {width}x{height}")
@@ -95,10 +113,11 @@ def _transform(decoded: Decoded, rendering: Rendering) -> Pixels:
     if target and rendering.fit in fit.PUBLISHED:
         pixels = to_array(fit.published(to_image(pixels).convert("RGB"), target, rendering.fit))
     elif target:
-        pixels = fit.resize(decoded, target, rendering.fit)
+        pixels = fit.resize(decoded, target, rendering.fit, rendering.cell)
     # The profile comes after shrinking, where there are fewer pixels to pay for.
-    pixels = color.to_channels(color.apply_profile(pixels, decoded.profile), rendering.channels)
-    return fit.pad(pixels, target) if target and rendering.fit == "pad" else pixels
+    if pixels.dtype == np.uint8:  # not a mask
+        pixels = color.to_channels(color.apply_profile(pixels, decoded.profile), rendering.channels)
+    return fit.pad(pixels, target, rendering.cell) if target and rendering.fit == "pad" else pixels
 
 
 def _check_loadable(shape: Dimensions, encoding: str) -> None:

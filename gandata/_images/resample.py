@@ -36,6 +36,14 @@ def lanczos(pixels: Pixels, box: Box, size: Size) -> Pixels:
     return to_array(to_image(pixels).resize(size, Image.Resampling.LANCZOS, box))
 
 
+def nearest(pixels: Pixels, box: Box, size: Size) -> Pixels:
+    columns, rows = (
+        (box[axis] + (np.arange(side) + 0.5) * (box[axis + 2] - box[axis]) / side).astype(int)
+        for axis, side in enumerate(size)
+    )
+    return pixels.take(rows, 0).take(columns, 1)
+
+
 def _cykooz(pixels: Pixels, box: Box, size: Size) -> Pixels:
     import cykooz_resizer as fast
 

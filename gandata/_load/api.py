@@ -7,10 +7,13 @@ import tensorflow as tf
 
 from gandata._errors import whole_number
 from gandata._load import streams
+from gandata._load.draws import Draws, step_seeds
 from gandata._load.order import Order
 from gandata._load.output import Output
-from gandata._load.split import Batch, Split
-from gandata._load.steps import Step
+from gandata._load.parse import Batch, parse
+from gandata._load.seeds import root_key
+from gandata._load.split import Split
+from gandata._load.step_types import Step
 from gandata._storage.location import PathLike
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -66,6 +69,8 @@ def load(
     value_range: tuple[float, float] | None = None,
     one_hot: bool = False,
     as_supervised: bool = False,
+    fields: Sequence[str] | None = None,
+    channels_first: bool = False,
 ) -> tf.data.Dataset:
     """Stream shuffled training batches. The stream depends only on the dataset and the arguments.
 
@@ -82,13 +87,25 @@ def load(
         augment: Steps from `gandata.augment`, or functions `(batch, seed) -> batch`.
         value_range: Give float32 images, with 0..255 mapped onto (low, high), and not uint8.
         one_hot: Give class labels as float32 rows.
-        as_supervised: Give `(image, label)` and not a dict.
+        as_supervised: Give `(image, label)`, or the two `fields`, and not a dict.
+        fields: Only these fields, which may include `key`. The others are not decoded.
+        channels_first: Give the pictures as NCHW.
     """
     host, hosts = _hosts(host_index, host_count)
     share = _share(batch_size, hosts, "hosts")
     seed, start_step = whole_number("seed", seed, None), whole_number("start_step", start_step, 0)
     opened = Split.open(path, split)
-    output = Output(opened, size, augment, value_range, one_hot, as_supervised)
+    output = Output(
+        opened.manifest.schema,
+        str(opened.folder),
+        fields=fields,
+        size=size,
+        augment=augment,
+        value_range=value_range,
+        one_hot=one_hot,
+        as_supervised=as_supervised,
+        channels_first=channels_first,
+    )
     batches = tf.data.INFINITE_CARDINALITY
     if epochs is not None:
         steps = opened.examples * whole_number("epochs", epochs) // (share * hosts)
@@ -100,15 +117,21 @@ def load(
         batches = max(0, steps - start_step)
     ahead = output.batches_ahead(share)
 
-    def finish(inputs: tf.data.Dataset, parse: Callable[[tf.Tensor], Batch]) -> tf.data.Dataset:
-        seeded = tf.data.Dataset.zip(inputs, output.seeds(seed, host, start_step))
-        return seeded.map(
-            lambda value, seeds: output(parse(value), tf.unstack(seeds)), ahead, deterministic=True
-        )
+    keys = [
+        [root_key(seed, split, "augment", host, number, half) for half in (0, 1)]
+        for number in range(len(output.steps))
+    ]
+
+    def finish(inputs: tf.data.Dataset, parsed: Callable[[tf.Tensor], Batch]) -> tf.data.Dataset:
+        def run(value: tf.Tensor, seeds: tf.Tensor) -> Any:
+            return output(parsed(value), list(map(Draws, tf.unstack(seeds))))
+
+        seeded = tf.data.Dataset.zip(inputs, step_seeds(keys, start_step))
+        return seeded.map(run, ahead, deterministic=True)
 
     order = Order(opened.shards, split, seed, host, hosts)
     stream = streams.from_memory if streams.fits_memory(opened) else streams.from_disk
-    dataset = stream(opened, order, start_step * share, share, finish)
+    dataset = stream(opened, order, start_step * share, share, output, finish)
     return _declared(dataset if epochs is None else dataset.take(batches), batches, hosts, ahead)
 
 
@@ -126,6 +149,8 @@ def load_eval(
     value_range: tuple[float, float] | None = None,
     one_hot: bool = False,
     as_supervised: bool = False,
+    fields: Sequence[str] | None = None,
+    channels_first: bool = False,
 ) -> tf.data.Dataset:
     """One pass in a fixed order. The hosts together get every example once; none is dropped.
 
@@ -139,7 +164,17 @@ def load_eval(
     host, hosts = _hosts(host_index, host_count)
     share = _share(batch_size, hosts, "hosts")
     opened = Split.open(path, split)
-    output = Output(opened, size, (), value_range, one_hot, as_supervised)
+    output = Output(
+        opened.manifest.schema,
+        str(opened.folder),
+        fields=fields,
+        size=size,
+        value_range=value_range,
+        one_hot=one_hot,
+        as_supervised=as_supervised,
+        channels_first=channels_first,
+        mixed_sizes=share == 1,
+    )
     total = opened.examples if limit is None else min(opened.examples, whole_number("limit", limit))
     if total % hosts and not pad:
         raise ValueError(
@@ -156,7 +191,7 @@ def load_eval(
 
     def finish(number: tf.Tensor, batch: tf.Tensor) -> Any:
         mask = tf.range(share, dtype=tf.int64) < end - start - number * share
-        return output(opened.parse(batch), mask=mask if pad else None)
+        return output(parse(batch, output.schema), mask=mask if pad else None)
 
     is_full = pad or (end - start) % share == 0
     dataset = records.prefetch(1).rebatch(share, drop_remainder=is_full).enumerate()
@@ -178,6 +213,8 @@ def distribute(
     value_range: tuple[float, float] | None = None,
     one_hot: bool = False,
     as_supervised: bool = False,
+    fields: Sequence[str] | None = None,
+    channels_first: bool = False,
 ) -> tf.distribute.DistributedDataset:
     """`load` for a strategy: each worker reads its own share, and splits it among its replicas."""
     per_replica = _share(batch_size, strategy.num_replicas_in_sync, "replicas")
@@ -198,6 +235,8 @@ def distribute(
             value_range=value_range,
             one_hot=one_hot,
             as_supervised=as_supervised,
+            fields=fields,
+            channels_first=channels_first,
         )
         if per_replica * context.num_input_pipelines == batch_size:
             return dataset

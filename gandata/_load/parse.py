@@ -2,21 +2,39 @@
 
 import tensorflow as tf
 
-from gandata._format.kinds import ClassField, Field, ImageField, NumberField
+from gandata._format.kinds import ArrayField, ClassField, Field, ImageField, MaskField, NumberField
 from gandata._format.schema import Schema
 
+Batch = dict[str, tf.Tensor]
 
-def parse(records: tf.Tensor, schema: Schema) -> dict[str, tf.Tensor]:
-    """A whole batch at once. Raw images become pixels; encoded ones stay bytes."""
+
+def parse(records: tf.Tensor, schema: Schema) -> Batch:
+    """A whole batch at once. Raw pictures become pixels; encoded ones stay bytes."""
     batch = tf.io.parse_example(records, {name: _feature(f) for name, f in schema.items()})
     for name, field in schema.items():
-        if isinstance(field, ImageField) and field.encoding == "raw":
-            values = tf.io.decode_raw(batch[name], field.dtype)
+        if isinstance(field, ArrayField) or getattr(field, "encoding", None) == "raw":
+            signed = {"uint32": "int32", "uint64": "int64"}.get(
+                field.dtype
+            )  # decode_raw lacks these
+            values = tf.io.decode_raw(batch[name], signed or field.dtype)
+            values = tf.bitcast(values, field.dtype) if signed else values
             batch[name] = tf.reshape(values, [records.shape[0] or -1, *field.shape])
-    return dict(batch)
+    return {name: batch[name] for name in schema}
 
 
 def _feature(field: Field) -> tf.io.FixedLenFeature:
     if isinstance(field, (ClassField, NumberField)):
         return tf.io.FixedLenFeature(field.shape, tf.as_dtype(field.dtype))
     return tf.io.FixedLenFeature([], tf.string)
+
+
+def decode(stored: tf.Tensor, field: ImageField) -> tf.Tensor:
+    """One parsed picture as HWC pixels."""
+    if stored.dtype != tf.string:
+        return stored
+    if isinstance(field, MaskField):
+        pixels = tf.cast(tf.io.decode_png(stored, 1, tf.uint16), tf.int32)
+    else:  # This op goes by content, so it decodes PNG too. The default DCT is not Pillow's.
+        pixels = tf.io.decode_jpeg(stored, field.shape[2], dct_method="INTEGER_ACCURATE")
+    pixels.set_shape(field.shape)
+    return pixels

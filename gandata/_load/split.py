@@ -1,6 +1,5 @@
 """Reading one split in the graph. File names are computed there, so it stays small."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -9,12 +8,8 @@ from gandata._errors import DatasetError
 from gandata._format.manifest import Manifest, Shard, read_manifest
 from gandata._format.shards import REPAIR, check_size
 from gandata._load.order import Runs
-from gandata._load.parse import parse
 from gandata._parallel import overlapped
 from gandata._storage.location import Location, PathLike
-
-Batch = dict[str, tf.Tensor]
-PerImage = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # (HWC image, its place in the batch)
 
 
 def _read(path: Location) -> bytes | None:
@@ -123,32 +118,3 @@ class Split:
             tf.strings.to_number(tf.where(sound, around, "1"), tf.int64), 3
         )
         return _checked(offset, tf.equal(before + length, offset), path, "does not match its shard")
-
-    def parse(self, records: tf.Tensor) -> Batch:
-        return parse(records, self.manifest.schema)
-
-    def pixels(
-        self,
-        images: tf.Tensor,
-        per_image: PerImage | None = None,
-        size: tuple[int, int] | None = None,
-    ) -> tf.Tensor:
-        """Parsed images as uint8 NHWC, each passed through `per_image`, which gives `size`."""
-        if images.dtype != tf.string and per_image is None:
-            return images
-        shape = self.manifest.image.shape
-
-        def one(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-            image, place = pair
-            if image.dtype == tf.string:
-                # This op goes by content, so it decodes PNG too. The default DCT is not Pillow's.
-                image = tf.io.decode_jpeg(image, shape[2], dct_method="INTEGER_ACCURATE")
-                image.set_shape(shape)
-            return per_image(image, place) if per_image else image
-
-        output = tf.TensorSpec([*(size or shape[:2]), shape[2]], tf.uint8)
-        places = tf.range(tf.shape(images)[0])
-        result = tf.map_fn(
-            one, (images, places), fn_output_signature=output, parallel_iterations=16
-        )
-        return tf.ensure_shape(result, [images.shape[0], *output.shape])

@@ -5,35 +5,20 @@ would draw other floats.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import tensorflow as tf
 
 from gandata._errors import height_and_width, whole_number
-from gandata._load import resize
-
-Batch = dict[str, tf.Tensor]
-Step = Callable[[Batch, tf.Tensor], Batch]
+from gandata._format.schema import in_cells
+from gandata._load.draws import Draws
+from gandata._load.parse import Batch
+from gandata._load.pictures import Pictures, Sides
+from gandata._load.step_types import BuiltIn, Cropping, PixelStep, Step, random_corner
 
 _LUMA = (0.299, 0.587, 0.114)
 # Up to here, choosing among all the shifted copies is faster than gathering each sample.
 _SMALL_PADDING = 8
-
-
-class PixelStep:
-    """A step that changes only `image`, and keeps its shape."""
-
-    def draw(self, seed: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
-        raise NotImplementedError
-
-    def apply(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-        """Takes uint8 or float32, and may stay in uint8."""
-        raise NotImplementedError
-
-    def __call__(self, batch: Batch, seed: tf.Tensor) -> Batch:
-        images = tf.cast(batch["image"], tf.float32)
-        return {**batch, "image": self.apply(images, self.draw(seed, tf.shape(images)))}
 
 
 def _per_image(values: tf.Tensor) -> tf.Tensor:
@@ -42,37 +27,39 @@ def _per_image(values: tf.Tensor) -> tf.Tensor:
 
 @dataclass(frozen=True)
 class Flip(PixelStep):
-    def draw(self, seed: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_uniform(shape[:1], seed, 0, 2, tf.int32)
+    def draw(self, draws: Draws, shape: tf.Tensor, cell: int) -> tf.Tensor:
+        return draws.below([shape[0]], 2)
 
-    def apply(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    def apply(self, images: tf.Tensor, drawn: tf.Tensor, cell: int, image_cell: int) -> tf.Tensor:
         # Compiled, `tf.where` would work out the steps before this one twice, once for each side.
         both, count = tf.concat([images, tf.reverse(images, [2])], 0), tf.shape(images)[0]
-        return tf.gather(both, tf.range(count) + count * draws)
+        return tf.gather(both, tf.range(count) + count * drawn)
 
 
 @dataclass(frozen=True)
 class PadCrop(PixelStep):
     padding: int
 
-    def draw(self, seed: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_uniform([shape[0], 2], seed, 0, 2 * self.padding + 1, tf.int32)
+    def draw(self, draws: Draws, shape: tf.Tensor, cell: int) -> tf.Tensor:
+        [padding] = in_cells("pad_crop's padding", [self.padding], cell)
+        return draws.below([shape[0], 2], 2 * padding + 1)
 
-    def apply(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    def apply(self, images: tf.Tensor, drawn: tf.Tensor, cell: int, image_cell: int) -> tf.Tensor:
         if None in images.shape[1:].as_list():
             raise ValueError(
                 "pad_crop needs a known size. End the step before it with tf.ensure_shape."
             )
         _, height, width, channels = images.shape
-        line, border = width * channels, self.padding * channels
+        padding, drawn = self.padding // image_cell * cell, drawn * cell
+        line, border = width * channels, padding * channels
         # Whole lines of samples: with the channels as an axis, compiled code is not vectorised.
         lines = tf.reshape(images, [-1, height, line])
-        lines = tf.pad(lines, [[0, 0], [self.padding] * 2, [border] * 2])
-        count, padded_height = tf.shape(images)[0], height + 2 * self.padding
-        rows = tf.range(count)[:, None] * padded_height + draws[:, :1] + tf.range(height)
+        lines = tf.pad(lines, [[0, 0], [padding] * 2, [border] * 2])
+        count, padded_height = tf.shape(images)[0], height + 2 * padding
+        rows = tf.range(count)[:, None] * padded_height + drawn[:, :1] + tf.range(height)
         lines = tf.gather(tf.reshape(lines, [-1, line + 2 * border]), rows)
-        starts = draws[:, 1:] * channels
-        if self.padding > _SMALL_PADDING:
+        starts = drawn[:, 1:] * channels
+        if padding > _SMALL_PADDING:
             result = tf.gather(lines, starts + tf.range(line), axis=2, batch_dims=1)
         else:
             result = lines[:, :, :line]
@@ -85,28 +72,29 @@ class PadCrop(PixelStep):
 
 @dataclass(frozen=True)
 class Rotate90(PixelStep):
-    def draw(self, seed: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_uniform(shape[:1], seed, 0, 4, tf.int32)
+    def draw(self, draws: Draws, shape: tf.Tensor, cell: int) -> tf.Tensor:
+        return draws.below([shape[0]], 4)
 
-    def apply(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    def apply(self, images: tf.Tensor, drawn: tf.Tensor, cell: int, image_cell: int) -> tf.Tensor:
         _, height, width, _ = images.shape
         if height != width:
             raise ValueError(f"rotate90 needs square images, not {width}x{height}. Pass size=.")
         quarter = tf.reverse(tf.transpose(images, [0, 2, 1, 3]), [1])
-        images = tf.where(_per_image(draws % 2 > 0), quarter, images)
-        return tf.where(_per_image(draws > 1), tf.reverse(images, [1, 2]), images)
+        images = tf.where(_per_image(drawn % 2 > 0), quarter, images)
+        return tf.where(_per_image(drawn > 1), tf.reverse(images, [1, 2]), images)
 
 
 @dataclass(frozen=True)
 class ColorJitter(PixelStep):
+    moves = False
     strengths: tuple[float, float, float]  # brightness, contrast, saturation
 
-    def draw(self, seed: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
-        return 1 + tf.random.stateless_uniform([shape[0], 3], seed, -1, 1) * self.strengths
+    def draw(self, draws: Draws, shape: tf.Tensor, cell: int) -> tf.Tensor:
+        return 1 + draws.uniform([shape[0], 3], -1, 1) * self.strengths
 
-    def apply(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    def apply(self, images: tf.Tensor, drawn: tf.Tensor, cell: int, image_cell: int) -> tf.Tensor:
         images = tf.cast(images, tf.float32)
-        brightness, contrast, saturation = map(_per_image, tf.unstack(draws, 3, axis=1))
+        brightness, contrast, saturation = map(_per_image, tf.unstack(drawn, 3, axis=1))
         colors = images[..., :3] * brightness
         weights = _LUMA if colors.shape[3] == 3 else (1.0,)
         grey = tf.reduce_sum(colors * weights, 3, keepdims=True)
@@ -118,60 +106,58 @@ class ColorJitter(PixelStep):
 
 @dataclass(frozen=True)
 class Dequantize(PixelStep):
-    def draw(self, seed: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_uniform(shape, seed)
+    moves = False
 
-    def apply(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-        return (tf.cast(images, tf.float32) + draws) * (255 / 256)
+    def draw(self, draws: Draws, shape: tf.Tensor, cell: int) -> tf.Tensor:
+        return draws.uniform(shape)
+
+    def apply(self, images: tf.Tensor, drawn: tf.Tensor, cell: int, image_cell: int) -> tf.Tensor:
+        return (tf.cast(images, tf.float32) + drawn) * (255 / 256)
 
 
 @dataclass(frozen=True)
-class Latents:
+class Latents(BuiltIn):
     dim: int
     distribution: str
 
-    def __call__(self, batch: Batch, seed: tf.Tensor) -> Batch:
-        images = batch["image"]
-        shape = [images.shape[0] or tf.shape(images)[0], self.dim]
-        if self.distribution == "normal":
-            return {**batch, "z": tf.random.stateless_normal(shape, seed)}
-        return {**batch, "z": tf.random.stateless_uniform(shape, seed, -1, 1)}
+    def run(self, batch: Batch, draws: Draws, pictures: Pictures) -> Batch:
+        values = batch.get("image", next(iter(batch.values())))
+        shape = [values.shape[0] or tf.shape(values)[0], self.dim]
+        is_normal = self.distribution == "normal"
+        return batch | {"z": draws.normal(shape) if is_normal else draws.uniform(shape, -1, 1)}
 
 
 @dataclass(frozen=True)
-class RandomCrop:
+class Crop(Cropping):
+    size: tuple[int, int]
+
+    def box(self, whole: tf.Tensor, drawn: tf.Tensor, size: Sides) -> tuple[tf.Tensor, tf.Tensor]:
+        problem = "An image is smaller than crop's {1}x{0}. Convert with --min-size.".format(
+            *self.size
+        )
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(whole >= size), [problem])]):
+            return random_corner(whole, tf.identity(size), drawn), tf.constant(size)
+
+
+@dataclass(frozen=True)
+class RandomCrop(Cropping):
     size: tuple[int, int]
     area: tuple[float, float]
     aspect: tuple[float, float]
 
-    def draw(self, seed: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_uniform([count, 4], seed)
-
-    def apply(self, image: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-        """One image, of any size."""
-        whole = tf.shape(image)[:2]
+    def box(self, whole: tf.Tensor, drawn: tf.Tensor, size: Sides) -> tuple[tf.Tensor, tf.Tensor]:
         height, width = tf.unstack(tf.cast(whole, tf.float32))
         low, high = map(math.log, self.aspect)
-        aspect = tf.exp(low + (high - low) * draws[0])
+        aspect = tf.exp(low + (high - low) * drawn[0])
         # No retries: the area is drawn from the part of its range that fits at this aspect.
         most = tf.minimum(
             self.area[1], tf.minimum(width / aspect / height, height * aspect / width)
         )
         least = tf.minimum(self.area[0], most)
-        area = (least + (most - least) * draws[1]) * height * width
+        area = (least + (most - least) * drawn[1]) * height * width
         sides = tf.round(tf.sqrt(tf.stack([area / aspect, area * aspect])))
         sides = tf.clip_by_value(tf.cast(sides, tf.int32), 1, whole)
-        corner = tf.cast(draws[2:] * tf.cast(whole - sides + 1, tf.float32), tf.int32)
-        return resize.crop_and_resize(image, tf.minimum(corner, whole - sides), sides, self.size)
-
-    def __call__(self, batch: Batch, seed: tf.Tensor) -> Batch:
-        images = tf.cast(batch["image"], tf.float32)
-        pairs = images, self.draw(seed, tf.shape(images)[0])
-        output = tf.TensorSpec([*self.size, images.shape[3]], tf.float32)
-        return {
-            **batch,
-            "image": tf.map_fn(lambda pair: self.apply(*pair), pairs, fn_output_signature=output),
-        }
+        return random_corner(whole, sides, drawn), sides
 
 
 def flip() -> Step:
@@ -182,6 +168,11 @@ def flip() -> Step:
 def pad_crop(padding: int = 4) -> Step:
     """Pad each side with black pixels, and crop back to size at a random place."""
     return PadCrop(whole_number("padding", padding, 0))
+
+
+def crop(size: int | tuple[int, int]) -> Step:
+    """Take a patch of this size from a random place, with no resampling."""
+    return Crop(height_and_width(size))
 
 
 def rotate90() -> Step:

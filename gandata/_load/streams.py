@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import tensorflow as tf
 
+from gandata._format.kinds import ImageField
 from gandata._load import order
 from gandata._load.order import Order, Runs
-from gandata._load.split import Batch, Split
+from gandata._load.output import Output
+from gandata._load.parse import Batch, parse
+from gandata._load.split import Split
 
 # Takes batches of anything, and the function that turns one into a parsed batch.
 Finish = Callable[[tf.data.Dataset, Callable[[tf.Tensor], Batch]], tf.data.Dataset]
@@ -16,12 +20,11 @@ _DECODE_AT_ONCE = 256
 
 
 def fits_memory(split: Split) -> bool:
-    height, width, channels = split.manifest.image.shape
-    return bool(
-        height
-        and width
-        and math.prod((split.examples, height, width, channels)) <= order.WINDOW_BYTES
-    )
+    """Whether the decoded split is no larger than a window."""
+    shapes = [f.shape for f in split.manifest.schema.values() if isinstance(f, ImageField)]
+    pixels = sum(math.prod(side or math.inf for side in shape) for shape in shapes)
+    rest = sum(shard.bytes for shard in split.shards) if split.manifest.other_fields else 0
+    return max(split.examples * pixels, rest) <= order.WINDOW_BYTES
 
 
 def stored(split: Split, start: int, end: int) -> tf.data.Dataset:
@@ -38,13 +41,12 @@ def stored(split: Split, start: int, end: int) -> tf.data.Dataset:
 
 
 def from_memory(
-    split: Split, stream: Order, position: int, batch_size: int, finish: Finish
+    split: Split, stream: Order, position: int, batch_size: int, output: Output, finish: Finish
 ) -> tf.data.Dataset:
     """The split is read and decoded when iteration starts, so none of it is in the graph."""
 
     def decode(records: tf.Tensor) -> Batch:
-        batch = split.parse(records)
-        return batch | {"image": split.pixels(batch["image"])}
+        return output.pictures.cut(parse(records, output.schema))
 
     def rows(runs: Runs, picks: tf.Tensor) -> tf.Tensor:
         starts = tf.gather(tf.cumsum(split.counts, exclusive=True), runs.shard) + runs.first
@@ -67,7 +69,7 @@ def from_memory(
 
 
 def from_disk(
-    split: Split, stream: Order, position: int, batch_size: int, finish: Finish
+    split: Split, stream: Order, position: int, batch_size: int, output: Output, finish: Finish
 ) -> tf.data.Dataset:
     """One window is served while the next is read."""
 
@@ -79,4 +81,7 @@ def from_disk(
         return lows.map(lambda low: tf.gather(records, picks[low : low + batch_size]))
 
     windows = stream.windows(position).flat_map(read).prefetch(1)
-    return finish(windows.flat_map(serve).rebatch(batch_size, drop_remainder=True), split.parse)
+    return finish(
+        windows.flat_map(serve).rebatch(batch_size, drop_remainder=True),
+        partial(parse, schema=output.schema),
+    )

@@ -1,10 +1,11 @@
 """Random access to a split, without TensorFlow or Beam."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, SupportsIndex
 
 from gandata._format.manifest import read_manifest
+from gandata._format.schema import select
 from gandata._read.records import Records
 from gandata._storage.location import Location, PathLike
 
@@ -17,9 +18,13 @@ class Reader:
     so it can be pickled, forked and shared between threads.
     """
 
-    def __init__(self, path: PathLike, split: str = "train") -> None:
+    def __init__(
+        self, path: PathLike, split: str = "train", *, fields: Sequence[str] | None = None
+    ) -> None:
         folder = Location.of(path)
         self._records = Records(folder, read_manifest(folder), split)
+        schema = self._records.manifest.schema
+        self._schema = select(schema, [*schema, "key"] if fields is None else fields)
 
     def __len__(self) -> int:
         return len(self._records)
@@ -35,6 +40,5 @@ class Reader:
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"Index {position} is outside a split of {len(self):,} examples.")
-        schema = self._records.manifest.schema
-        key, _, stored = self._records.example(position % len(self), schema)
-        return {name: schema[name].decode(value) for name, value in stored.items()} | {"key": key}
+        stored = self._records.example(position % len(self), self._schema).fields
+        return {name: field.decode(stored[name]) for name, field in self._schema.items()}

@@ -5,7 +5,8 @@ from collections import defaultdict
 from typing import Any, Protocol
 
 from gandata._console import counted, some
-from gandata._errors import DatasetError
+from gandata._errors import DatasetError, UsageError
+from gandata._format.kinds import KINDS
 from gandata._format.manifest import WORK, read_manifest
 from gandata._images import sniff
 from gandata._options import Options
@@ -16,6 +17,7 @@ from gandata._sources.files.tree import File, Tree, locate
 from gandata._sources.formats import (
     cifar,
     dataset,
+    exported,
     idx,
     image_files,
     imagenet_records,
@@ -64,18 +66,40 @@ Candidates = dict[tuple[Format, str], list[File]]
 def open_source(source: Any, dest: Location, options: Options, scratch: Location) -> Source:
     """The source's examples can be read for as long as the local folder `scratch` exists."""
     if not isinstance(source, (str, os.PathLike)):
-        return meaning.from_python(source, options)
+        return _checked(meaning.from_python(source, options), options)
     path = normalize(source)
     if path in downloads.SETS and not os.path.lexists(path):
         path = downloads.fetch(path)
     if os.path.isdir(f"{path}/{WORK}"):
         read_manifest(Location(path))  # says so if it is unfinished
-    return _detect(listing.list_source(path, dest, scratch), options)
+    return _checked(_detect(listing.list_source(path, dest, scratch), options), options)
+
+
+def _checked(source: Source, options: Options) -> Source:
+    """Add the halves, which any source can have, and refuse the options that it passed over."""
+    for name in options.halves:
+        source.schema.setdefault(name, KINDS[options.kinds.get(name, "image")]())
+    if source.kind != image_files.KIND and (options.images or options.partners):
+        raise UsageError(f"Patterns and extensions apply to image files, not to {source.kind}.")
+    for name in options.fields.keys() - source.schema.keys():
+        raise UsageError(f"--field {name}={options.fields[name]} does not apply to {source.kind}.")
+    for name, kind in options.kinds.items():
+        if name not in source.schema:
+            raise UsageError(
+                f"--kind {name}={kind}: there is no field {name}, only {some(list(source.schema))}."
+            )
+        if source.schema[name].kind != kind:
+            raise UsageError(f"--kind {name}={kind} does not apply to {source.kind}.")
+    return source
 
 
 def _detect(tree: Tree, options: Options) -> Source:
     if not tree.files or (tree.single and not tree.files[0].size):
         raise DatasetError(f"{tree.shown} is empty.")
+    if options.images or options.partners:
+        return image_files.read(tree, options)
+    if tables := [file for file in tree.files if file.name.endswith(exported.TABLE)]:
+        return exported.read(tree, tables, options)
     images = []
     candidates: Candidates = defaultdict(list)
     for file in tree.files:
@@ -106,6 +130,10 @@ def _detect(tree: Tree, options: Options) -> Source:
 def _contenders(candidates: Candidates, images: list[File]) -> Candidates:
     if firm := {key: files for key, files in candidates.items() if key[0] not in _INCIDENTAL}:
         return firm
+    if len(images) > _MOST_ILLUSTRATIONS and any(
+        len(f) >= len(images) / 2 for f in candidates.values()
+    ):
+        return {}  # an array beside each image
     enough = 10 * sum(image.size for image in images)
     return {key: files for key, files in candidates.items() if sum(f.size for f in files) >= enough}
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gandata._errors import DatasetError, UsageError
-from gandata._format.kinds import ClassField, Field
+from gandata._format.kinds import ClassField, Field, ImageField
 from gandata._format.manifest import Reject
-from gandata._format.schema import Example
+from gandata._format.schema import Example, Schema
 from gandata._images.render import Raw
 from gandata._sources.files.tree import File, Tree
 from gandata._storage.location import Location
@@ -25,9 +25,11 @@ class Source:
     examples: Iterable[Example]
     schema: dict[str, Field] = field(default_factory=dict)  # final once `examples` is used up
     root: Location = NOWHERE  # what the examples' files are relative to
-    channels: int | None = None  # a default for encoded images, in place of RGB
     rejects: list[Reject] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.schema = {"image": ImageField()} | self.schema
 
 
 def example(key: str, split: str, image: File | bytes | Raw, label: Any = None) -> Example:
@@ -80,3 +82,13 @@ def parsing(where: str, kind: str) -> Iterator[None]:
             raise
         cause = " ".join(str(error).split())[:200] or type(error).__name__
         raise DatasetError(f"{where} is cut off, damaged or not {kind} ({cause}).") from None
+
+
+def as_source_schema(schema: Schema) -> dict[str, Field]:
+    """A dataset's schema, of whose pictures only the channels carry over to a new one."""
+    return {
+        name: type(field)(shape=(None, None, field.shape[2]))
+        if isinstance(field, ImageField)
+        else field
+        for name, field in schema.items()
+    }

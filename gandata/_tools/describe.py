@@ -3,6 +3,7 @@
 from typing import Any
 
 from gandata._console import byte_size, columns, counted, printable
+from gandata._format.kinds import field_to_json
 from gandata._format.manifest import Manifest, read_skipped
 from gandata._storage.location import Location
 
@@ -27,6 +28,7 @@ def facts(folder: Location, manifest: Manifest) -> dict[str, Any]:
         "label": manifest.label_kind,
         "classes": info.classes,
         "columns": manifest.schema["label"].names if manifest.label_kind == "vector" else (),
+        "fields": {name: field_to_json(field) for name, field in manifest.schema.items()},
         "bytes": sum(shard.bytes for shard in manifest.shards),
         "recipe": manifest.recipe,
         "skipped": [{"key": reject.key, "reason": reject.reason} for reject in skipped],
@@ -46,6 +48,7 @@ def overview(manifest: Manifest) -> list[tuple[str, str]]:
             label.describe() if label else "none",
         ),
         ("shape", manifest.image.describe()),
+        *((name, f"{f.kind}, {f.describe()}") for name, f in manifest.other_fields.items()),
         ("size", f"{size} in {shards}, as {manifest.image.stored_as}"),
     ]
 
@@ -53,12 +56,14 @@ def overview(manifest: Manifest) -> list[tuple[str, str]]:
 def recipe_flags(manifest: Manifest) -> str:
     """The options that would make it again."""
     given = {name: value for name, value in manifest.recipe.items() if value is not None}
-    libraries = given.pop("libraries", {})
+    libraries, halves = given.pop("libraries", {}), given.pop("halves", {})
+    given.pop("fields", None)
     if "size" in given:
         given["size"] = "{1}x{0}".format(*given["size"])
     else:
         given.pop("fit", None)
     flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in given.items())
+    flags += "".join(f" --field {name}={side}" for name, side in halves.items())
     versions = ", ".join(f"{name} {version}" for name, version in libraries.items())
     return flags + (f" ({versions})" if versions else "")
 

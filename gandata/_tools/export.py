@@ -1,5 +1,6 @@
 """A dataset as image files. Pixels and labels survive a round trip; no name can escape DEST."""
 
+import itertools
 import json
 import os
 import re
@@ -12,13 +13,15 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from gandata._console import say
+from gandata._console import say, some
 from gandata._errors import DatasetError, UsageError
-from gandata._format.kinds import UNLABELLED, ImageField
+from gandata._format.kinds import UNLABELLED, ImageField, TagsField, field_to_json
 from gandata._format.manifest import Manifest, read_manifest
-from gandata._format.schema import Example
+from gandata._format.schema import Example, Schema
 from gandata._images import encode, sniff
 from gandata._sources.files.names import is_junk
+from gandata._sources.formats import exported
+from gandata._sources.values import prepared
 from gandata._storage.location import Location, normalize
 from gandata._tools.pieces import map_examples
 
@@ -63,17 +66,27 @@ def export(path: str, dest: str, split: str | None, limit: int | None) -> int:
     splits = list(manifest.splits) if split is None else [split]
     for name in splits:
         manifest.split(name)
-    to_file = partial(_as_file, manifest.image, is_zip)
+    to_file = partial(_as_files, manifest.schema, is_zip)
+    has_fields = bool(manifest.other_fields) and not is_zip
     place = _zip_places() if is_zip else _folder_places(manifest)
-    rows = []
+    rows, described = [], []
     with (_new_zip if is_zip else _new_folder)(dest) as save:
         for name, (key, _, fields) in map_examples(
             to_file, folder, manifest, splits, limit, "Exporting"
         ):
             data, label = fields["image"], fields.get("label")
-            file = place(name, key, label) + (".png" if data.startswith(b"\x89PNG") else ".jpg")
-            save(file, data)
+            stem = place(name, key, label)
+            save(file := stem + _extension(data), data)
             rows.append((file, label))
+            if has_fields:
+                for other in fields.keys() - {"image"}:
+                    if isinstance(data := fields[other], bytes):
+                        fields[other] = f"fields/{other}/{stem}{_extension(data)}"
+                        save(fields[other], data)
+                described.append((key, name, fields | {"image": file}))
+        if has_fields:
+            schema = {name: field_to_json(field) for name, field in manifest.schema.items()}
+            save(exported.TABLE, json.dumps({"fields": schema, "examples": described}).encode())
         save(_TABLE, _table(manifest, rows, splits, is_zip))
     return len(rows)
 
@@ -82,6 +95,9 @@ def _zip_split(manifest: Manifest, asked: str | None) -> str:
     height, width, _ = manifest.image.shape
     if not height or height != width or height.bit_count() != 1:
         say("StyleGAN itself needs square images of one size, a power of two. These are not.")
+    if manifest.other_fields:
+        others = some(list(manifest.other_fields))
+        say(f"StyleGAN's zip holds only images and labels. Export to a folder to keep {others}.")
     if asked is not None:
         return asked
     if len(manifest.splits) > 1:
@@ -90,11 +106,28 @@ def _zip_split(manifest: Manifest, asked: str | None) -> str:
     return next(iter(manifest.splits))
 
 
-def _as_file(image: ImageField, png_only: bool, example: Example) -> Example:
-    """Stored files are copied, except for StyleGAN, which takes the channel count from the file."""
-    if image.encoding == "raw" or png_only:
-        example.fields["image"] = encode.png(image.decode(example.fields["image"]))
+def _as_files(schema: Schema, png_only: bool, example: Example) -> Example:
+    """Pictures and arrays as files' bytes, and the rest as values for JSON.
+
+    Stored files are copied, except for StyleGAN, which takes the channel count from the file.
+    """
+    for name, field in schema.items():
+        stored = example.fields[name]
+        if (
+            isinstance(field, ImageField)
+            and field.kind == "image"
+            and (field.encoding == "raw" or png_only)
+        ):
+            example.fields[name] = encode.png(field.decode(stored))
+        elif field.kind in ("array", "text"):
+            example.fields[name] = prepared(field, field.decode(stored))
+        elif field.kind == "tags" and name != "label":
+            example.fields[name] = list(itertools.compress(field.names, stored))
     return example
+
+
+def _extension(data: bytes) -> str:
+    return {0x89: ".png", 0x93: ".npy"}.get(data[0], ".jpg")
 
 
 def _zip_places() -> Callable[[str, str, Any], str]:
@@ -122,6 +155,8 @@ def _table(
     hints: dict[str, Any] = {"channels": manifest.image.shape[2]}
     if label := manifest.schema.get("label"):
         hints["classes" if manifest.classes else "columns"] = label.names
+    if isinstance(label, TagsField):
+        hints["tags"] = True
     if not is_zip:
         hints["splits"] = splits
     unlabelled = sum(value in (None, UNLABELLED) for _, value in rows)

@@ -2,29 +2,52 @@
 
 import io
 import itertools
+import textwrap
 from collections import defaultdict
 from contextlib import suppress
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from gandata._console import printable
+from gandata._console import printable, some
 from gandata._errors import DatasetError
+from gandata._format.kinds import ImageField
 from gandata._format.manifest import Manifest
-from gandata._format.pixels import Pixels, to_image
-from gandata._format.schema import Example, Schema, from_payload
+from gandata._format.pixels import Pixels, to_array, to_image
+from gandata._format.schema import Example, Schema, cells, from_payload
 from gandata._images import color
 from gandata._storage.location import Location
 from gandata._tools.pieces import stored_payloads
 
-_GAP, _CAPTION, _TITLE = 8, 20, 30
+_GAP, _CAPTION, _LINE, _TITLE = 8, 20, 16, 30
 _SEARCHED_BYTES = 64 << 20
 # Pillow's own font has only Latin letters.
 _FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "NotoSans-Regular.ttf", "Arial.ttf")
 
 
-def thumbnail(pixels: Pixels, side: int, enlarge: bool = False) -> Image.Image:
+def thumbnails(
+    schema: Schema, example: Example, side: int, enlarge: bool = False
+) -> list[Image.Image]:
+    """The example's pictures, with masks in colour."""
+    pictures = [(f, example.fields[n]) for n, f in schema.items() if isinstance(f, ImageField)]
+    return [_thumbnail(field.decode(stored), side, enlarge) for field, stored in pictures]
+
+
+def _colored(ids: NDArray[Any]) -> Pixels:
+    """0 is black, and neighbouring ids get hues that are far apart."""
+    hsv = np.dstack(
+        [ids * 158 % 256, 255 - ids // 4 % 3 * 60, np.where(ids, 255 - ids % 2 * 50, 0)]
+    )
+    return to_array(
+        Image.frombytes("HSV", ids.shape[1::-1], hsv.astype(np.uint8).tobytes()).convert("RGB")
+    )
+
+
+def _thumbnail(pixels: NDArray[Any], side: int, enlarge: bool) -> Image.Image:
     """At most `side` on each side. Enlarging is by a whole factor, so that pixels stay crisp."""
-    image = to_image(color.to_channels(pixels, 3))
+    image = to_image(color.to_channels(pixels, 3) if pixels.dtype == np.uint8 else _colored(pixels))
     image.thumbnail((side, side), Image.Resampling.LANCZOS)
     if enlarge:
         factor = side // max(image.size)
@@ -36,7 +59,9 @@ def thumbnail(pixels: Pixels, side: int, enlarge: bool = False) -> Image.Image:
 
 def caption(schema: Schema, example: Example) -> str:
     """What the example's fields say, in words."""
-    return " | ".join(filter(None, (schema[n].caption(v) for n, v in example.fields.items())))
+    said = {name: " ".join(schema[name].caption(v).split()) for name, v in example.fields.items()}
+    plain = {name for name, field in schema.items() if name == "label" or field.kind == "text"}
+    return " | ".join(text if n in plain else f"{n}: {text}" for n, text in said.items() if text)
 
 
 def draw_preview(folder: Location, manifest: Manifest) -> bytes:
@@ -49,26 +74,37 @@ def draw_preview(folder: Location, manifest: Manifest) -> bytes:
     side, across, down = (128, 10, 4) if longest <= 128 else (200, 6, 4)
     if longest <= 56:
         side = 112 // longest * longest  # a whole multiple, with no margin
+    pictures = len(cells(manifest.schema))
+    across, wide = -(-across // pictures), pictures * side
+    lines = 3 if manifest.other_fields.keys() - cells(manifest.schema).keys() else 1
+    tall = side + _GAP + _CAPTION + (lines - 1) * _LINE
     samples = _samples(folder, manifest, split, across * down)
-    across, down = min(across, max(4, len(samples))), -(-len(samples) // across)
-    page = Image.new(
-        "RGB", (across * (side + _GAP) + _GAP, _TITLE + down * (side + _CAPTION + _GAP)), "white"
-    )
+    across, down = min(across, max(4 // pictures, len(samples))), -(-len(samples) // across)
+    page = Image.new("RGB", (across * (wide + _GAP) + _GAP, _TITLE + down * tall), "white")
     draw, font = ImageDraw.Draw(page), _font(13)
-    sides = manifest.image.sides
+    sides = manifest.image.sides + (
+        f" ({some(list(cells(manifest.schema)))})" if pictures > 1 else ""
+    )
     draw.text(
         (_GAP, 8), f"{split}: {len(samples)} of {counts[split]:,} images, {sides}", "#555", font
     )
     for number, example in enumerate(samples):
-        left = _GAP + number % across * (side + _GAP)
-        top = _TITLE + number // across * (side + _CAPTION + _GAP)
-        tile = thumbnail(manifest.image.decode(example.fields["image"]), side, enlarge=True)
-        draw.rectangle((left, top, left + side - 1, top + side - 1), "#eee")
-        page.paste(tile, (left + (side - tile.width) // 2, top + (side - tile.height) // 2))
-        words = printable(caption(manifest.schema, example) or example.key.rpartition("/")[2])[:80]
-        while len(words) > 4 and draw.textlength(words, font) > side:
-            words = words.removesuffix("...")[:-1] + "..."
-        draw.text((left + side / 2, top + side + 3), words, "black", font, anchor="ma")
+        left = _GAP + number % across * (wide + _GAP)
+        top = _TITLE + number // across * tall
+        draw.rectangle((left, top, left + wide - 1, top + side - 1), "#eee")
+        for place, tile in enumerate(thumbnails(manifest.schema, example, side, enlarge=True)):
+            page.paste(
+                tile,
+                (left + place * side + (side - tile.width) // 2, top + (side - tile.height) // 2),
+            )
+        words = printable(caption(manifest.schema, example) or example.key.rpartition("/")[2])
+        wrapped = textwrap.wrap(words[:400], wide // 7, max_lines=lines, placeholder="...")
+        for line, text in enumerate(wrapped if lines > 1 else [words[:80]]):
+            while len(text) > 4 and draw.textlength(text, font) > wide:
+                text = text.removesuffix("...")[:-1] + "..."
+            draw.text(
+                (left + wide / 2, top + side + 3 + line * _LINE), text, "black", font, anchor="ma"
+            )
     buffer = io.BytesIO()
     page.save(buffer, "PNG")
     return buffer.getvalue()

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
+from PIL import Image
 
 from gandata._console import counted, printable
 from gandata._format.manifest import Manifest, read_skipped
+from gandata._format.schema import cells
 from gandata._read.records import Records
 from gandata._storage.location import Location
 from gandata._tools import describe
-from gandata._tools.preview import caption, thumbnail
+from gandata._tools.preview import caption, thumbnails
 from gandata._tools.survey import BLANK_SPREAD, SAMPLES_KEPT, Place, Survey, survey
 
 # What keeps the page small and readable, however large the dataset.
@@ -28,7 +30,7 @@ _CHANNELS = {1: ["grey"], 3: ["red", "green", "blue"], 4: ["red", "green", "blue
 
 
 class _Shown(NamedTuple):
-    source: str  # a data: address
+    sources: list[str]  # a data: address for each picture
     key: str
     split: str
     label: str
@@ -42,8 +44,10 @@ def write_report(folder: Location, manifest: Manifest) -> bytes:
     @cache
     def show(place: Place, side: int = _SIDE) -> _Shown:
         example = readers[place[0]].example(place[1], manifest.schema)
-        address = _data_address(manifest.image.decode(example.fields["image"]), side)
-        return _Shown(address, example.key, example.split, caption(manifest.schema, example))
+        addresses = list(map(_data_address, thumbnails(manifest.schema, example, side)))
+        return _Shown(
+            addresses, example.key, example.split, caption(manifest.schema, example)[:300]
+        )
 
     environment = jinja2.Environment(
         autoescape=True,
@@ -65,8 +69,15 @@ def write_report(folder: Location, manifest: Manifest) -> bytes:
         show=show,
         crisp=max(manifest.image.shape[0] or _SIDE, manifest.image.shape[1] or _SIDE) < _SIDE,
         many=many,
+        pictures=len(cells(manifest.schema)),
+        has_fields=bool(manifest.other_fields),
         classes=_classes(manifest, found),
-        unlabelled_samples=found.samples.get(None, [])[:SAMPLES_KEPT],
+        samples=list(
+            itertools.islice(
+                filter(None, itertools.chain(*itertools.zip_longest(*found.samples.values()))),
+                SAMPLES_KEPT,
+            )
+        ),
         channels=_CHANNELS[manifest.image.shape[2]],
         sizes=_sizes(found.sizes),
         skipped=read_skipped(folder) if manifest.skipped else [],
@@ -82,9 +93,9 @@ def write_report(folder: Location, manifest: Manifest) -> bytes:
     return page.encode()
 
 
-def _data_address(pixels: Any, side: int) -> str:
-    image, buffer = thumbnail(pixels, side), io.BytesIO()
-    kind = "png" if max(pixels.shape[:2]) <= side // 3 else "jpeg"  # where pixels show as blocks
+def _data_address(image: Image.Image) -> str:
+    buffer = io.BytesIO()
+    kind = "png" if max(image.size) <= _SIDE // 3 else "jpeg"  # where pixels show as blocks
     image.save(buffer, kind, quality=80)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 

@@ -1,10 +1,14 @@
 """Checking every file of a dataset against its manifest, without TensorFlow."""
 
+import itertools
 from typing import Any
+
+import numpy as np
 
 from gandata._console import byte_size, columns, counted, printable, progress
 from gandata._format import shards, tfds
 from gandata._format.manifest import SKIPPED, Shard, index_name, read_manifest, read_skipped
+from gandata._format.schema import Schema, from_payload
 from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
@@ -23,7 +27,9 @@ def verify(path: str) -> dict[str, Any]:
 
     def check(shard: Shard) -> dict[str, str]:
         try:
-            return compare(index_name(shard.name), shards.check_shard((folder / shard.name), shard))
+            index = shards.check_shard(folder / shard.name, shard)
+            _check_fields(folder / shard.name, shard, manifest.schema)
+            return compare(index_name(shard.name), index)
         except shards.DamagedFile as damage:
             return {shard.name: damage.problem} | compare(index_name(shard.name), None)
         finally:
@@ -45,6 +51,20 @@ def verify(path: str) -> dict[str, Any]:
         "bytes": sum(shard.bytes for shard in manifest.shards),
         "problems": [{"file": name, "problem": problem} for name, problem in problems.items()],
     }
+
+
+def _check_fields(path: Location, shard: Shard, schema: Schema) -> None:
+    """The checksums prove the bytes. One record shows whether the manifest describes them."""
+    for payload in itertools.islice(shards.read_shard(path, shard), 1):
+        for name, field in schema.items():
+            try:
+                stored = from_payload(payload, "", {name: field}).fields[name]
+                shape, _ = np.shape(field.decode(stored)), field.caption(stored)
+                fits = all(side in (None, n) for side, n in zip(field.shape, shape, strict=True))
+            except Exception:  # each kind's decoder has its own
+                fits = False
+            if not fits:
+                raise shards.DamagedFile(path, f"its field {name} is not what the manifest says")
 
 
 def text(path: str, facts: dict[str, Any]) -> str:

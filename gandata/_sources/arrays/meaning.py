@@ -11,7 +11,7 @@ from PIL import Image
 
 from gandata._console import say
 from gandata._errors import DatasetError, UsageError
-from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField
+from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._format.manifest import SPLIT_NAME
 from gandata._format.pixels import MODES
 from gandata._options import Options
@@ -43,7 +43,7 @@ def from_python(source: Any, options: Options) -> Source:
         images[split] = _as_array(pair[0], f"The {split} images")
         if pair[1] is not None:
             labels[split] = _as_array(pair[1], f"The {split} labels")
-    return from_arrays(images, labels, "The source")
+    return from_arrays(images, labels, "The source", options)
 
 
 def _as_array(value: Any, what: str) -> Array:
@@ -62,7 +62,9 @@ def _as_array(value: Any, what: str) -> Array:
     return array
 
 
-def from_arrays(images: dict[str, Array], labels: dict[str, Array], where: str) -> Source:
+def from_arrays(
+    images: dict[str, Array], labels: dict[str, Array], where: str, options: Options
+) -> Source:
     images = {split: _nhwc(array, f"{where} ({split})") for split, array in images.items()}
     for split, array in labels.items():
         if array.shape[:1] != images[split].shape[:1]:
@@ -73,7 +75,7 @@ def from_arrays(images: dict[str, Array], labels: dict[str, Array], where: str) 
     if not images:
         raise DatasetError(f"{where} is empty.")
     to_bytes = _scaling(list(images.values()), where)
-    label, values = _labels(labels, where)
+    label, values = _labels(labels, where, options.kinds.get("label"))
     for split in images.keys() - values.keys() if label.names else ():
         if isinstance(label, NumberField):
             raise DatasetError(
@@ -81,7 +83,7 @@ def from_arrays(images: dict[str, Array], labels: dict[str, Array], where: str) 
             )
         values[split] = [UNLABELLED] * len(images[split])
     examples = (
-        row_examples(split, array, values.get(split), 0, to_bytes)
+        row_examples(split, array, {"label": values[split]} if values else {}, 0, to_bytes)
         for split, array in images.items()
     )
     return Source("arrays", itertools.chain.from_iterable(examples), labelled_by(label))
@@ -147,7 +149,9 @@ def _range(array: Array, where: str) -> tuple[int, int]:
     )
 
 
-def _labels(labels: dict[str, Array], where: str) -> tuple[Field, dict[str, list[Any]]]:
+def _labels(
+    labels: dict[str, Array], where: str, kind: str | None
+) -> tuple[Field, dict[str, list[Any]]]:
     if not labels:
         return ClassField(), {}
     columns = [a[:, 0] if a.shape[1:] == (1,) else a for a in labels.values()]
@@ -156,13 +160,13 @@ def _labels(labels: dict[str, Array], where: str) -> tuple[Field, dict[str, list
         raise DatasetError(
             f"{where} has labels of {shapes}. Give (N,) or (N, K), alike in each split."
         )
-    label, values = label_values(np.concatenate(columns), where)
+    label, values = label_values(np.concatenate(columns), where, kind)
     ends = itertools.accumulate(map(len, columns))
     by_split = {s: values[end - len(labels[s]) : end] for s, end in zip(labels, ends, strict=True)}
     return label, by_split if label.names else {}
 
 
-def label_values(array: Array, where: str) -> tuple[Field, list[Any]]:
+def label_values(array: Array, where: str, kind: str | None = None) -> tuple[Field, list[Any]]:
     """Names, ids or one-hot rows give classes; other numbers give vectors."""
     if array.dtype.kind == "O" and all(isinstance(value, (int, float)) for value in array.flat):
         array = np.array(array.tolist())
@@ -183,9 +187,15 @@ def label_values(array: Array, where: str) -> tuple[Field, list[Any]]:
         raise DatasetError(
             f"{where} has labels that are NaN, infinite or empty. Use -1 for no class."
         )
-    if array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
+    is_class = kind not in ("number", "tags")
+    if (
+        is_class
+        and array.ndim == 2
+        and np.isin(array, (0, 1)).all()
+        and (array.sum(axis=1) == 1).all()
+    ):
         return numbered_classes(array.shape[1], where), array.argmax(axis=1).tolist()
-    if array.ndim == 1 and not (array.dtype.kind == "f" and (array % 1).any()):
+    if is_class and array.ndim == 1 and not (array.dtype.kind == "f" and (array % 1).any()):
         if array.min() < UNLABELLED:
             raise DatasetError(
                 f"{where} has the label {array.min()}. Classes count from 0; -1 is none."
@@ -193,4 +203,5 @@ def label_values(array: Array, where: str) -> tuple[Field, list[Any]]:
         return numbered_classes(int(array.max()) + 1, where), array.astype(np.int64).tolist()
     vectors = floats.reshape(len(array), -1)
     columns = tuple(map(str, range(vectors.shape[1])))
-    return NumberField(columns), list(map(tuple, vectors.tolist()))
+    is_tags = kind == "tags" and np.isin(array, (0, 1)).all()
+    return (TagsField if is_tags else NumberField)(columns), list(map(tuple, vectors.tolist()))

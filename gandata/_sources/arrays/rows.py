@@ -1,6 +1,6 @@
 """Examples from the rows of an array, for every source that holds pixels in bulk."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from gandata._format.pixels import Pixels, contiguous
 from gandata._format.schema import Example
-from gandata._sources.source import example
 
 _BLOCK_BYTES = 1 << 20
 
@@ -20,7 +19,7 @@ def row_key(split: str, row: int) -> str:
 def row_examples(
     split: str,
     images: NDArray[Any],
-    labels: Sequence[Any] | None,
+    columns: Mapping[str, Sequence[Any]],
     first_row: int = 0,
     to_bytes: Callable[[NDArray[Any]], NDArray[Any]] | None = None,
 ) -> Iterator[Example]:
@@ -33,9 +32,10 @@ def row_examples(
         data = contiguous(to_bytes(block) if to_bytes else block).tobytes()
         for row in range(start, start + len(block)):
             at = (row - start) * size
-            label = None if labels is None else labels[row]
-            image = shape, data[at : at + size]
-            yield example(row_key(split, first_row + row), split, image, label)
+            fields = {"image": (shape, data[at : at + size])}
+            for name, values in columns.items():
+                fields[name] = values[row]
+            yield Example(row_key(split, first_row + row), split, fields)
 
 
 def from_planes(rows: NDArray[Any], side: int) -> Pixels:

@@ -15,7 +15,7 @@ _SIDE_FOLDERS = names.SIDE_SPLITS | {"pred": "pred"}
 _BUCKETED = re.compile(r"\d{5}/img\d{8}\.\w+|(\d\d)000/\1\d{3}\.\w+")
 
 
-def _shared_start(ordered: Sequence[str]) -> str:
+def shared_start(ordered: Sequence[str]) -> str:
     first, last = ordered[0], ordered[-1]
     differing = (i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b)
     return first[: next(differing, len(first))]
@@ -23,7 +23,7 @@ def _shared_start(ordered: Sequence[str]) -> str:
 
 def wrapping(paths: Sequence[str]) -> str:
     """The folders that hold everything, down to the first that is a split. Paths are sorted."""
-    shared = _shared_start(paths).split("/")[:-1]
+    shared = shared_start(paths).split("/")[:-1]
     for depth, folder in enumerate(shared):
         if names.split_of_folder(folder):
             rest = sum(len(part) + 1 for part in shared)
@@ -42,8 +42,8 @@ def _named_splits(folders: set[str]) -> dict[str, str]:
     """The folders that are named like splits, also within shared words: `seg_train`, `test_v2`."""
     prefix = suffix = ""
     if len(folders) > 1:
-        prefix = re.sub(r"[^-_]*$", "", _shared_start(sorted(folders)))
-        suffix = re.sub(r"^[^-_]*", "", _shared_start(sorted(f[::-1] for f in folders))[::-1])
+        prefix = re.sub(r"[^-_]*$", "", shared_start(sorted(folders)))
+        suffix = re.sub(r"^[^-_]*", "", shared_start(sorted(f[::-1] for f in folders))[::-1])
     cores = {folder: folder.removeprefix(prefix).removesuffix(suffix) for folder in folders}
     found = {
         folder: split
@@ -124,7 +124,7 @@ def sure_classes(keys: Sequence[str]) -> set[str]:
 def classes(paths: Sequence[str], split_folder: str, sure: set[str]) -> list[str]:
     """The class of each of a split's images, or "" for none. Paths are sorted, and relative."""
     start = 0
-    for folder in _shared_start(paths).split("/")[:-1] if split_folder else ():
+    for folder in shared_start(paths).split("/")[:-1] if split_folder else ():
         end = start + len(folder) + 1
         holds_only_folders = all("/" in path[end:] for path in paths)
         wraps = (

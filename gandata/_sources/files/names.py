@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 _JUNK = frozenset(
     {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "$recycle.bin", "recycler"}
@@ -21,9 +22,13 @@ SIDE_SPLITS = {
     "extra": "extra",
     "holdout": "holdout",
 }
-_SPLIT_FOLDER = re.compile(
-    rf"(?i:({'|'.join(SPLIT_WORDS)}))"
-    r"(?:(?i:[-_ ]?(?:set|data|dataset|split|images|imgs|img|1|20\d\d))|[-_]?([A-Da-d]))?"
+_SPLIT_ENDING = r"(?i:[-_ ]?(?:set|data|dataset|split|images|imgs|img|1|20\d\d))"
+_SPLIT_FOLDER = re.compile(rf"(?i:({'|'.join(SPLIT_WORDS)}))(?:{_SPLIT_ENDING}|[-_]?([A-Da-d]))?")
+# For a pattern's {split}. The longest spelling comes first, so that `training` is not `train`.
+ANY_SPLIT = (
+    rf"(?i:{'|'.join(sorted(SPLIT_WORDS, key=len, reverse=True))})"
+    rf"(?:{_SPLIT_ENDING}|[-_]?[A-Da-d])??"
+    rf"|(?i:{'|'.join(SIDE_SPLITS)})"
 )
 _NUMBER = re.compile(r"-?[0-9]{1,100}(\.[0-9]+)?")
 
@@ -61,6 +66,10 @@ def extension(name: str) -> str:
     return ending.lower() if dot else ""
 
 
+def stem(name: str) -> str:
+    return name.rpartition(".")[0] if extension(name) else name
+
+
 def words(name: str) -> list[str]:
     """`trainLabels_2.csv` gives train, labels, 2, csv."""
     return [word.lower() for word in re.findall(r"t10k|[A-Z]?[a-z]+|[A-Z]+|[0-9]+", name)]
@@ -72,6 +81,7 @@ def split_mentioned(name: str) -> str | None:
     return next((known[word] for word in words(name)[::-1] if word in known), None)
 
 
+@lru_cache(maxsize=1024)
 def split_of_folder(folder: str) -> str | None:
     """`Training_set` is train, `val` is validation, and CycleGAN's `trainA` is itself."""
     match = _SPLIT_FOLDER.fullmatch(folder)

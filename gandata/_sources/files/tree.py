@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from gandata._errors import DatasetError
 from gandata._storage.location import Location
@@ -148,6 +148,6 @@ class Tree:
                 raise
             return b""
 
-    def content(self, file: File) -> File | bytes:
+    def content(self, value: Any) -> Any:
         """What an example carries: a reference, unless the writers could not follow it."""
-        return self.read(file) if file.is_copy else file
+        return self.read(value) if type(value) is File and value.is_copy else value

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from gandata._sources.arrays import safe_pickle
 from gandata._sources.arrays.rows import from_planes, row_examples
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.source import Source, check_class_ids, labelled_by, numbered_classes, parsing
+from gandata._sources.source import Source, check_class_ids, numbered_classes, parsing
 
 _SIDE = 32
 _ROW = 3 * _SIDE * _SIDE
@@ -24,6 +23,8 @@ _BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
 _ROWS_AT_ONCE = 300
 _CIFAR_10 = "airplane automobile bird cat deer dog frog horse ship truck"
 _META = ("meta", "fine_label_names.txt", "coarse_label_names.txt")
+
+_Block = tuple[Pixels, dict[str, list[int]]]  # images, and the ids of each field
 
 
 def claim(tree: Tree, file: File) -> str | None:
@@ -43,75 +44,80 @@ def _beside(tree: Tree, file: File, name: str) -> File | None:
     return next((other for other in tree.files if other.name == wanted), None)
 
 
-class _Layout(NamedTuple):
-    is_binary: bool
-    prefix: str  # of the names for labels: `fine_` or `coarse_` in CIFAR-100, none in CIFAR-10
-
-
 def read(tree: Tree, files: list[File], options: Options) -> Source:
     is_100 = "batch" not in names.base_name(files[0].name)
     kind = "CIFAR-100" if is_100 else "CIFAR-10"
     options.refuse(kind, "labels", "file_column", *([] if is_100 else ["label_column"]))
-    level = ",".join(options.label_column).removesuffix("s").removesuffix("_label") or "fine"
-    if level not in ("fine", "coarse"):
-        raise UsageError(f"--label-column for CIFAR-100 is fine or coarse, not {level!r}.")
+    # The fields of CIFAR-100 and the prefixes of their names; CIFAR-10 has neither.
+    wanted = {"label": ",".join(options.label_column) or "fine"} | options.columns
+    prefixes = {name: _prefix(level) for name, level in wanted.items()} if is_100 else {"label": ""}
     found = {re.sub(r"\D", "", names.base_name(file.name)) for file in files} - {""}
     if found and not tree.single and (missing := sorted(set("12345") - found)):
         raise DatasetError(
             f"{tree.shown} is incomplete: it lacks {some([f'data_batch_{n}' for n in missing])}."
         )
-    layout = _Layout(files[0].name.endswith(".bin"), f"{level}_" if is_100 else "")
-    label = _classes(tree, files[0], layout)
-    blocks = _binary if layout.is_binary else _pickled
+    is_binary = files[0].name.endswith(".bin")
+    schema = {
+        name: _classes(tree, files[0], is_binary, prefix) for name, prefix in prefixes.items()
+    }
+    blocks = _binary if is_binary else _pickled
 
     def examples() -> Iterator[Example]:
         rows = {"train": 0, "test": 0}
         for file in files:
             split = "test" if names.base_name(file.name).startswith("test") else "train"
             with parsing(tree.where(file), f"a {kind} batch"):
-                for images, labels in blocks(tree, file, layout.prefix):
-                    check_class_ids(labels, len(label.names), tree.where(file))
+                for images, labels in blocks(tree, file, prefixes):
+                    for name, ids in labels.items():
+                        check_class_ids(ids, len(schema[name].names), tree.where(file))
                     yield from row_examples(split, images, labels, rows[split])
-                    rows[split] += len(labels)
+                    rows[split] += len(images)
 
-    return Source(kind, examples(), labelled_by(label))
+    return Source(kind, examples(), schema)
 
 
-def _classes(tree: Tree, batch: File, layout: _Layout) -> Field:
-    if layout.is_binary:
-        meta_name = f"{layout.prefix}label_names.txt" if layout.prefix else "batches.meta.txt"
+def _prefix(column: str) -> str:
+    level = column.removesuffix("s").removesuffix("_label")
+    if level not in ("fine", "coarse"):
+        raise UsageError(f"CIFAR-100's columns are fine and coarse, not {column!r}.")
+    return f"{level}_"
+
+
+def _classes(tree: Tree, batch: File, is_binary: bool, prefix: str) -> Field:
+    if is_binary:
+        meta_name = f"{prefix}label_names.txt" if prefix else "batches.meta.txt"
     else:
-        meta_name = "meta" if layout.prefix else "batches.meta"
+        meta_name = "meta" if prefix else "batches.meta"
     meta = _beside(tree, batch, meta_name)
-    if meta is None and layout.prefix:
-        return numbered_classes(20 if layout.prefix == "coarse_" else 100, tree.shown)
+    if meta is None and prefix:
+        return numbered_classes(20 if prefix == "coarse_" else 100, tree.shown)
     if meta is None:
         return ClassField(tuple(_CIFAR_10.split()))
     with parsing(tree.where(meta), "a list of class names"):
         data = tree.read(meta)
-        if layout.is_binary:
-            lines = data.splitlines()
-        else:
-            lines = safe_pickle.load(data)[f"{layout.prefix}label_names"]
+        lines = data.splitlines() if is_binary else safe_pickle.load(data)[f"{prefix}label_names"]
         stripped = (safe_pickle.text(line).strip() for line in lines)
         return ClassField(tuple(filter(None, stripped)))
 
 
-def _binary(tree: Tree, file: File, prefix: str) -> Iterator[tuple[Pixels, list[int]]]:
+def _binary(tree: Tree, file: File, prefixes: dict[str, str]) -> Iterator[_Block]:
     """Each row is the label, or the coarse and the fine one, and then the pixels."""
     tree.check_limit(file)
-    width = _ROW + (2 if prefix else 1)
+    width = _ROW + (2 if prefixes["label"] else 1)
     if file.size % width or not file.size:
         raise ValueError(f"{file.size:,} bytes are not a whole number of {width:,}-byte rows")
     with tree.open(file) as stream:
         while data := stream.read(_ROWS_AT_ONCE * width):
             rows = np.frombuffer(data, np.uint8).reshape(-1, width)
-            yield from_planes(rows[:, -_ROW:], _SIDE), rows[:, int(prefix == "fine_")].tolist()
+            labels = {name: rows[:, int(p == "fine_")].tolist() for name, p in prefixes.items()}
+            yield from_planes(rows[:, -_ROW:], _SIDE), labels
 
 
-def _pickled(tree: Tree, file: File, prefix: str) -> Iterator[tuple[Pixels, list[int]]]:
+def _pickled(tree: Tree, file: File, prefixes: dict[str, str]) -> Iterator[_Block]:
     batch = safe_pickle.load(tree.read(file))
-    images, labels = from_planes(batch["data"], _SIDE), list(map(int, batch[f"{prefix}labels"]))
-    if len(labels) != len(images) or not labels:
-        raise ValueError(f"it has {len(images)} images and {len(labels)} labels")
+    images = from_planes(batch["data"], _SIDE)
+    labels = {name: list(map(int, batch[f"{p}labels"])) for name, p in prefixes.items()}
+    for ids in labels.values():
+        if len(ids) != len(images) or not ids:
+            raise ValueError(f"it has {len(images)} images and {len(ids)} labels")
     yield images, labels

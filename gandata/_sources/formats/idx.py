@@ -110,9 +110,10 @@ def as_source(
         check_class_ids(ids.get(split, ()), len(label.names), tree.shown)
         if split not in labels:
             say(f"{tree.shown} has no labels for its {split} images.")
-            ids[split] = [UNLABELLED if labels else None] * len(array)
+            ids[split] = [UNLABELLED] * len(array)
     examples = (
-        row_examples(split, array[..., None], ids[split]) for split, array in images.items()
+        row_examples(split, array[..., None], {"label": ids[split]} if labels else {})
+        for split, array in images.items()
     )
     return Source(kind, itertools.chain.from_iterable(examples), labelled_by(label))
 

@@ -1,24 +1,28 @@
 """Image files in folders or an archive, labelled by their folders or by tables."""
 
 import itertools
-from collections.abc import Iterator
+from typing import Any
 
 from gandata._console import counted, say, some
-from gandata._errors import DatasetError
-from gandata._format.kinds import UNLABELLED, ClassField
+from gandata._errors import DatasetError, UsageError
+from gandata._format.kinds import ClassField
 from gandata._format.manifest import Reject
-from gandata._format.schema import Example
 from gandata._images import sniff
 from gandata._options import Options
 from gandata._parallel import overlapped
-from gandata._sources.files import layout, names
+from gandata._sources.files import hints, layout, names, patterns
+from gandata._sources.files.draft import Draft
+from gandata._sources.files.partners import Partners
+from gandata._sources.files.patterns import Pattern
 from gandata._sources.files.tree import File, Tree, locate
-from gandata._sources.source import Source, example, labelled_by
+from gandata._sources.source import Source
 from gandata._sources.tables import join
-from gandata._sources.tables.join import Labels, TableFile
+from gandata._sources.tables.join import TableFile
+
+KIND = "image files"
 
 _TABLES = ("dataset.json", "metadata.csv", "metadata.jsonl")
-_SIDECARS = ("txt", "json", "xml", "caption")  # not worth a request each in an object store
+_SIDECARS = ("txt", "json", "xml", "caption", "cls", "npy")  # not worth a request each in a bucket
 _ARCHIVES = ("zip", "tar", "tgz", "gz", "bz2", "xz", "7z", "rar")
 
 
@@ -26,48 +30,95 @@ def read(tree: Tree, options: Options) -> Source:
     images, others = _separate(tree)
     if not images:
         raise DatasetError(_nothing_found(tree))
-    paths = [file.name for file in images]
-    wrapping = layout.wrapping(paths)
-    keys = [path[len(wrapping) :] for path in paths] if wrapping else paths
-
-    loaded = _load_tables(tree, others, options)
-    if not loaded:
-        options.refuse("images without a label table (give one with --labels)")
-    splits, has_splits = layout.splits(keys, tree.shown, has_table=bool(loaded))
-    labelled = join.from_tables(loaded, paths, keys, splits, options) if loaded else None
-    if labelled:
-        used = {table.shown for table in loaded}
-        others = [file for file in others if tree.where(file) not in used]
+    table_files = _load_tables(tree, others, options)
+    if not table_files:
+        options.refuse(
+            "images without a label table (give one with --labels)", "file_column", "label_column"
+        )
+        for name, column in options.columns.items():
+            raise UsageError(
+                f"--field {name}={column} names a column, and there is no table. Give one with "
+                "--labels, or name files by a pattern ('B/{id}') or an extension (.txt)."
+            )
+    tables = join.Tables(table_files, tree, images, options)
+    wanted = [Pattern(text, "--images") for text in options.images]
+    tied = set.intersection(*({*pattern.variables} for pattern in wanted)) if wanted else set()
+    partners = [
+        Partners(name, where, tree, images, tied) for name, where in options.partners.items()
+    ]
+    draft = _choose(tree, images, wanted, partners, tables.named_files)
+    has_label = tables.has_labels or "label" in options.partners
+    if wanted:
+        if any("label" in pattern.variables for pattern in wanted):
+            draft.add_classes(
+                [ties.get("label", "") for ties in draft.ties], options.kinds.get("label")
+            )
     else:
-        if loaded:  # they hold no labels, so unclear folders must be refused after all
-            layout.splits(keys, tree.shown, has_table=False)
-        labelled = _from_folders(keys, has_splits)
-    _warn_about_classes_missing_from_train(labelled, splits)
+        draft.splits, has_splits = layout.splits(draft.keys, tree.shown, has_table=has_label)
+        if not options.fields:
+            hints.warn_about_parallel_folders(tree, draft)
+        if not has_label:
+            draft.add_classes(_folder_classes(draft, has_splits), options.kinds.get("label"))
+    tables.add_to(draft)
+    for partner in partners:
+        partner.add_to(draft, options)
+    _warn_about_classes_missing_from_train(draft)
 
-    def examples() -> Iterator[Example]:
-        for number, (file, key) in enumerate(zip(images, keys, strict=True)):
-            if number not in labelled.left_out:
-                yield example(key, splits[number], tree.content(file), labelled.values[number])
-
-    left_out = [Reject(keys[number], why) for number, why in labelled.left_out.items()]
-    given = options.labels and tree.root.elsewhere(options.labels).absolute()
-    passed_over = [file.name for file in others if tree.root + file.path != given]
-    rejects = labelled.stray_rows + left_out
-    schema = labelled_by(labelled.label)
-    return Source(
-        "image files", examples(), schema, tree.root, labelled.channels, rejects, passed_over
-    )
+    used = {*tables.named_files, *(file for partner in partners for file in partner.files)}
+    unused = [f for f in others if f not in used and not tables.is_used(f)]
+    hints.warn_about_files_beside_images(draft.files, unused)
+    if len(draft.files) < len(images):
+        used.update(draft.files)
+        unused += [file for file in images if file not in used]
+    rejects = draft.stray_rows + [Reject(draft.keys[n], why) for n, why in draft.left_out.items()]
+    passed_over = [file.name for file in unused]
+    return Source(KIND, draft.examples(tree), draft.schema, tree.root, rejects, passed_over)
 
 
-def _warn_about_classes_missing_from_train(labelled: Labels, splits: list[str]) -> None:
+def _choose(
+    tree: Tree,
+    images: list[File],
+    wanted: list[Pattern],
+    partners: list[Partners],
+    named: set[File],
+) -> Draft:
+    """The files that are examples. One that holds a field of another example is none."""
+    files, keys, ties = images, list[str](), list[dict[str, str]]()
+    if wanted:
+        roots = patterns.roots_of([file.name for file in images])
+        found = list(patterns.matches(wanted, images, roots))
+        for pattern in wanted:
+            if not any(pattern.match(key) for _, key, _ in found):
+                raise pattern.unmatched([file.name for file in images], roots, tree.shown)
+        files, keys, ties = map(list, zip(*found, strict=True))
+    taken = set(named)
+    for partner in partners:
+        for number, file in enumerate(files):
+            taken.update(f for f in partner.of(file, ties[number] if ties else {}) if f is not file)
+    if taken:
+        kept = [file not in taken for file in files]
+        columns: Any = files, keys, ties
+        files, keys, ties = (list(itertools.compress(column, kept)) for column in columns)
+    if not files:
+        raise DatasetError(
+            f"Every image of {tree.shown} is a field of another, so none is an example."
+        )
+    if not wanted:
+        wrapping = layout.wrapping(keys := [file.name for file in files])
+        keys = [path[len(wrapping) :] for path in keys] if wrapping else keys
+    return Draft(files, keys, [values.get("split", "train") for values in ties], ties)
+
+
+def _warn_about_classes_missing_from_train(draft: Draft) -> None:
     """A class that train lacks is more often misspelled than meant."""
-    if not isinstance(labelled.label, ClassField) or "train" not in splits:
+    label = draft.schema.get("label")
+    if not isinstance(label, ClassField) or "train" not in draft.splits:
         return
-    pairs = {(split == "train", n) for split, n in zip(splits, labelled.values, strict=True)}
+    pairs = {
+        (split == "train", n) for split, n in zip(draft.splits, draft.columns["label"], strict=True)
+    }
     lacking = [
-        name
-        for n, name in enumerate(labelled.label.names)
-        if (False, n) in pairs and (True, n) not in pairs
+        name for n, name in enumerate(label.names) if (False, n) in pairs and (True, n) not in pairs
     ]
     if lacking:
         say(f"These classes are in another split but not in train: {some(lacking)}")
@@ -117,10 +168,10 @@ def _nothing_found(tree: Tree) -> str:
     return message
 
 
-def _from_folders(keys: list[str], has_splits: bool) -> Labels:
+def _folder_classes(draft: Draft, has_splits: bool) -> list[str]:
+    keys, left_out = draft.keys, draft.left_out
     classes = [""] * len(keys)
     sure = layout.sure_classes(keys) if has_splits else set()
-    left_out: dict[int, str] = {}
     by_folder = itertools.groupby(
         range(len(keys)), lambda n: has_splits and layout.top_folder(keys[n])
     )
@@ -136,8 +187,4 @@ def _from_folders(keys: list[str], has_splits: bool) -> Labels:
             classes[number] = name
             if has_classes and not name:
                 left_out[number] = "beside the class folders, so it has no class"
-    order = names.class_order(name for name in classes if name)
-    if not order:
-        return Labels(ClassField(), [None] * len(keys), left_out)
-    ids = {name: number for number, name in enumerate(order)} | {"": UNLABELLED}
-    return Labels(ClassField(order), [ids[name] for name in classes], left_out)
+    return classes

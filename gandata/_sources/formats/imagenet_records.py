@@ -52,7 +52,7 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
                         texts[label] = names.clean(text.decode(errors="surrogateescape"))
                     yield example(row_key(split, rows[split]), split, image, label)
                     rows[split] += 1
-        source.schema = labelled_by(_classes(texts, tree.shown))
+        source.schema |= labelled_by(_classes(texts, tree.shown))
 
     source = Source(_KIND, examples())
     return source

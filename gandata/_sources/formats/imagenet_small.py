@@ -45,7 +45,7 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
                     raise ValueError(f"it has {len(images)} images and {len(labels)} labels")
             where = f"{tree.where(file)} (whose labels should count from 1)"
             check_class_ids(labels, _CLASSES, where)
-            yield from row_examples(split, images, labels, rows[split])
+            yield from row_examples(split, images, {"label": labels}, rows[split])
             rows[split] += len(labels)
 
     return Source(_KIND, examples(), labelled_by(numbered_classes(_CLASSES, tree.shown)))

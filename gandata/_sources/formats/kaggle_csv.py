@@ -46,7 +46,7 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
                 split: rows.astype(np.uint8).reshape(-1, 28, 28) for split, rows in images.items()
             }
         return idx.as_source(emnist, images, labels, tree)
-    source = meaning.from_arrays(images, labels, tree.shown)
+    source = meaning.from_arrays(images, labels, tree.shown, options)
     source.kind = "a table of pixels"
     return source
 

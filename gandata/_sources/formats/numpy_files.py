@@ -54,7 +54,7 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     if not images or labels.keys() - images.keys():
         split = min(labels.keys() - images.keys(), default="train")
         raise DatasetError(f"{tree.shown} has no array of {split} images. Name it x_{split}.")
-    return meaning.from_arrays(images, labels, tree.shown)
+    return meaning.from_arrays(images, labels, tree.shown, options)
 
 
 def _role(name: str, stem: str, array: Array, options: Options) -> str:

@@ -44,7 +44,9 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
                 if planes.ndim != 4 or planes.shape[1] not in (1, 3, 4):
                     raise ValueError(f"an image has the shape {features['shape']}")
                 if labels is None or count < len(labels):
-                    own_label = labels and labels[count : count + 1]
+                    own_label = (
+                        {"label": labels[count : count + 1]} if labels and label.names else {}
+                    )
                     yield from row_examples("train", planes.transpose(0, 2, 3, 1), own_label, count)
                 count += 1
         if labels is not None and count != len(labels):

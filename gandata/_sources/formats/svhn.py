@@ -34,6 +34,8 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
                 images = pixels.reshape(32, 32, 3, len(digits)).transpose(3, 0, 1, 2)
             labels = [0 if digit == 10 else digit for digit in digits]
             check_class_ids(labels, 10, tree.where(file))
-            yield from row_examples(names.base_name(file.name).partition("_")[0], images, labels)
+            yield from row_examples(
+                names.base_name(file.name).partition("_")[0], images, {"label": labels}
+            )
 
     return Source("SVHN", examples(), labelled_by(numbered_classes(10, tree.shown)))

@@ -1,22 +1,24 @@
 """Which of a table's columns hold the file names, the labels and the splits."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gandata._console import some
 from gandata._errors import DatasetError, UsageError
+from gandata._format.schema import FIELD_NAME
 from gandata._images import sniff
 from gandata._options import Options
 from gandata._sources.files import names
 from gandata._sources.tables.text import Grid, Row
+from gandata._sources.values import parse_number
 
 FILE_HEADER = re.compile(
     r"(?:image|img|file|photo|picture)s?(?:name|path|file|id)*|(?:f?name|path|id)"
 )
 LABEL_HEADERS = ("label", "class", "category", "target", "classname", "labelname", "labels")
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _SPLIT_HEADERS = ("split", "set", "subset", "partition", "dataset")
 _NEVER_LABELS = re.compile(
     r"|unnamed\d+|index|id|text|caption|prompt|description|url|remarks?|notes?|comments?"
@@ -32,6 +34,20 @@ class Table:
     file_column: int = 0
     label_columns: list[int] = field(default_factory=list)
     split_column: int | None = None
+    field_columns: dict[str, list[int]] = field(default_factory=dict)
+
+    def is_list(self, name: str) -> bool:
+        columns = self.field_columns[name]
+        return len(columns) > 1 or self.header[columns[0]].endswith("[0]")
+
+    def cells_of(self, column: int) -> list[str]:
+        return [cells[column] for _, cells in self.rows if cells[column]]
+
+    @property
+    def unused(self) -> list[int]:
+        used = {self.file_column, self.split_column, *self.label_columns}
+        used.update(*self.field_columns.values())
+        return [column for column in range(len(self.header)) if column not in used]
 
     @property
     def label_names(self) -> tuple[str, ...]:
@@ -42,25 +58,51 @@ def plain(header: str) -> str:
     return re.sub(r"[\W_]", "", header.lower())
 
 
-def number(cell: str, decimal_comma: bool = False) -> float | None:
-    if cell.lower() in ("true", "false"):
-        return float(cell.lower() == "true")
-    cell = cell.replace("\u2212", "-")
-    if decimal_comma and "." not in cell:
-        cell = cell.replace(",", ".")
-    return float(cell) if _NUMBER.fullmatch(cell) else None
-
-
 def is_file_name(cell: str) -> bool:
     return names.extension(cell) in sniff.EXTENSIONS
 
 
 def choose_columns(table: Table, matches: Counter[int], options: Options) -> Table:
     """`matches` counts, for each column, the images that its cells name."""
+    for name, column in options.columns.items():
+        table.field_columns[name] = _column(table.header, column, f"--field {name}", table.shown)
+        if options.kinds.get(name) in ("image", "mask") and len(matches) > 1:
+            del matches[table.field_columns[name][0]]
     table.file_column = _file_column(table.header, table.rows, matches, table.shown, options)
     table.split_column = _split_column(table)
-    table.label_columns = _label_columns(table, options)
+    if "label" not in options.partners and not any("{label}" in p for p in options.images):
+        table.label_columns = _label_columns(table, options)
+    elif options.label_column:
+        raise UsageError(
+            "The labels come from files or a pattern, so --label-column does not apply."
+        )
     return table
+
+
+def unused_fields(table: Table) -> str:
+    """The flags that would store the table's unused columns of captions and of pictures."""
+    flags = []
+    for column in table.unused:
+        header, cells = table.header[column], table.cells_of(column)
+        name = (
+            header
+            if FIELD_NAME.fullmatch(header) and header not in ("image", "label", "key", "mask", "z")
+            else f"field{column + 1}"
+        )
+        own = (row[table.file_column] for _, row in table.rows)
+        if cells and all(map(is_file_name, cells)) and not all(map(_same_name, cells, own)):
+            flags.append(f"--field {name}={shlex.quote(header)} --kind {name}=image")
+        elif cells and (plain(header) in ("text", "caption", "prompt") or _is_caption(cells)):
+            flags.append(f"--field {name}={shlex.quote(header)}")
+    return " ".join(flags)
+
+
+def _same_name(cell: str, other: str) -> bool:
+    return cell.endswith(other) or other.endswith(cell)
+
+
+def _is_caption(cells: list[str]) -> bool:
+    return 2 * len({cell for cell in cells if cell.count(" ") > 3}) > len(cells)
 
 
 def _split_column(table: Table) -> int | None:
@@ -96,7 +138,7 @@ def _column(header: list[str], name: str, option: str, shown: str) -> list[int]:
         return parts
     if name.isdecimal() and 1 <= int(name) <= len(header):
         return [int(name) - 1]
-    if "," in name and option == "--label-column":
+    if "," in name and option != "--file-column":
         return [i for part in name.split(",") for i in _column(header, part.strip(), option, shown)]
     raise UsageError(f"{option}: {shown} has no column {name!r}. It has {some(header, 50)}.")
 
@@ -124,7 +166,8 @@ def _file_column(
     if any([cells[column] for _, cells in rows] != first for column in likely[1:]):
         raise DatasetError(
             f"{shown} names images in several columns ({some([header[c] for c in likely])}). "
-            "Choose one with --file-column."
+            "Choose one with --file-column. "
+            "To store another, add --field NAME=COLUMN --kind NAME=image."
         )
     return likely[0]
 
@@ -138,29 +181,31 @@ def _label_columns(table: Table, options: Options) -> list[int]:
             for i in _column(header, name, "--label-column", shown)
         ]
 
-    def cells_of(column: int) -> list[str]:
-        return [cells[column] for _, cells in table.rows if cells[column]]
-
+    unused = table.unused
     candidates = [
         column
         for column, name in enumerate(header)
-        if column not in (table.file_column, table.split_column)
+        if column in unused
         and (not _NEVER_LABELS.fullmatch(plain(name)) or (not name and column > table.file_column))
         and (plain(name) == "name" or not FILE_HEADER.fullmatch(plain(name)))
-        and cells_of(column)
+        and table.cells_of(column)
     ]
     named = [column for column in candidates if plain(header[column]) in LABEL_HEADERS]
     if len(named) == 1:
         return named
 
-    def is_caption(column: int) -> bool:
-        cells = cells_of(column)
-        return 2 * len({cell for cell in cells if cell.count(" ") > 3}) > len(cells)
+    candidates = [
+        column
+        for column in candidates
+        if column in named or not _is_caption(table.cells_of(column))
+    ]
 
-    candidates = [column for column in candidates if column in named or not is_caption(column)]
+    candidates = [
+        c for c in candidates if c in named or not all(map(is_file_name, table.cells_of(c)))
+    ]
 
     def is_numeric(column: int) -> bool:
-        values = [number(cell, table.grid.decimal_comma) for cell in cells_of(column)]
+        values = [parse_number(cell, table.grid.decimal_comma) for cell in table.cells_of(column)]
         return 2 * values.count(None) < len(values)
 
     if len(candidates) <= 1 or (not named and all(map(is_numeric, candidates))):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gandata._images import sniff
-from gandata._sources.files import names
+from gandata._sources.files import layout, names
 
 
 def _without_extension(path: str) -> str:
@@ -21,9 +21,9 @@ def _loose(path: str) -> str:
 
 
 class Finder:
-    def __init__(self, paths: Sequence[str], keys: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str]) -> None:
         self._paths = paths
-        self._wrapping = paths[0].removesuffix(keys[0])
+        self._wrapping = layout.wrapping(paths)
         self._exact = {path: number for number, path in enumerate(paths)}
 
     @cached_property

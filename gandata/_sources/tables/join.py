@@ -1,24 +1,25 @@
-"""Joining label tables to images. Whatever does not join one to one is named, never guessed."""
+"""Joining tables to images. Whatever does not join one to one is named, never guessed."""
 
-import re
-from dataclasses import dataclass, field
-from functools import partial
+import itertools
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from gandata._console import say, some
 from gandata._errors import DatasetError
-from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField
+from gandata._format.kinds import UNLABELLED, ImageField
 from gandata._format.manifest import SPLIT_NAME, Reject
+from gandata._format.schema import Missing
 from gandata._options import Options
 from gandata._sources.files import layout, names
-from gandata._sources.source import numbered_classes
-from gandata._sources.tables.columns import LABEL_HEADERS, Table, number, plain
+from gandata._sources.files.draft import Draft
+from gandata._sources.files.tree import File, Tree
+from gandata._sources.tables.columns import Table, is_file_name, unused_fields
 from gandata._sources.tables.finder import Finder
 from gandata._sources.tables.header import find_table
+from gandata._sources.tables.labels import Entry, check_thousands, classes_of, labels_of, strings
 from gandata._sources.tables.text import NotLabels, readings
-
-_FLOAT32_MAX = 3.4028234e38
-_MISSING = re.compile(r"(?i)#?n/?a|nan|null|none")  # among numbers; among names they are names
+from gandata._sources.values import FILE_KINDS, new_field, parse_number, prepared
+from gandata._storage.location import Location
 
 
 class TableFile(NamedTuple):
@@ -28,212 +29,190 @@ class TableFile(NamedTuple):
     asked_for: bool
 
 
-@dataclass
-class Labels:
-    """A label for each image, by its number."""
+class Tables:
+    """A source's tables. They are parsed first, since files that they name may be fields."""
 
-    label: Field
-    values: list[Any]
-    left_out: dict[int, str] = field(default_factory=dict)
-    stray_rows: list[Reject] = field(default_factory=list)
-    channels: int | None = None
+    def __init__(
+        self, files: list[TableFile], tree: Tree, images: list[File], options: Options
+    ) -> None:
+        self._files, self._tree, self._images, self._options = files, tree, images, options
+        self._tables: list[tuple[Table, TableFile]] = []
+        self._hints: dict[str, Any] | None = None  # not None with StyleGAN's dataset.json
+        self._finder = Finder([file.name for file in images]) if files else Finder([""])
+        for file in files:
+            self._parse(file)
+        self.has_labels = self._hints is not None or any(t.label_columns for t, _ in self._tables)
+        self.named_files = {
+            found
+            for table, file in self._tables
+            for name in table.field_columns
+            if options.kinds.get(name) in FILE_KINDS and not table.is_list(name)
+            for _, row in table.rows
+            if isinstance(found := self._named(row[table.field_columns[name][0]], file.base), File)
+        }
 
-
-class _Entry(NamedTuple):
-    table: Table
-    line: int
-    cells: tuple[str, ...]
-    split: str | None
-
-    @property
-    def where(self) -> str:
-        return f"{names.base_name(self.table.shown)}, line {self.line}"
-
-    @property
-    def says(self) -> str:
-        return (some(self.cells) or "nothing") + (f" in {self.split}" if self.split else "")
-
-
-def from_tables(
-    files: list[TableFile], paths: list[str], keys: list[str], splits: list[str], options: Options
-) -> Labels | None:
-    """The labels, or None if tables that nobody asked for hold none. Updates `splits`."""
-    finder = Finder(paths, keys)
-    tables: list[tuple[Table, TableFile]] = []
-    hints: dict[str, Any] | None = None
-    for file in files:
-        find = partial(finder.find, base=file.base)
+    def _parse(self, file: TableFile) -> None:
+        options, find = self._options, partial(self._finder.find, base=file.base)
         try:
-            grids = readings(file.data, file.shown)
-            found = find_table(grids, file.shown, find, options)
+            found = find_table(readings(file.data, file.shown), file.shown, find, options)
         except NotLabels as error:
-            if file.asked_for or options.label_column or options.file_column:
+            if file.asked_for or options.label_column or options.file_column or options.columns:
                 raise
             say(f"Not using a table: {error}")
-            continue
+            return
         grid = found.grid if isinstance(found, Table) else found
         if grid.is_stylegan:
-            hints = grid.hints
-        if isinstance(found, Table) and found.label_columns:
-            tables.append((found, file))
+            self._hints = grid.hints
+        flags = unused_fields(found) if isinstance(found, Table) else ""
+        offer = flags and f" To store its other columns, add: {flags}"
+        if isinstance(found, Table) and (found.label_columns or found.field_columns):
+            self._tables.append((found, file))
+            if flags:
+                say(f"{file.shown} is used only in part.{offer}")
         elif file.asked_for and not grid.is_stylegan:
             raise DatasetError(
-                f"{file.shown} has no column of labels. Name one with --label-column."
+                f"{file.shown} has no column of labels. Name one with --label-column.{offer}"
                 if grid.rows
                 else f"{file.shown} has no rows."
             )
         elif not grid.is_stylegan:
-            say(f"{file.shown} has no column of labels, so it is not used.")
-    if not tables and hints is None:
-        return None
-    result = Labels(ClassField(), [None] * len(keys))
-    if hints:
-        _apply_hints(hints, result, paths, files[0].base, splits)
-    if not tables:
-        say(f"{files[0].shown} says that there are no labels, so folders are not classes.")
-        return result
-    first = tables[0][0]
-    say(
-        f"Labels come from {some([t.shown for t, _ in tables], 3)}, "
-        f"column {some(first.label_names)}."
-    )
+            say(f"{file.shown} has no column of labels, so it is not used.{offer}")
 
-    entries: dict[int, _Entry] = {}
-    for table, file in tables:
-        _join(table, file, finder, keys, splits, entries, result)
-    _label_values(entries, hints, result)
-    has_classes = isinstance(result.label, ClassField) and result.label.names
-    labelled_splits = {splits[image] for image in (*entries, *result.left_out)}
-    for image in range(len(keys)):
-        if image in entries:
-            splits[image] = entries[image].split or splits[image]
-        elif has_classes and splits[image] not in labelled_splits:
-            result.values[image] = UNLABELLED  # a whole split without labels, as on Kaggle
+    def is_used(self, file: File) -> bool:
+        path = (self._tree.root + file.path).path if file.offset < 0 else self._tree.where(file)
+        return path in self._used_paths
+
+    @cached_property
+    def _used_paths(self) -> set[str]:
+        shown = [file.shown for file in self._files] if self._tables or self.has_labels else []
+        return {*shown, *(Location(path).absolute().path for path in shown)}
+
+    @cached_property
+    def _any_file(self) -> Finder:
+        return Finder([file.name for file in self._tree.files])
+
+    def _named(self, cell: str, base: str) -> File | Missing:
+        """The file that a field's cell names."""
+        found = [self._tree.files[n] for n in self._any_file.find(cell, base)] if cell else []
+        if len(found) == 1:
+            return found[0]
+        fits = some([file.name for file in found], 3)
+        return Missing(f"it could be any of {fits}" if found else f"there is no file {cell!r}")
+
+    def add_to(self, draft: Draft) -> None:
+        if self._hints:
+            _apply_hints(self._hints, draft, self._files[0].base)
+        if not self._tables:
+            if self.has_labels:
+                say(
+                    f"{self._files[0].shown} says that there are no labels, "
+                    "so folders are not classes."
+                )
+            return
+        entries = self._join(draft)
+        if any(table.label_columns for table, _ in self._tables):
+            self._add_labels(draft, {n: e for n, e in entries.items() if e.table.label_columns})
+        for name in self._options.columns:
+            self._add_field(draft, name, entries)
+        for n, entry in entries.items():
+            draft.splits[n] = entry.split or draft.splits[n]
+
+    def _join(self, draft: Draft) -> dict[int, Entry]:
+        """Each example's row. A row for a file that is no example is passed over."""
+        numbers = {file.name: number for number, file in enumerate(draft.files)}
+        entries: dict[int, Entry] = {}
+        for table, file in self._tables:
+            table_split = names.split_mentioned(names.base_name(table.shown))
+            for line, row in table.rows:
+                name, column = row[table.file_column], table.split_column
+                split = None if column is None else names.split_of_value(row[column])
+                entry = Entry(table, line, row, split)
+                found = self._finder.find(name, file.base) if name else []
+                fits = [numbers[n] for i in found if (n := self._images[i].name) in numbers]
+                if len(fits) > 1:  # train.csv speaks of train/7.jpg, not of test/7.jpg
+                    fits = [n for n in fits if draft.splits[n] == (split or table_split)] or fits
+                if len(fits) > 1 or not found:
+                    keys = some([draft.keys[n] for n in fits], 3)
+                    why = f"could be any of {keys}: add the folder" if fits else "no such image"
+                    draft.stray_rows.append(Reject(name or "(no name)", f"{entry.where}: {why}"))
+                elif fits and _says(first := entries.setdefault(fits[0], entry)) != _says(entry):
+                    draft.left_out[fits[0]] = (
+                        f"conflicting rows: {first.where} says {_shown(first)}, "
+                        f"and {entry.where} says {_shown(entry)}"
+                    )
+        return {number: entry for number, entry in entries.items() if number not in draft.left_out}
+
+    def _add_labels(self, draft: Draft, entries: dict[int, Entry]) -> None:
+        tables = [table for table, _ in self._tables if table.label_columns]
+        say(
+            f"Labels come from {some([t.shown for t in tables], 3)}, "
+            f"column {some(tables[0].label_names)}."
+        )
+        label, found = labels_of(
+            list(entries.values()), self._hints, self._options.kinds.get("label")
+        )
+        values = dict(zip(entries, found, strict=True))
+        has_classes = label.kind == "class" and label.names
+        covered = {draft.splits[number] for number in (*entries, *draft.left_out)}
+        for number, split in enumerate(draft.splits):
+            # A whole split may lack labels, as on Kaggle.
+            if number not in entries and (split in covered or not has_classes):
+                draft.left_out.setdefault(number, "no row in the label table")
+        if label.names or label.kind == "tags":
+            draft.add("label", label, [values.get(n, UNLABELLED) for n in range(len(draft.keys))])
+
+    def _add_field(self, draft: Draft, name: str, entries: dict[int, Entry]) -> None:
+        cells = {n: [e.row[c] for c in e.table.field_columns[name]] for n, e in entries.items()}
+        bases = {id(table): file.base for table, file in self._tables}
+        texts = {row[0] for row in cells.values()} - {""}
+        numbers = {t: n for t in texts if (n := parse_number(t, decimal_comma=True)) is not None}
+        is_list, is_numeric = self._tables[0][0].is_list(name), 2 * len(numbers) > len(texts)
+        usual = "array" if is_list else "number" if is_numeric else "text"
+        if texts and all(text.startswith('["') for text in texts):
+            usual = "tags"
+        field = new_field(name, kind := self._options.kinds.get(name, usual))
+        values: dict[int, Any]
+        if kind == "class":
+            field, ids = classes_of(texts, numbers if is_numeric else {}, None)
+            values = {n: ids.get(row[0], UNLABELLED) for n, row in cells.items()}
+        elif is_list:
+            values = {
+                n: prepared(field, [parse_number(c, True) for c in row if c])
+                for n, row in cells.items()
+            }
+        elif kind in FILE_KINDS:
+            values = {
+                n: self._named(row[0], bases[id(entries[n].table)]) for n, row in cells.items()
+            }
+        elif kind == "number":
+            check_thousands((entries[n], row[0]) for n, row in cells.items())
+            values = {n: prepared(field, numbers.get(row[0], row[0])) for n, row in cells.items()}
         else:
-            result.left_out.setdefault(image, "no row in the label table")
-    return result
+            values = {n: prepared(field, row[0]) for n, row in cells.items()}
+            if name not in self._options.kinds and texts and all(map(is_file_name, texts)):
+                say(
+                    f"{name} holds file names, and is stored as text. "
+                    f"For the pictures, add: --kind {name}=image"
+                )
+        no_row = Missing("no row in the table")
+        draft.add(name, field, [values.get(n, no_row) for n in range(len(draft.keys))])
 
 
-def _apply_hints(
-    hints: dict[str, Any], result: Labels, paths: list[str], base: str, splits: list[str]
-) -> None:
+def _says(entry: Entry) -> tuple[list[str], str | None]:
+    columns = itertools.chain(entry.table.label_columns, *entry.table.field_columns.values())
+    return [entry.row[column] for column in columns], entry.split
+
+
+def _shown(entry: Entry) -> str:
+    cells, split = _says(entry)
+    return (some(cells) or "nothing") + (f" in {split}" if split else "")
+
+
+def _apply_hints(hints: dict[str, Any], draft: Draft, base: str) -> None:
     """An export records what its folder names can't."""
     if hints.get("channels") in (1, 3, 4):
-        result.channels = int(hints["channels"])
-    known = [name for name in _strings(hints.get("splits")) if SPLIT_NAME.fullmatch(name)]
-    for image, path in enumerate(paths):
-        if (folder := layout.top_folder(path.removeprefix(base + "/"))) in known:
-            splits[image] = folder
-
-
-def _strings(value: Any) -> tuple[str, ...]:
-    return tuple(names.clean(str(name)) for name in value) if isinstance(value, list) else ()
-
-
-def _join(
-    table: Table,
-    file: TableFile,
-    finder: Finder,
-    keys: list[str],
-    splits: list[str],
-    entries: dict[int, _Entry],
-    result: Labels,
-) -> None:
-    table_split = names.split_mentioned(names.base_name(table.shown))
-    for line, cells in table.rows:
-        name, column = cells[table.file_column], table.split_column
-        split = None if column is None else names.split_of_value(cells[column])
-        entry = _Entry(table, line, tuple(cells[c] for c in table.label_columns), split)
-        images = finder.find(name, file.base) if name else []
-        if len(images) > 1:  # train.csv speaks of train/7.jpg, not of test/7.jpg
-            images = [i for i in images if splits[i] == (split or table_split)] or images
-        if len(images) != 1:
-            fits = some([keys[image] for image in images], 3)
-            why = f"could be any of {fits}: add the folder" if images else "no such image"
-            result.stray_rows.append(Reject(name or "(no name)", f"{entry.where}: {why}"))
-            continue
-        first = entries.setdefault(images[0], entry)
-        if (first.cells, first.split) != (entry.cells, split):
-            result.left_out[images[0]] = (
-                f"conflicting rows: {first.where} says {first.says}, "
-                f"and {entry.where} says {entry.says}"
-            )
-    for image in result.left_out:
-        entries.pop(image, None)
-
-
-def _label_values(entries: dict[int, _Entry], hints: dict[str, Any] | None, result: Labels) -> None:
-    tables = {id(entry.table): entry.table for entry in entries.values()}.values()
-    headers = {table.label_names for table in tables}
-    if len(headers) > 1 and not all(len(h) == 1 and plain(h[0]) in LABEL_HEADERS for h in headers):
-        found = some([f"{some(table.label_names)} in {table.shown}" for table in tables])
-        raise DatasetError(f"The label tables have different columns: {found}. Rename them alike.")
-    columns = min(headers, default=("",))
-    texts = {entry.cells[0] for entry in entries.values()} - {""}
-    numbers = {text: n for text in texts if (n := number(text, decimal_comma=True)) is not None}
-    is_numeric = 2 * len(numbers) > len(texts)
-    measures = is_numeric and not all(n.is_integer() for n in numbers.values())
-    if len(columns) > 1 or columns[0].endswith("[0]") or measures:
-        given = _strings((hints or {}).get("columns"))
-        result.label = NumberField(given if len(given) == len(columns) else columns)
-        _check_thousands(entries)
-        for image, entry in entries.items():
-            result.values[image] = _vector(entry, columns)
-    else:
-        result.label, ids = _classes(texts, numbers if is_numeric else {}, hints)
-        for image, entry in entries.items() if result.label.names else ():
-            result.values[image] = ids.get(entry.cells[0], UNLABELLED)
-
-
-def _classes(
-    texts: set[str], numbers: dict[str, float], hints: dict[str, Any] | None
-) -> tuple[Field, dict[str, int]]:
-    """The classes, and the id of each text. `numbers` has the texts' values, if most have one."""
-    if numbers:
-        texts = {text for text in texts if not _MISSING.fullmatch(text)}
-        # Beside 0, -1 means no class; but 1 and -1 are two classes.
-        if 0 in numbers.values() and min(numbers.values()) == -1:
-            texts = {text for text in texts if numbers.get(text) != -1}
-    if hints is not None and all(re.fullmatch("[0-9]{1,18}|-1", text) for text in texts):
-        ids = {text: int(text) for text in texts}  # StyleGAN's labels are ids already
-        count, given = max(ids.values(), default=-1) + 1, _strings(hints.get("classes"))
-        if given and len(given) >= count:
-            return ClassField(given), ids
-        return numbered_classes(count, "dataset.json"), ids
-    # pandas writes 1 as 1.0 in a column that has a gap.
-    spelled = {t: re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", t) if numbers else t for t in texts}
-    order = names.class_order(spelled.values())
-    by_name = {name: position for position, name in enumerate(order)}
-    ids = {text: by_name[name] for text, name in spelled.items()}
-    return ClassField(order), ids
-
-
-def _vector(entry: _Entry, columns: tuple[str, ...]) -> tuple[float, ...]:
-    values = []
-    for name, cell in zip(columns, entry.cells, strict=True):
-        value = number(cell, entry.table.grid.decimal_comma)
-        if value is None or abs(value) > _FLOAT32_MAX:
-            raise DatasetError(
-                f"{entry.table.shown}, line {entry.line}: column {name} has "
-                f"{repr(cell) if cell else 'no value'}, and a vector label takes only numbers. "
-                "Correct it, or choose other columns with --label-column."
-            )
-        values.append(value)
-    return tuple(values)
-
-
-def _check_thousands(entries: dict[int, _Entry]) -> None:
-    """1,234 is a thousand or a fraction; only another number with a comma can tell which."""
-    doubtful = None
-    for entry in entries.values():
-        for cell in entry.cells:
-            if re.fullmatch(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}", cell):
-                doubtful = doubtful or (entry, cell)
-            elif "," in cell:
-                return
-    if doubtful:
-        entry, cell = doubtful
-        raise DatasetError(
-            f"{entry.table.shown}, line {entry.line}: the comma in {cell} could mark thousands "
-            "or decimals. Write the numbers with a decimal point and no grouping."
-        )
+        draft.schema["image"] = ImageField(shape=(None, None, int(hints["channels"])))
+    known = [name for name in strings(hints.get("splits")) if SPLIT_NAME.fullmatch(name)]
+    for number, file in enumerate(draft.files):
+        if (folder := layout.top_folder(file.name.removeprefix(base + "/"))) in known:
+            draft.splits[number] = folder

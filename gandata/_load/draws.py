@@ -1,0 +1,39 @@
+"""Where the built-in steps get their random numbers. The first axis of a draw is the batch's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from gandata._load import seeds
+
+_SEEDS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Draws:
+    """From one stateless seed for the whole batch."""
+
+    seed: tf.Tensor
+
+    def uniform(self, shape: Any, low: float = 0, high: float = 1) -> tf.Tensor:
+        return tf.random.stateless_uniform(shape, self.seed, low, high)
+
+    def below(self, shape: Any, limit: int) -> tf.Tensor:
+        return tf.random.stateless_uniform(shape, self.seed, 0, limit, tf.int32)
+
+    def normal(self, shape: Any) -> tf.Tensor:
+        return tf.random.stateless_normal(shape, self.seed)
+
+
+def step_seeds(keys: Sequence[Sequence[np.uint64]], start_step: int) -> tf.data.Dataset:
+    """For each training step from `start_step` on, a stateless seed from each pair of keys."""
+
+    def fold(steps: tf.Tensor) -> tf.Tensor:
+        folded = seeds.fold(np.array(keys, np.uint64).reshape(-1, 2), steps[:, None, None])
+        return tf.bitcast(folded, tf.int64)
+
+    steps = tf.data.Dataset.range(start_step, np.iinfo(np.int64).max)
+    return steps.batch(_SEEDS_AT_ONCE).map(fold).unbatch()

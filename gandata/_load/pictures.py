@@ -1,0 +1,84 @@
+"""Decoding, cropping and resizing an example's pictures, all alike and one example at a time.
+
+Boxes and sizes are counted in the cells of the grid that the pictures share (`schema.cells`).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from gandata._format.kinds import ImageField
+from gandata._format.schema import Schema, cells, in_cells
+from gandata._load.parse import Batch, decode
+from gandata._load.resize import crop_and_resize
+
+Sides = tuple[int, int]  # height, width
+
+
+class Cut(NamedTuple):
+    """A crop, and the size that it is brought to.
+
+    `box` gives the crop's corner and sides, from an example's sides and its place in the batch.
+    """
+
+    size: Sides
+    box: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+
+
+def center_cut(size: Sides) -> Cut:
+    """The same crop as `convert --fit crop`."""
+
+    def box(whole: tf.Tensor, place: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        wanted = tf.cast(whole[::-1], tf.float64) * size / size[::-1]
+        sides = tf.clip_by_value(tf.cast(tf.round(wanted), tf.int32), 1, whole)
+        return (whole - sides) // 2, sides
+
+    return Cut(size, box)
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """The pictures among a batch's fields."""
+
+    fields: dict[str, ImageField]
+    cells: dict[str, int]  # of all the dataset's pictures, so that a choice of fields moves no crop
+
+    @classmethod
+    def of(cls, chosen: Schema, whole: Schema) -> "Pictures":
+        return cls({n: f for n, f in chosen.items() if isinstance(f, ImageField)}, cells(whole))
+
+    def in_cells(self, what: str, sides: Sides) -> Sides:
+        height, width = in_cells(what, sides, self.cells["image"])
+        return height, width
+
+    def cut(self, batch: Batch, cuts: Sequence[Cut] = ()) -> Batch:
+        """The batch with its pictures decoded, and put through each of the cuts in turn."""
+        given = {n: batch[n] for n in self.fields if cuts or batch[n].dtype == tf.string}
+        if not given:
+            return batch
+
+        def one(pair: tuple[Batch, tf.Tensor]) -> Batch:
+            stored, place = pair
+            pixels = {name: decode(value, self.fields[name]) for name, value in stored.items()}
+            first = next(iter(pixels))
+            for (height, width), box in cuts:
+                corner, sides = box(tf.shape(pixels[first])[:2] // self.cells[first], place)
+                for name, cell in ((name, self.cells[name]) for name in pixels):
+                    size = height * cell, width * cell
+                    pixels[name] = crop_and_resize(pixels[name], corner * cell, sides * cell, size)
+            return pixels
+
+        specs, some_values = {}, next(iter(given.values()))
+        for name, values in given.items():
+            field, is_encoded = self.fields[name], values.dtype == tf.string
+            *sides, channels = field.shape if is_encoded else values.shape[1:]
+            sides = [side * self.cells[name] for side in cuts[-1].size] if cuts else sides
+            specs[name] = tf.TensorSpec(
+                [*sides, channels], field.dtype if is_encoded else values.dtype
+            )
+        places = tf.range(tf.shape(some_values)[0])
+        result = tf.map_fn(one, (given, places), fn_output_signature=specs, parallel_iterations=16)
+        count = some_values.shape[0]
+        return batch | {n: tf.ensure_shape(v, [count, *specs[n].shape]) for n, v in result.items()}

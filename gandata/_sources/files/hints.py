@@ -1,0 +1,87 @@
+"""Warnings about files that look like fields. Nothing here changes what is converted."""
+
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from fractions import Fraction
+
+from gandata._console import say
+from gandata._images.decode import size_of, strict_pillow
+from gandata._images.errors import BadImage
+from gandata._sources.files import names
+from gandata._sources.files.draft import Draft
+from gandata._sources.files.tree import File, Tree
+
+_MASKS = re.compile(r"masks?|seg\w*|labels?|annotations?|trimaps?|gt|groundtruth")
+_ROLES = re.compile(r"[ab]|[hl][rq]|inputs?|outputs?|targets?|sources?|images?|imgs?|depth|edges?")
+_BESIDE = {"txt": "caption", "caption": "caption", "cls": "label", "npy": "latent"}
+_SPLIT_WORD = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(names.SPLIT_WORDS)})(?![a-z])")
+
+
+def warn_about_files_beside_images(images: Sequence[File], others: Sequence[File]) -> None:
+    beside = [file.name for file in others if names.extension(file.name) in _BESIDE]
+    stems = {names.stem(file.name) for file in images} if beside else set()
+    counts = Counter(names.extension(name) for name in beside if names.stem(name) in stems)
+    if found := [extension for extension, count in counts.items() if 10 * count >= len(images)]:
+        kinds = " and ".join(f"{counts[extension]:,} .{extension}" for extension in found)
+        flags = " ".join(f"--field {_BESIDE[extension]}=.{extension}" for extension in found)
+        say(f"Not using {kinds} files beside the images. To store them, add: {flags}")
+
+
+def warn_about_parallel_folders(tree: Tree, draft: Draft) -> bool:
+    """Folders of one split that hold the same file names may be pairs, and not classes."""
+    stems: dict[tuple[str, str], dict[str, File]] = defaultdict(dict)
+    for key, split, file in zip(draft.keys, draft.splits, draft.files, strict=True):
+        folder, _, name = key.rpartition("/")
+        stems[folder, split.rstrip("ABCD") if "_" in folder else split][names.stem(name)] = file
+    holders: dict[tuple[str, str], list[str]] = {(s, min(v)): [] for (_, s), v in stems.items()}
+    for (folder, split), held in stems.items():
+        for stem in held:
+            holders.get((split, stem), []).append(folder)
+    for (split, _), folders in holders.items():
+        if 1 < len(folders) <= 4:
+            first, second = sorted(folders, key=lambda folder: _is(_MASKS, folder))[:2]
+            if _are_pairs(tree, (first, second), stems[first, split], stems[second, split]):
+                images, other = _patterns(first, second)
+                name = "segmentation" if _is(_MASKS, second) else "target"
+                kind = f" --kind {name}=mask" if name == "segmentation" else ""
+                say(
+                    f"{first}/ and {second}/ hold the same file names, and are read as separate "
+                    f"images. If they are pairs, add: --images {shlex.quote(images)} "
+                    f"--field {name}={shlex.quote(other)}{kind}"
+                )
+                return True
+    return False
+
+
+def _is(role: re.Pattern[str], folder: str) -> bool:
+    return any(map(role.fullmatch, names.words(folder)))
+
+
+def _are_pairs(
+    tree: Tree, folders: tuple[str, str], a: dict[str, File], b: dict[str, File]
+) -> bool:
+    shared = sorted(a.keys() & b.keys())
+    if len({names.split_mentioned(folder) for folder in folders} - {None}) > 1:
+        return False
+    if any(_is(_MASKS, folder) or _is(_ROLES, folder) for folder in folders):
+        return len(shared) >= 0.9 * min(len(a), len(b))
+    # Classes often number their files from 0, but then the images' proportions rarely agree.
+    is_alike = len(shared) >= max(3, 0.9 * max(len(a), len(b)))
+    return is_alike and all(_aspect(tree, a[stem]) == _aspect(tree, b[stem]) for stem in shared[:5])
+
+
+def _aspect(tree: Tree, file: File) -> Fraction | None:
+    with suppress(BadImage), strict_pillow():
+        return Fraction(*size_of(tree.head(file, 1 << 20)))
+    return None
+
+
+def _patterns(*folders: str) -> list[str]:
+    """Below the last split, the folders that both have are part of {id}."""
+    a, b = (_SPLIT_WORD.sub("{split}", folder).split("/") for folder in folders)
+    while a and b and a[-1] == b[-1] and "{split}" not in a[-1]:
+        a, b = a[:-1], b[:-1]
+    return ["/".join(filter(None, [*parts, "{id}"])) for parts in (a, b)]

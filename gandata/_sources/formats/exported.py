@@ -1,0 +1,46 @@
+"""The folder that `gandata export` writes for a dataset with more than an image and a label."""
+
+import json
+
+from gandata._console import some
+from gandata._errors import DatasetError
+from gandata._format.kinds import ArrayField, ImageField, NumberField, field_from_json
+from gandata._format.manifest import SPLIT_NAME
+from gandata._format.schema import Example, Missing
+from gandata._options import Options, check_field_name
+from gandata._sources.files.tree import File, Tree
+from gandata._sources.source import Source, as_source_schema, parsing
+from gandata._sources.values import prepared
+
+TABLE = "gandata-export.json"
+_KIND = "an exported dataset"
+
+
+def read(tree: Tree, files: list[File], options: Options) -> Source:
+    options.refuse(_KIND)
+    if len(files) > 1:
+        raise DatasetError(f"{tree.shown} holds several exports ({some([f.name for f in files])}).")
+    prefix = files[0].name.removesuffix(TABLE)
+    unused = {file.name.removeprefix(prefix): file for file in tree.files if file not in files}
+    examples = []
+    with parsing(tree.where(files[0]), "an export's table"):
+        table = json.loads(tree.read(files[0]))
+        schema = {check_field_name(name): field_from_json(f) for name, f in table["fields"].items()}
+        for key, split, row in table["examples"]:
+            if not SPLIT_NAME.fullmatch(split):
+                raise ValueError(f"{split!r} is not a split")
+            fields = {}
+            for name, field in schema.items():
+                if isinstance(field, (ImageField, ArrayField)):
+                    fields[name] = unused.pop(row[name], Missing(f"there is no file {row[name]}"))
+                else:
+                    as_stored = (
+                        NumberField(field.names)
+                        if name == "label" and field.kind == "tags"
+                        else field
+                    )
+                    fields[name] = prepared(as_stored, row[name])
+            examples.append(Example(str(key), split, fields))
+    unused.pop("dataset.json", None)
+    read = (e._replace(fields={n: tree.content(v) for n, v in e.fields.items()}) for e in examples)
+    return Source(_KIND, read, as_source_schema(schema), tree.root, [], list(unused))

@@ -1,0 +1,123 @@
+"""What the cells of a table's label columns mean: classes, a vector or tags."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from gandata._console import some
+from gandata._errors import DatasetError, UsageError
+from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
+from gandata._sources.files import names
+from gandata._sources.source import numbered_classes
+from gandata._sources.tables.columns import LABEL_HEADERS, Table, plain
+from gandata._sources.values import parse_number, prepared
+
+_MISSING = re.compile(r"(?i)#?n/?a|nan|null|none")  # among numbers; among names they are names
+
+
+class Entry(NamedTuple):
+    """The row that an image has."""
+
+    table: Table
+    line: int
+    row: list[str]
+    split: str | None
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return tuple(self.row[column] for column in self.table.label_columns)
+
+    @property
+    def where(self) -> str:
+        return f"{names.base_name(self.table.shown)}, line {self.line}"
+
+
+def strings(value: Any) -> tuple[str, ...]:
+    return tuple(names.clean(str(name)) for name in value) if isinstance(value, list) else ()
+
+
+def labels_of(
+    entries: Sequence[Entry], hints: dict[str, Any] | None, kind: str | None
+) -> tuple[Field, list[Any]]:
+    """The label's field, and each entry's value. `hints` are those of a `dataset.json`."""
+    tables = {id(entry.table): entry.table for entry in entries}.values()
+    headers = {table.label_names for table in tables}
+    if len(headers) > 1 and not all(len(h) == 1 and plain(h[0]) in LABEL_HEADERS for h in headers):
+        found = some([f"{some(table.label_names)} in {table.shown}" for table in tables])
+        raise DatasetError(f"The label tables have different columns: {found}. Rename them alike.")
+    columns = min(headers, default=("",))
+    is_list = len(columns) > 1 or columns[0].endswith("[0]")
+    kind = kind or ("tags" if hints and hints.get("tags") else None)
+    if kind == "tags" and not is_list:
+        return TagsField(), [prepared(TagsField(), entry.cells[0]) for entry in entries]
+    if kind == "class" and is_list:
+        raise UsageError(f"A class is one column, not {some(columns)}. Choose with --label-column.")
+    texts = {entry.cells[0] for entry in entries} - {""}
+    numbers = {
+        text: n for text in texts if (n := parse_number(text, decimal_comma=True)) is not None
+    }
+    is_numeric = 2 * len(numbers) > len(texts)
+    measures = is_numeric and not all(n.is_integer() for n in numbers.values())
+    if is_list or kind == "number" or (measures and kind != "class"):
+        given = strings((hints or {}).get("columns"))
+        check_thousands((entry, cell) for entry in entries for cell in entry.cells)
+        vector = TagsField if kind == "tags" else NumberField
+        values = [_vector(entry, columns) for entry in entries]
+        if kind == "tags" and not {value for row in values for value in row} <= {0, 1}:
+            raise DatasetError(f"As tags, the columns {some(columns)} may hold only 0 and 1.")
+        return vector(given if len(given) == len(columns) else columns), values
+    label, ids = classes_of(texts, numbers if is_numeric else {}, hints)
+    return label, [ids.get(entry.cells[0], UNLABELLED) for entry in entries]
+
+
+def classes_of(
+    texts: set[str], numbers: dict[str, float], hints: dict[str, Any] | None
+) -> tuple[Field, dict[str, int]]:
+    """The classes, and the id of each text. `numbers` has the texts' values, if most have one."""
+    if numbers:
+        texts = {text for text in texts if not _MISSING.fullmatch(text)}
+        # Beside 0, -1 means no class; but 1 and -1 are two classes.
+        if 0 in numbers.values() and min(numbers.values()) == -1:
+            texts = {text for text in texts if numbers.get(text) != -1}
+    if hints is not None and all(re.fullmatch("[0-9]{1,18}|-1", text) for text in texts):
+        ids = {text: int(text) for text in texts}  # StyleGAN's labels are ids already
+        count, given = max(ids.values(), default=-1) + 1, strings(hints.get("classes"))
+        if given and len(given) >= count:
+            return ClassField(given), ids
+        return numbered_classes(count, "dataset.json"), ids
+    # pandas writes 1 as 1.0 in a column that has a gap.
+    spelled = {t: re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", t) if numbers else t for t in texts}
+    order = names.class_order(spelled.values())
+    by_name = {name: position for position, name in enumerate(order)}
+    ids = {text: by_name[name] for text, name in spelled.items()}
+    return ClassField(order), ids
+
+
+def _vector(entry: Entry, columns: tuple[str, ...]) -> tuple[float, ...]:
+    values = []
+    for name, cell in zip(columns, entry.cells, strict=True):
+        value = parse_number(cell, entry.table.grid.decimal_comma)
+        if value is None:
+            raise DatasetError(
+                f"{entry.table.shown}, line {entry.line}: column {name} has "
+                f"{repr(cell) if cell else 'no value'}, and a vector label takes only numbers. "
+                "Correct it, or choose other columns with --label-column."
+            )
+        values.append(value)
+    return tuple(values)
+
+
+def check_thousands(cells: Iterable[tuple[Entry, str]]) -> None:
+    """1,234 is a thousand or a fraction; only another number with a comma can tell which."""
+    doubtful = None
+    for entry, cell in cells:
+        if re.fullmatch(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}", cell):
+            doubtful = doubtful or (entry, cell)
+        elif "," in cell:
+            return
+    if doubtful:
+        entry, cell = doubtful
+        raise DatasetError(
+            f"{entry.table.shown}, line {entry.line}: the comma in {cell} could mark thousands "
+            "or decimals. Write the numbers with a decimal point and no grouping."
+        )

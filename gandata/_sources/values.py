@@ -1,0 +1,187 @@
+"""From a cell or a Python value to a field's value in an example that is yet to be rendered.
+
+Pictures and arrays become bytes. Classes and tags keep their names until all of them are known.
+"""
+
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gandata._format.kinds import KINDS, UNLABELLED, Field, NumberField
+from gandata._format.schema import Missing, Schema
+from gandata._images import encode
+from gandata._images.decode import as_ids
+from gandata._images.errors import BadImage
+from gandata._images.render import Raw
+from gandata._sources.files import names
+from gandata._sources.files.tree import File
+
+_FLOAT32_MAX = 3.4028234e38
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+FILE_KINDS = ("image", "mask", "array")  # a text column of these kinds holds file names
+TAG_SEPARATORS = re.compile(r"\s*[|;,]\s*")
+
+
+def parse_number(cell: str, decimal_comma: bool = False) -> float | None:
+    if cell.lower() in ("true", "false"):
+        return float(cell.lower() == "true")
+    cell = cell.replace("\u2212", "-")
+    if decimal_comma and "." not in cell:
+        cell = cell.replace(",", ".")
+    return float(cell) if _NUMBER.fullmatch(cell) and abs(float(cell)) <= _FLOAT32_MAX else None
+
+
+def text_of_file(data: bytes) -> str:
+    """A caption, or a class's name."""
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+    except UnicodeDecodeError:
+        raise BadImage("it is not UTF-8 text") from None
+
+
+def new_field(name: str, kind: str, columns: Sequence[str] = ()) -> Field:
+    """A label that is a number is a vector, as in the first version of the format."""
+    return (
+        NumberField(tuple(columns) or (name,))
+        if (name, kind) == ("label", "number")
+        else KINDS[kind]()
+    )
+
+
+def open_fields(schema: Schema) -> list[str]:
+    """The fields whose classes or tags are whichever the examples turn out to have."""
+    return [n for n, field in schema.items() if field.kind in ("class", "tags") and not field.names]
+
+
+def kind_of_file(name: str, field_name: str) -> str:
+    if field_name == "label" or names.extension(name) == "cls":
+        return "class"
+    return {"txt": "text", "caption": "text", "json": "text", "npy": "array"}.get(
+        names.extension(name), "image"
+    )
+
+
+def default_kind(value: Any) -> str:
+    if isinstance(value, (bytes, Mapping, Image.Image)):
+        return "image"
+    if isinstance(value, str):
+        return "text"
+    if isinstance(value, (list, tuple)) and all(isinstance(tag, str) for tag in value):
+        return "tags"
+    if (
+        isinstance(value, np.ndarray)
+        and value.dtype == np.uint8
+        and value.shape[2:] in ((1,), (3,), (4,))
+    ):
+        return "image"
+    return "array" if isinstance(value, (list, tuple)) or np.ndim(value) else "number"
+
+
+def prepared(field: Field, value: Any) -> Any:
+    """The value in its kind's one form, or `Missing` with the reason why it has none."""
+    if isinstance(value, Mapping):  # Hugging Face's image
+        value = value.get("bytes")
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
+        value = value.item()
+    if isinstance(value, (File, Missing)):
+        return value
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return {"class": UNLABELLED, "tags": (), "text": ""}.get(
+            field.kind, Missing("it has no value")
+        )
+    try:
+        return _PREPARERS[field.kind](value, field)
+    except (BadImage, ValueError, TypeError, OverflowError) as reason:
+        shown = (
+            f"a {type(value).__name__} of shape {value.shape}"
+            if hasattr(value, "shape")
+            else repr(value)[:60]
+        )
+        return Missing(
+            str(reason)
+            if isinstance(reason, BadImage)
+            else f"{shown} does not fit the kind {field.kind}"
+        )
+
+
+def _picture(value: Any, field: Field) -> bytes | Raw:
+    if isinstance(value, bytes):
+        return value
+    if field.kind == "mask":
+        return encode.png(as_ids(np.asarray(value)))
+    pixels = np.atleast_3d(value)
+    if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,), (4,)) or not pixels.size:
+        raise BadImage(
+            f"an image must be uint8 and HWC, and this is {pixels.dtype} {np.shape(value)}"
+        )
+    return pixels.shape, pixels.tobytes()
+
+
+def _array(value: Any, field: Field) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    array = np.asarray(value)
+    if array.dtype == np.float64 and not hasattr(value, "dtype"):  # plain Python floats
+        array = array.astype(np.float32)
+    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _text(value: Any, field: Field) -> str | bytes:
+    if not isinstance(value, (str, bytes, int, float)):
+        raise TypeError
+    return (
+        value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace").decode()
+    )
+
+
+def _class(value: Any, field: Field | None = None) -> int | str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="surrogateescape")
+    if isinstance(value, str):
+        return names.clean(value) or UNLABELLED
+    if (
+        value != int(value)
+        or value < UNLABELLED
+        or (field and field.names and value >= len(field.names))
+    ):
+        raise ValueError
+    return int(value)
+
+
+def _numbers(value: Any, field: Field) -> tuple[float, ...]:
+    cells = [value] if isinstance(value, str) else np.ravel(value).tolist()
+    found = [parse_number(cell) if isinstance(cell, str) else float(cell) for cell in cells]
+    values = tuple(n for n in found if n is not None and abs(n) <= _FLOAT32_MAX)
+    if not len(values) == len(cells) == (len(field.names) or 1):
+        raise ValueError
+    return values
+
+
+def _tags(value: Any, field: Field) -> tuple[Any, ...]:
+    if isinstance(value, str):
+        value = json.loads(value) if value.startswith('["') else TAG_SEPARATORS.split(value.strip())
+    tags = tuple(tag for tag in map(partial(_class, field=field), value) if tag != UNLABELLED)
+    return (
+        field.encode(tuple(field.names[t] if isinstance(t, int) else t for t in tags))
+        if field.names
+        else tags
+    )
+
+
+_PREPARERS: dict[str, Callable[[Any, Field], Any]] = {
+    "image": _picture,
+    "mask": _picture,
+    "array": _array,
+    "text": _text,
+    "class": _class,
+    "number": _numbers,
+    "tags": _tags,
+}
