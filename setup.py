@@ -40,6 +40,7 @@ DEVELOPMENT = [
     "setuptools>=77",
     "tensorflow-datasets",
     "tfrecord",
+    "trustme",
 ]
 
 setup(

@@ -118,6 +118,7 @@ def load_cifar(bench: Bench) -> None:
     run([*CONVERTERS, "tfds_cifar", bench.inputs.cifar(bench.count(60_000)), prepared])
     loaders = {
         "gandata": ("gandata_cifar", records),
+        "gandata, global order": ("gandata_cifar:global", records),
         "from_tensor_slices": ("tensor_slices", records),
         "TFDS, cached": ("tfds_cached", prepared),
     }
@@ -126,7 +127,11 @@ def load_cifar(bench: Bench) -> None:
 
 def load_streamed(bench: Bench) -> None:
     records = bench.cifar(600_000)
-    loaders = {"gandata": ("gandata_cifar", records), "TFDS": ("tfds_streamed", records)}
+    loaders = {
+        "gandata": ("gandata_cifar", records),
+        "gandata, global order": ("gandata_cifar:global", records),
+        "TFDS": ("tfds_streamed", records),
+    }
     bench.loading("The same from ten times the examples", loaders)
 
 
@@ -136,6 +141,7 @@ def load_jpeg(bench: Bench) -> None:
     )
     loaders = {
         "gandata": ("gandata_photos", records),
+        "gandata, global order": ("gandata_photos:global", records),
         "plain tf.data": ("plain_photos", records),
         "floor: decoding": ("decode_only", records),
     }

@@ -1,4 +1,4 @@
-"""gandata's loader and its peers: `python -m benchmarks.loaders NAME PATH SECONDS`."""
+"""gandata's loader and its peers: `python -m benchmarks.loaders NAME[:ARGUMENT] PATH SECONDS`."""
 
 import glob
 import json
@@ -39,9 +39,9 @@ def _arrays(path: str) -> tuple[Any, Any]:
     return np.stack([e["image"] for e in examples]), np.array([e["label"] for e in examples])
 
 
-def gandata_cifar(path: str) -> tf.data.Dataset:
+def gandata_cifar(path: str, shuffle: str = "windows") -> tf.data.Dataset:
     steps = [gandata.augment.pad_crop(4), gandata.augment.flip()]
-    return gandata.load(path, batch_size=BATCH, augment=steps, value_range=(-1, 1))
+    return gandata.load(path, batch_size=BATCH, augment=steps, value_range=(-1, 1), shuffle=shuffle)
 
 
 def tensor_slices(path: str) -> tf.data.Dataset:
@@ -62,9 +62,13 @@ def tfds_streamed(path: str) -> tf.data.Dataset:
     return _cifar_training(examples.shuffle(10_000))
 
 
-def gandata_photos(path: str) -> tf.data.Dataset:
+def gandata_photos(path: str, shuffle: str = "windows") -> tf.data.Dataset:
     return gandata.load(
-        path, batch_size=BATCH, augment=[gandata.augment.flip()], value_range=(-1, 1)
+        path,
+        batch_size=BATCH,
+        augment=[gandata.augment.flip()],
+        value_range=(-1, 1),
+        shuffle=shuffle,
     )
 
 
@@ -95,7 +99,8 @@ def decode_only(path: str) -> tf.data.Dataset:
 def throughput(name: str, path: str, seconds: float) -> dict[str, float]:
     tf.constant(0) + 1  # the runtime's own start is no loader's
     baseline, started = psutil.Process().memory_info().rss, time.perf_counter()
-    batches = iter(globals()[name](path))
+    function, *more = name.split(":")
+    batches = iter(globals()[function](path, *more))
     next(batches)
     first = time.perf_counter() - started
     for length in (seconds / 2, seconds):  # caches fill and autotuning settles in the first

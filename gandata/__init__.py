@@ -12,16 +12,18 @@ if TYPE_CHECKING:
     from gandata import augment as augment
     from gandata import beam as beam
     from gandata._convert.api import convert
-    from gandata._format.manifest import Info, info
+    from gandata._format.manifest import Info
     from gandata._load.api import distribute, load, load_eval
-    from gandata._read.reader import Reader
+    from gandata._read.mixture import info
+    from gandata._read.reader import Reader, Sampler
 else:
     _HOMES = {
         "Info": "_format.manifest",
         "Reader": "_read.reader",
+        "Sampler": "_read.reader",
         "convert": "_convert.api",
         "distribute": "_load.api",
-        "info": "_format.manifest",
+        "info": "_read.mixture",
         "load": "_load.api",
         "load_eval": "_load.api",
     }
@@ -37,4 +39,14 @@ else:
         return [*__all__, "augment", "beam"]
 
 
-__all__ = ["DatasetError", "Info", "Reader", "convert", "distribute", "info", "load", "load_eval"]
+__all__ = [
+    "DatasetError",
+    "Info",
+    "Reader",
+    "Sampler",
+    "convert",
+    "distribute",
+    "info",
+    "load",
+    "load_eval",
+]

@@ -1,8 +1,9 @@
-"""The order of docs/format.md in plain Python, to hold the loader against."""
+"""The orders of docs/format.md in plain Python, to hold the loader against."""
 
 import hashlib
 import itertools
 import json
+import math
 
 MASK = 2**64 - 1
 
@@ -58,3 +59,29 @@ def stream(counts, window, *, seed=0, split="train", host=0, hosts=1, position=0
     )
     before = len(range(host, first * total, hosts))
     return itertools.islice(itertools.chain.from_iterable(shares), position - before, None)
+
+
+def global_stream(sizes, weights, length, *, seed=0, split="train"):
+    """The first (group, place within it) of the global order."""
+
+    def key(purpose, group, number):
+        digest = hashlib.blake2b(json.dumps([seed, split, purpose]).encode(), digest_size=8)
+        return fold(fold(int.from_bytes(digest.digest()), group), number)
+
+    def example(group, turn):
+        epoch, x = divmod(turn, sizes[group])
+        for salt in (fold(key("global", group, epoch), number) for number in range(40)):
+            partner = (salt - x) % sizes[group]
+            x = partner if mix(max(x, partner) ^ salt) >> 63 else x
+        return group, x
+
+    times = [
+        (
+            (turn + (key("turn", group, turn) >> 40) / 2**24) / (weight / math.fsum(weights)),
+            group,
+            turn,
+        )
+        for group, weight in enumerate(weights)
+        for turn in range(length)
+    ]
+    return [example(group, turn) for _, group, turn in sorted(times)[:length]]

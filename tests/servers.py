@@ -3,13 +3,19 @@
 import contextlib
 import http.client
 import http.server
+import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import threading
+import time
+import urllib.parse
 from types import SimpleNamespace
 from unittest import mock
+
+import trustme
 
 from gandata._storage import remote
 from tests.helpers import wait_for
@@ -128,3 +134,65 @@ def dask_cluster(count):
     with running(*scheduler, port=port), contextlib.ExitStack() as stack:
         workers = [stack.enter_context(running(*worker)) for _ in range(count)]
         yield ["--runner=DaskRunner", f"--dask_client_address={address}"], workers
+
+
+@contextlib.contextmanager
+def tensorflows_gcs(folder, delay=0.0):
+    """Serve `folder` as gs://bucket to TensorFlow's own client, which speaks only HTTPS to Google.
+
+    This is its proxy, and answers every request itself. Yields the counts, and the `environment`.
+    """
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("storage.googleapis.com", "www.googleapis.com").configure_cert(context)
+    state, lock = SimpleNamespace(sent=0, active=0, most_active=0), threading.Lock()
+
+    class Store(http.server.BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_response(200)
+            self.end_headers()
+            with context.wrap_socket(self.connection, server_side=True) as secured:
+                Store(secured, self.client_address, self.server)
+
+        def do_GET(self):
+            path = urllib.parse.unquote(self.path.partition("?")[0])
+            file = folder / path.removeprefix("/storage/v1/b").removeprefix(
+                "/bucket/"
+            ).removeprefix("o/")
+            status, data = 404, b""
+            if file.is_file() and path.startswith("/storage/"):
+                facts = {
+                    "size": str(file.stat().st_size),
+                    "generation": "1",
+                    "updated": "2020-01-01T00:00:00.000Z",
+                }
+                status, data = 200, json.dumps(facts).encode()
+            elif file.is_file():
+                first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+                with file.open("rb") as stream:
+                    data = os.pread(stream.fileno(), last + 1 - first, first)
+                status = 206 if data else 416
+                self.count(
+                    len(data), is_shard="-of-" in file.name and not file.suffix.endswith("idx")
+                )
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            with contextlib.suppress(OSError):
+                self.wfile.write(data)
+
+        def count(self, size, is_shard):
+            with lock:
+                state.sent, state.active = state.sent + size, state.active + is_shard
+                state.most_active = max(state.most_active, state.active)
+            time.sleep(delay * is_shard)
+            with lock:
+                state.active -= is_shard
+
+    with serving(Store) as port, authority.cert_pem.tempfile() as certificate:
+        state.environment = {
+            **dict.fromkeys(("https_proxy", "HTTPS_PROXY"), f"http://127.0.0.1:{port}"),
+            **dict.fromkeys(("no_proxy", "NO_PROXY"), ""),
+            "CURL_CA_BUNDLE": certificate,
+            "GOOGLE_AUTH_TOKEN_FOR_TESTING": "testing",
+        }
+        yield state

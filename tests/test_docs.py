@@ -1,5 +1,6 @@
 """The manual: its snippets run, its links lead somewhere, and it names the whole interface."""
 
+import importlib.util
 import inspect
 import re
 import shlex
@@ -36,7 +37,9 @@ def test_the_snippets_run(page, tmp_path, monkeypatch, tfds):
                 program, *arguments = shlex.split(line)
                 assert program == "gandata"
                 cli(*arguments)
-        elif mark == "alone":
+        elif mark == "needs torch" and not importlib.util.find_spec("torch"):
+            continue
+        elif mark:
             assert python("-c", code, cwd=tmp_path).stdout
         else:
             before = dict(names)

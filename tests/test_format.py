@@ -77,7 +77,8 @@ def test_frozen_version_1_datasets_open_whole(name):
 def test_placement_and_bytes_are_frozen(out):
     source = np.stack([frozen_pixels(n) for n in range(5)]), ["cat", "dog"] * 2 + ["cat"]
     convert(source, out, shards=2)
-    assert contents(out) == contents(FROZEN / "raw")
+    written = {name: data for name, data in contents(out).items() if not name.endswith(".labels")}
+    assert written == contents(FROZEN / "raw")
 
 
 JPEGS = {f"{n}.jpg": encoded(photo(16 + n, 16, n), "JPEG") for n in range(3)}

@@ -1,5 +1,6 @@
 """The promises of load and load_eval, on the in-memory and the streaming path."""
 
+import contextlib
 import itertools
 import json
 import shutil
@@ -12,7 +13,7 @@ import tensorflow as tf
 import gandata
 from gandata import DatasetError, augment
 from gandata._format.manifest import Shard, read_manifest
-from gandata._load import order, streams
+from gandata._load import order
 from gandata._storage.location import Location
 from tests import reference_order
 from tests.helpers import convert, encoded, flip_byte, noise, photo, write
@@ -22,7 +23,7 @@ WINDOW = 4
 
 @pytest.fixture(params=["memory", "disk"])
 def path_kind(request, monkeypatch):
-    monkeypatch.setattr(streams, "fits_memory", lambda _: request.param == "memory")
+    monkeypatch.setattr("gandata._load.batches.fits_memory", lambda *_: request.param == "memory")
 
 
 @pytest.fixture
@@ -242,15 +243,19 @@ def test_a_v1_graph_gives_the_same_batches(numbered, path_kind, small_windows):
     np.testing.assert_equal(batches, take(load(), 6))
 
 
-def test_only_a_small_split_of_one_shape_is_held_in_memory(numbered, monkeypatch, small_windows):
-    from gandata._load.split import Split
-
-    split = Split.open(numbered(19, shards=5), "train")
-    assert streams.fits_memory(split)
-    monkeypatch.setattr(order, "WINDOW_BYTES", 19 * 8 * 8 * 3 - 1)
-    assert not streams.fits_memory(split)
-    windows = take(order.Order(split.shards, "train", 0, 0, 1).windows(0), 20)
-    assert all(runs.length.sum() == len(picks) <= WINDOW for runs, picks in windows)
+@pytest.mark.parametrize("shuffle", ["windows", "global"])
+@pytest.mark.parametrize("fits", [True, False])
+def test_only_a_split_that_fits_a_window_is_held_in_memory(
+    numbered, out, monkeypatch, shuffle, fits
+):
+    shutil.copytree(numbered(19, shards=5), out)
+    monkeypatch.setattr(order, "WINDOW_BYTES", 19 * 8 * 8 * 3 - (not fits))
+    batches = iter(gandata.load(out, batch_size=1900, shuffle=shuffle))
+    next(batches)
+    shutil.rmtree(out)
+    with contextlib.nullcontext() if fits else pytest.raises(tf.errors.OpError, match="or removed"):
+        take_more = [next(batches) for _ in range(60)]
+        assert len(take_more) == 60
 
 
 def cut_between_records(path):
@@ -284,13 +289,13 @@ def test_a_damaged_index_is_named(numbered, out, small_windows):
     index = out / "index/train.tfrecord-00000-of-00001.idx"
     index.write_text("".join(index.read_text().splitlines(True)[1:]))
     with pytest.raises(tf.errors.OpError, match=index.name):
-        take(gandata.load_eval(out, "train", batch_size=7), 1)
+        take(gandata.load_eval(out, "train", batch_size=7, host_index=3, host_count=7), 1)
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"split": "val"}, "no split 'val'. This dataset has 'train'"),
+        ({"split": "val"}, "no split 'val'. .* has 'train'"),
         ({"host_count": 3, "batch_size": 128}, "among 3 hosts. Use 126 or 129"),
         ({"host_count": 8, "batch_size": 4}, "Use 8"),
         ({"host_index": 1}, "host_index"),
@@ -316,8 +321,8 @@ def test_bad_arguments(numbered, options, words):
 def test_unlabelled_sets_and_missing_ones(out):
     with pytest.raises(DatasetError, match="no dataset at"):
         gandata.load(out, batch_size=1)
-    with pytest.raises(ValueError, match="TensorFlow can't read s3://"):
-        gandata.load("s3://bucket/data", batch_size=1)
+    with pytest.raises(ValueError, match="can't serve s3://"):
+        gandata.load("s3://bucket/data", batch_size=1, shuffle="windows")
     convert(noise(2, 2, 2, 1), out)
     assert gandata.load(out, batch_size=1).element_spec.keys() == {"image"}
     for option in ("one_hot", "as_supervised"):
@@ -328,7 +333,7 @@ def test_unlabelled_sets_and_missing_ones(out):
 def test_a_folder_with_glob_characters_on_one_of_tensorflows_file_systems(
     numbered, path_kind, small_windows
 ):
-    """ram:// takes the route that gs:// does, which can't be pointed at an emulator."""
+    """ram:// takes the route that gs:// does."""
     path = numbered(7, shards=1)
     for file in filter(lambda p: p.is_file(), path.rglob("*")):
         tf.io.write_file(f"ram://photos [2020]/{file.relative_to(path)}", file.read_bytes())

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 import gandata
 from gandata import augment
-from gandata._load import streams
 from tests.every_kind import enlarged, expected
 
 
@@ -30,12 +29,13 @@ EXACT = {
 
 @pytest.mark.parametrize("name", EXACT)
 @pytest.mark.parametrize(("encoding", "in_memory"), [("raw", True), ("png", False)])
+@pytest.mark.parametrize("shuffle", ["windows", "global"])
 def test_steps_that_move_pixels_move_every_picture_alike(
-    with_fields, monkeypatch, name, encoding, in_memory
+    with_fields, monkeypatch, name, encoding, in_memory, shuffle
 ):
-    monkeypatch.setattr(streams, "fits_memory", lambda _: in_memory)
+    monkeypatch.setattr("gandata._load.batches.fits_memory", lambda *_: in_memory)
     path = with_fields("--encoding", encoding)
-    [batch] = take(gandata.load(path, batch_size=60, augment=EXACT[name]), 1)
+    [batch] = take(gandata.load(path, batch_size=60, augment=EXACT[name], shuffle=shuffle), 1)
     image = batch["image"]
     np.testing.assert_array_equal(batch["target"], np.where(image, 255 - image, 0))
     np.testing.assert_array_equal(enlarged(batch["low"], 2), image)
@@ -49,7 +49,12 @@ def test_steps_that_move_pixels_move_every_picture_alike(
 
 
 @pytest.mark.parametrize(
-    "options", [{"size": 16}, {"augment": [augment.random_crop(16, (0.2, 1))]}]
+    "options",
+    [
+        {"size": 16},
+        {"size": 16, "shuffle": "global"},
+        {"augment": [augment.random_crop(16, (0.2, 1))]},
+    ],
 )
 def test_resampling_keeps_mixed_sizes_aligned_and_ids_exact(with_fields, options):
     [batch] = take(gandata.load(with_fields(mixed=True), batch_size=20, **options), 1)

@@ -2,10 +2,12 @@
 
 import gzip
 import io
+import itertools
 import json
 import os
 import pickle
 import re
+import shutil
 import threading
 import time
 import uuid
@@ -229,6 +231,49 @@ def test_objects_with_gzip_content_encoding(store, pets, out, tmp_path):
     for name in ("in", "pets.zip", "pets.tar.gz"):
         assert convert(f"{store.root}/{name}", tmp_path / name) == right
     assert convert(f"{store.root}/arrays", tmp_path / "arrays").splits == {"train": 5}
+
+
+def test_the_global_loader_overlaps_its_requests_and_fetches_little_more_than_it_serves(store, out):
+    source = noise(96, 64, 64, 3), np.arange(96) % 3
+    convert(source, store.root, shards=2), convert(source, out, shards=2)
+    together = threading.Barrier(4, timeout=60)
+    ranged = itertools.count()
+    store.answer = lambda r: "Range" in r.headers and next(ranged) < 4 and together.wait() and None
+    store.sent, options = 0, {"batch_size": 8, "classes": ["0", "2"]}
+    found = list(gandata.load_eval(store.root, "train", **options).as_numpy_iterator())
+    assert store.sent <= 1.1 * sum(batch["image"].size for batch in found) and not together.broken
+    shuffled = (
+        gandata.load(path, epochs=1, **options).as_numpy_iterator() for path in (store.root, out)
+    )
+    store.sent = 0
+    np.testing.assert_equal(*map(list, shuffled))
+    assert store.sent <= 1.1 * 64 * 64 * 64 * 3
+
+
+WINDOWED = """
+import sys, gandata
+if sys.argv[1] == "load":
+    batches = gandata.load("gs://bucket", batch_size=50, epochs=1)
+else:
+    batches = gandata.load_eval("gs://bucket", "train", batch_size=50)
+print(sorted(int(n) for batch in batches for n in batch["label"]) == list(range(2600)))
+"""
+
+
+@pytest.fixture(scope="module")
+def two_windows(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    convert((np.broadcast_to(noise(256, 256, 3), (2600, 256, 256, 3)), range(2600)), folder)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize(("loader", "most"), [("load", 1.4), ("load_eval", 1.1)])
+def test_what_tensorflows_own_client_downloads(two_windows, loader, most):
+    with servers.tensorflows_gcs(two_windows, delay=0.2) as gcs:
+        assert python("-c", WINDOWED, loader, env=gcs.environment).stdout == "True\n"
+    print(loader, ratio := gcs.sent / sum(f.stat().st_size for f in two_windows.glob("train*")))
+    assert 1 <= ratio <= most and gcs.most_active > 1
 
 
 def test_a_reader_needs_no_beam_and_survives_a_fork(store):

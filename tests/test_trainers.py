@@ -33,8 +33,7 @@ def test_mirrored_strategy_splits_each_batch_among_its_replicas(numbered):
     assert steps == [[[batch[:3], batch[3:]], sum(batch)] for batch in host_batches(path)]
 
 
-def test_two_workers_get_their_own_shares_and_no_second_sharding(numbered):
-    path = numbered(13, shards=2)
+def two_workers(*arguments):
     cluster = {"worker": [f"127.0.0.1:{servers.free_port()}" for _ in range(2)]}
     configs = [
         json.dumps({"cluster": cluster, "task": {"type": "worker", "index": n}}) for n in range(2)
@@ -43,12 +42,73 @@ def test_two_workers_get_their_own_shares_and_no_second_sharding(numbered):
         workers = [
             stack.enter_context(
                 servers.running(
-                    TRAINER, path, stdout=subprocess.PIPE, env=os.environ | {"TF_CONFIG": config}
+                    TRAINER,
+                    *arguments,
+                    stdout=subprocess.PIPE,
+                    env=os.environ | {"TF_CONFIG": config},
                 )
             )
             for config in configs
         ]
-        results = [json.loads(worker.communicate(timeout=300)[0]) for worker in workers]
+        return [json.loads(worker.communicate(timeout=300)[0]) for worker in workers]
+
+
+def test_two_workers_in_the_global_order_are_resumed_as_one(numbered):
+    path, steps = numbered(13, shards=2), [gandata.augment.pad_crop(2), gandata.augment.latents(2)]
+    batches = [part for step in zip(*two_workers(path, "global"), strict=True) for part in step]
+    options = {"shuffle": "global", "augment": steps}
+    batches.append(next(iter(gandata.load(path, batch_size=9, start_step=2, **options))))
+    for name, values in next(iter(gandata.load(path, batch_size=27, **options))).items():
+        np.testing.assert_array_equal(np.concatenate([batch[name] for batch in batches]), values)
+
+
+def test_the_recipe_for_backup_and_restore_goes_on_with_the_stream(numbered, tmp_path):
+    recipe = {}
+    exec(
+        re.search(r"import json\n.*?else 0\n", (ROOT / "docs/loading.md").read_text(), re.DOTALL)[
+            0
+        ],
+        recipe,
+    )
+
+    def train(backup, last_epoch=3):
+        def stop(epoch, _):
+            if epoch == last_epoch:
+                raise InterruptedError
+
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential(
+            [keras.Input([8, 8, 3]), keras.layers.Flatten(), keras.layers.Dense(1)]
+        )
+        model.compile(keras.optimizers.SGD(1e-3), "mse")
+        options = {"start_step": 2 * recipe["finished_epochs"](backup), "value_range": (0, 1)}
+        batches = gandata.load(numbered(19, shards=5), batch_size=4, as_supervised=True, **options)
+        callbacks = [keras.callbacks.BackupAndRestore(backup), keras.callbacks.LambdaCallback(stop)]
+        model.fit(
+            batches, steps_per_epoch=2, epochs=3, shuffle=False, callbacks=callbacks, verbose=0
+        )
+        return model.get_weights()
+
+    with pytest.raises(InterruptedError):
+        train(tmp_path / "twice", last_epoch=2)
+    np.testing.assert_equal(train(tmp_path / "twice"), train(tmp_path / "once"))
+
+
+def test_the_windowed_order_through_the_tf_data_service(numbered):
+    service = tf.data.experimental.service
+    dispatcher = service.DispatchServer()
+    address = dispatcher.target.partition("://")[2]
+    worker = service.WorkerServer(service.WorkerConfig(address))
+    dataset = gandata.load(numbered(13, shards=2), batch_size=6, epochs=6, seed=2)
+    served = dataset.apply(service.distribute(service.ShardingPolicy.OFF, dispatcher.target))
+    assert [batch["label"].numpy().tolist() for batch in served] == host_batches(
+        numbered(13, shards=2)
+    )
+    worker.stop(), dispatcher.stop()
+
+
+def test_two_workers_get_their_own_shares_and_no_second_sharding(numbered):
+    results = two_workers(path := numbered(13, shards=2))
     shares = [host_batches(path, host_index=n, host_count=2) for n in range(2)]
     sums = np.sum(shares, (0, 2))
     assert results == [

@@ -1,4 +1,4 @@
-"""One process of a distributed job: trainer.py DATASET. Prints each local replica's labels."""
+"""One process of a distributed job: trainer.py DATASET [SHUFFLE]. Prints the replicas' labels."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import gandata
 
+shuffle = sys.argv[2] if sys.argv[2:] else None
 cpu = tf.config.list_physical_devices("CPU")[0]
 if "TF_CONFIG" in os.environ:
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -22,6 +23,22 @@ def step(batch):
     sums = strategy.run(lambda replica: tf.reduce_sum(replica["label"]), (batch,))
     return strategy.reduce("sum", sums, axis=None)
 
+
+if shuffle == "global":  # three steps with their draws, for another job to go on from
+    augment = [gandata.augment.pad_crop(2), gandata.augment.latents(2)]
+    batches = iter(
+        gandata.distribute(strategy, sys.argv[1], batch_size=6, shuffle=shuffle, augment=augment)
+    )
+    local = [
+        {
+            k: v.numpy().tolist()
+            for k, v in strategy.experimental_local_results(next(batches))[0].items()
+        }
+        for _ in range(3)
+    ]
+    strategy.reduce("sum", strategy.run(lambda: tf.constant(1)), axis=None)  # both end together
+    print(json.dumps(local))
+    sys.exit()
 
 steps = [
     (

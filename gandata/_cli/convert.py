@@ -182,7 +182,5 @@ def _summary(outcome: "Outcome", manifest: "Manifest") -> list[tuple[str, str]]:
 def _load_line(dest: str, manifest: "Manifest") -> str:
     counts = manifest.info().splits
     split = next(name for name, count in counts.items() if count)
-    if dest.startswith("s3://"):
-        return f"gandata.Reader({dest!r}, {split!r})"
     size = ", size=256" if None in manifest.image.shape else ""
     return f"gandata.load({dest!r}, {split!r}, batch_size=64{size})"

@@ -26,6 +26,7 @@ _LEAST_WEIGHT = 16 << 10  # what even a tiny image costs, in bytes of a large on
 class Encoded:
     data: bytes = b""
     lengths: list[int] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)  # if they are classes
     rejects: list[Reject] = field(default_factory=list)
     forms: dict[Form, str] = field(default_factory=dict)  # the first key of each
 
@@ -98,6 +99,8 @@ def encode_chunk(root: Location, renderer: Renderer, chunk: list[Example]) -> En
                     f"{key}: there is not enough memory for it. Lower --workers."
                 ) from None
             framed.append(to_record(example))
+            if type(label := fields.get("label")) is int:
+                result.labels.append(label)
             for form in forms:
                 result.forms.setdefault(form, key)
     result.data, result.lengths = b"".join(framed), list(map(len, framed))

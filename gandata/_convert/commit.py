@@ -13,7 +13,6 @@ from typing import cast
 from gandata._console import columns, counted
 from gandata._convert import destination
 from gandata._convert.job import Job, Outline, Receipt
-from gandata._convert.write import common_forms
 from gandata._errors import DatasetError
 from gandata._format import tfds
 from gandata._format.kinds import ImageField
@@ -26,8 +25,10 @@ from gandata._format.manifest import (
     Reject,
     find_manifest,
     index_name,
+    labels_name,
     skipped_text,
 )
+from gandata._format.pixels import common_forms
 from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
@@ -109,7 +110,11 @@ def _publish(job: Job, manifest: Manifest, rejects: list[Reject]) -> None:
     staged_manifest = work.stage(manifest.to_bytes()) if is_new else None
     waiting = {work / name for name, _ in work.listing()}
     for shard in manifest.shards:
-        for ending, name in (("", shard.name), (".idx", index_name(shard.name))):
+        for ending, name in (
+            ("", shard.name),
+            (".idx", index_name(shard.name)),
+            (".labels", labels_name(shard.name)),
+        ):
             if (source := job.waiting_file(shard.inputs) + ending) in waiting:
                 moves.append((source, dest / name))
     stale = destination.owned(dest) - destination.files_of(manifest)

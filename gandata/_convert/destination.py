@@ -21,6 +21,7 @@ from gandata._format.manifest import (
     Manifest,
     find_manifest,
     index_name,
+    labels_name,
 )
 from gandata._sources.files.names import is_junk
 from gandata._storage.local import naming
@@ -29,7 +30,7 @@ from gandata._storage.remote import Settings
 
 _FIXED_NAMES = (*tfds.FILES, SKIPPED)
 _OTHER_NAMES = re.compile(
-    rf"(index/)?{SPLIT_NAME.pattern}\.tfrecord-\d+-of-\d+(?(1)\.idx)|\w+\.labels\.txt"
+    rf"(index/)?{SPLIT_NAME.pattern}\.tfrecord-\d+-of-\d+(?(1)\.(idx|labels))|\w+\.labels\.txt"
 )
 
 
@@ -102,7 +103,14 @@ def files_of(manifest: Manifest) -> set[str]:
     """All of a dataset's files but the manifest."""
     shards = [shard.name for shard in manifest.shards]
     skipped = [SKIPPED] if manifest.skipped else []
-    return {*shards, *map(index_name, shards), *tfds.derived_files(manifest), *skipped}
+    labelled = [shard.name for shard in manifest.shards if shard.count and manifest.classes]
+    return {
+        *shards,
+        *map(index_name, shards),
+        *map(labels_name, labelled),
+        *tfds.derived_files(manifest),
+        *skipped,
+    }
 
 
 def owned(dest: Location) -> set[str]:

@@ -7,7 +7,7 @@ DEST/.gandata-work/
   plan/<id>.spool     on a disk, all the examples before rendering
   plan/<inputs>       one shard's examples, or their places in the spool
   <inputs>.json       a shard's receipt
-  <inputs>.tfrecord   a shard, with its .idx, that waits for the commit to replace an old one
+  <inputs>.tfrecord   a shard, with its .idx and .labels, that waits to replace an old one
 """
 
 import json

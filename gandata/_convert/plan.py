@@ -20,7 +20,14 @@ from gandata._convert.job import Job, Outline, Task
 from gandata._convert.spool import Spool, digest_inputs
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import Field
-from gandata._format.manifest import Manifest, find_manifest, in_usual_order, index_name, shard_name
+from gandata._format.manifest import (
+    Manifest,
+    find_manifest,
+    in_usual_order,
+    index_name,
+    labels_name,
+    shard_name,
+)
 from gandata._format.schema import Example
 from gandata._options import Options
 from gandata._sources import detect
@@ -81,7 +88,9 @@ def plan(source: Any, dest: Location, options: Options, cloud: bool = False) -> 
         if not destination.check_free(dest):
             destination.warn_about_foreign_files(dest)
         with _replacing_plans(job):
-            destination.claim(dest, [n for t in dealt for n in (t.name, index_name(t.name))])
+            destination.claim(
+                dest, [n for t in dealt for n in (t.name, index_name(t.name), labels_name(t.name))]
+            )
             spool.write_plans(job, dealt)
             job.outline_file.write(outline.to_bytes(), via=job.work)
     return Plan(job, outline, opened.kind, opened.passed_over, census, bool(old) and not change)

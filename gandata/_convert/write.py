@@ -14,8 +14,15 @@ from gandata._convert.spool import read_plan
 from gandata._errors import DatasetError
 from gandata._format import records, shards
 from gandata._format.kinds import Field
-from gandata._format.manifest import Reject, Shard, find_manifest, index_name, read_skipped
-from gandata._format.pixels import Shape
+from gandata._format.manifest import (
+    Reject,
+    Shard,
+    find_manifest,
+    index_name,
+    labels_name,
+    read_skipped,
+)
+from gandata._format.pixels import common_forms
 from gandata._format.schema import Example, Missing
 from gandata._parallel import overlapped
 from gandata._storage.location import Location
@@ -31,7 +38,7 @@ def write_shard(
     if receipt := _reuse(job, task, mapper):
         advance(task.count)
         return receipt
-    digest, lengths, rejects = hashlib.sha256(), [], []
+    digest, lengths, labels, rejects = hashlib.sha256(), [], [], []
     forms: dict[Form, str] = {}
     attempt = job.work.temporary()
     with attempt.create() as file:
@@ -39,6 +46,7 @@ def write_shard(
             file.write(encoded.data)
             digest.update(encoded.data)
             lengths += encoded.lengths
+            labels += encoded.labels
             rejects += encoded.rejects
             forms = encoded.forms | forms
             advance(len(encoded.lengths) + len(encoded.rejects))
@@ -64,6 +72,9 @@ def write_shard(
     attempt.move(path)
     if (text := records.index_text(lengths)) != final[1].read_if_there():
         index.write(text, via=job.work)
+    if labels:
+        name = path + ".labels" if job.replaces else job.dest / labels_name(task.name)
+        name.write(shards.label_file(shard, labels), via=job.work)
     return _issue(job, Receipt(shard, rejects, sizes))
 
 
@@ -91,20 +102,17 @@ def _numbered(fields: Mapping[str, Field | None], example: Example) -> Example:
     return example
 
 
-def common_forms(forms: Iterable[tuple[str, Shape, str]]) -> dict[str, tuple[Shape, str]]:
-    """Each picture's shape, with None on an axis where they differ, and its encoding."""
-    common: dict[str, tuple[Shape, str]] = {}
-    for name, shape, encoding in sorted(forms, key=lambda form: form[0]):
-        (height, width, channels), before = common.get(name, (shape, encoding))
-        sides = height if height == shape[0] else None, width if width == shape[1] else None
-        common[name] = (*sides, channels), encoding if encoding == before else "mixed"
-    return common
-
-
 def _places(job: Job, task: Task) -> list[tuple[Location, Location]]:
     """A shard and its index: under their final names, and waiting for the commit."""
     waiting = job.waiting_file(task.inputs)
     return [(job.dest / task.name, job.dest / index_name(task.name)), (waiting, waiting + ".idx")]
+
+
+def _mend_labels(job: Job, shard: Shard) -> None:
+    labels = []
+    with suppress(KeyError, TypeError):  # the file is left from a dataset that had classes
+        labels = shards.scan_labels(job.dest / shard.name, shard).tolist()
+    (job.dest / labels_name(shard.name)).write(shards.label_file(shard, labels), via=job.work)
 
 
 def _issue(job: Job, receipt: Receipt) -> Receipt:
@@ -130,6 +138,10 @@ def _reuse(job: Job, task: Task, mapper: Mapper) -> Receipt | None:
             if len(rejects) == shard.skipped:
                 if index.read_if_there() != expected:
                     index.write(expected, via=job.work)
+                if path != job.waiting_file(task.inputs) and shards.has_unsound_labels(
+                    job.dest, shard
+                ):
+                    _mend_labels(job, shard)
                 return issued or _issue(job, Receipt(shard, rejects, {}))
         if path == job.waiting_file(task.inputs):
             path.delete()

@@ -20,7 +20,7 @@ from gandata._format.kinds import (
 )
 from gandata._format.pixels import Shape
 from gandata._format.schema import FIELD_NAME, Schema
-from gandata._storage.location import Location, PathLike
+from gandata._storage.location import Location
 
 FORMAT_VERSION = 2
 MANIFEST = "gandata.json"
@@ -35,6 +35,10 @@ def shard_name(split: str, number: int, total: int) -> str:
 
 def index_name(shard: str) -> str:
     return f"index/{shard}.idx"
+
+
+def labels_name(shard: str) -> str:
+    return f"index/{shard}.labels"
 
 
 def in_usual_order(splits: Iterable[str]) -> list[str]:
@@ -141,10 +145,10 @@ class Manifest:
         label = self.schema.get("label")
         return "none" if label is None else "class" if label.kind == "class" else "vector"
 
-    def split(self, name: str) -> tuple[Shard, ...]:
+    def split(self, name: str, shown: str = "This dataset") -> tuple[Shard, ...]:
         if name not in self.splits:
             known = ", ".join(map(repr, self.splits))
-            raise UsageError(f"There is no split {name!r}. This dataset has {known}.")
+            raise UsageError(f"There is no split {name!r}. {shown} has {known}.")
         return self.splits[name]
 
     def info(self) -> Info:
@@ -267,8 +271,3 @@ def skipped_text(rejects: Iterable[Reject]) -> bytes:
     rows = ({"key": r.key, "reason": r.reason, "split": r.split} for r in rejects)
     lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     return "".join(lines).encode(errors="backslashreplace")
-
-
-def info(path: PathLike) -> Info:
-    """Describe the dataset at `path`. Reads the manifest and nothing else."""
-    return read_manifest(Location.of(path)).info()

@@ -1,6 +1,7 @@
 """Pixel arrays, and decoding the images that records store."""
 
 import io
+from collections.abc import Iterable
 
 import numpy as np
 import simplejpeg
@@ -48,3 +49,13 @@ def decode(image: bytes, encoding: str, shape: Shape) -> Pixels:
 def decode_ids(mask: bytes) -> NDArray[np.uint16]:
     with PngImagePlugin.PngImageFile(io.BytesIO(mask)) as png:
         return np.asarray(png)[..., None]
+
+
+def common_forms(forms: Iterable[tuple[str, Shape, str]]) -> dict[str, tuple[Shape, str]]:
+    """Each picture's shape, with None on an axis where they differ, and its encoding."""
+    common: dict[str, tuple[Shape, str]] = {}
+    for name, shape, encoding in sorted(forms, key=lambda form: form[0]):
+        (height, width, channels), before = common.get(name, (shape, encoding))
+        sides = height if height == shape[0] else None, width if width == shape[1] else None
+        common[name] = (*sides, channels), encoding if encoding == before else "mixed"
+    return common

@@ -53,8 +53,13 @@ def payload_length(header: bytes) -> int:
 
 
 def unframe(record: bytes) -> bytes:
-    end = HEADER + payload_length(record[:HEADER])
-    return _checked(record[HEADER:end], record[end:])
+    payload = record[HEADER:-FOOTER]
+    if record[:HEADER] != _header(len(payload)):
+        payload_length(record[:HEADER])
+        raise RecordError("it is cut off")
+    if record[-FOOTER:] != _checksum(payload):
+        raise RecordError("it fails the CRC check")
+    return payload
 
 
 def _checked(payload: bytes, footer: bytes) -> bytes:

@@ -1,14 +1,19 @@
 """Reading whole shards, and checking them against the manifest."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gandata._errors import DatasetError
 from gandata._format import records
-from gandata._format.manifest import Shard
+from gandata._format.manifest import Shard, labels_name
 from gandata._storage.location import Location
 
 REPAIR = "Run the original convert again: it rewrites only the damaged files."
+OVERWRITTEN = "was overwritten or removed while it was being read. Open it again."
 
 
 class DamagedFile(DatasetError):
@@ -54,3 +59,27 @@ def check_shard(path: Location, shard: Shard) -> bytes:
     if digest.hexdigest() != shard.sha256:
         raise DamagedFile(path, "its checksum differs from the manifest's")
     return records.index_text(lengths)
+
+
+def label_file(shard: Shard, labels: Iterable[int]) -> bytes:
+    """It names its shard's checksum, so that a file that has outlived its shard is never used."""
+    return records.frame(shard.sha256.encode() + np.fromiter(labels, "<i4").tobytes())
+
+
+def read_labels(folder: Location, shard: Shard) -> NDArray[np.int32] | None:
+    """The class ids of a shard's records, unless their optional file is missing or unsound."""
+    with suppress(records.RecordError):
+        data = records.unframe((folder / labels_name(shard.name)).read_if_there() or b"")
+        if data.startswith(shard.sha256.encode()) and len(data) == 64 + 4 * shard.count:
+            return np.frombuffer(data, "<i4", offset=64)
+    return None
+
+
+def has_unsound_labels(folder: Location, shard: Shard) -> bool:
+    return bool((folder / labels_name(shard.name)).stamp()) and read_labels(folder, shard) is None
+
+
+def scan_labels(path: Location, shard: Shard) -> NDArray[np.int32]:
+    return np.array(
+        [records.decode_example(p)["label"][0] for p in read_shard(path, shard)], np.int32
+    )

@@ -1,20 +1,25 @@
 """`load`, `load_eval` and `distribute`."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
 from gandata._errors import whole_number
-from gandata._load import streams
-from gandata._load.draws import Draws, step_seeds
+from gandata._format.schema import Schema
+from gandata._load import batches, scattered, streams
+from gandata._load.batches import Parser
+from gandata._load.draws import Draws, ExampleDraws, step_seeds
 from gandata._load.order import Order
 from gandata._load.output import Output
-from gandata._load.parse import Batch, parse
-from gandata._load.seeds import root_key
 from gandata._load.split import Split
 from gandata._load.step_types import Step
-from gandata._storage.location import PathLike
+from gandata._read.hosts import Hosts, share_of
+from gandata._read.mixture import Mixture, Paths, is_several
+from gandata._read.order import GlobalOrder, Groups, root_key
+from gandata._read.selection import Classes, fair_sample, select_groups
+from gandata._storage.location import Location, PathLike
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -25,37 +30,44 @@ def _plain_python(function: _Function) -> _Function:
     return wrapped
 
 
-def _share(batch_size: int, parts: int, what: str) -> int:
-    """Each part's share of the global batch."""
-    share, rest = divmod(whole_number("batch_size", batch_size), parts)
-    if rest:
-        nearest = " or ".join(str(n * parts) for n in (share, share + 1) if n)
-        raise ValueError(
-            f"batch_size is global, and {batch_size} does not divide among {parts} {what}. "
-            f"Use {nearest}."
-        )
-    return share
+def _needs_global(path: Paths, classes: Classes, balance: bool) -> str | None:
+    """The argument that only reading in Python can serve, if there is one."""
+    if is_several(path):
+        return "several datasets"
+    if (
+        Location.of(cast(PathLike, path)).scheme == "s3"
+        and "s3" not in tf.io.gfile.get_registered_schemes()
+    ):
+        return "s3://"
+    return "classes" if classes is not None else "balance" if balance else None
 
 
-def _hosts(host_index: int, host_count: int) -> tuple[int, int]:
-    host, hosts = whole_number("host_index", host_index, 0), whole_number("host_count", host_count)
-    if host >= hosts:
-        raise ValueError(f"host_index must be below host_count ({hosts}), not {host}.")
-    return host, hosts
+def _open_scattered(
+    path: Paths, split: str, classes: Classes, balance: bool
+) -> tuple[Mixture, Groups]:
+    data = Mixture(path, split)
+    for part in data.parts:
+        part.check_sizes()
+    return data, select_groups(data, classes, balance)
 
 
-def _declared(dataset: tf.data.Dataset, batches: int, hosts: int, ahead: int) -> tf.data.Dataset:
+def _parallel(ahead: int) -> dict[str, Any]:
+    """A parallel map holds a batch of its own, even with one call at a time."""
+    return {"num_parallel_calls": ahead, "deterministic": True} if ahead > 1 else {}
+
+
+def _declared(dataset: tf.data.Dataset, steps: int, hosts: int, ahead: int) -> tf.data.Dataset:
     options = tf.data.Options()
     # A host's share must not be sharded again; a whole stream can be, but never by file.
     policy = tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = policy.OFF if hosts > 1 else policy.DATA
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(batches))
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps))
     return dataset.prefetch(ahead).with_options(options)
 
 
 @_plain_python
 def load(
-    path: PathLike,
+    path: Paths,
     split: str = "train",
     *,
     batch_size: int,
@@ -70,12 +82,15 @@ def load(
     one_hot: bool = False,
     as_supervised: bool = False,
     fields: Sequence[str] | None = None,
+    shuffle: str | None = None,
+    classes: Classes = None,
+    balance: bool = False,
     channels_first: bool = False,
 ) -> tf.data.Dataset:
     """Stream shuffled training batches. The stream depends only on the dataset and the arguments.
 
     Args:
-        path: A dataset, local or on `gs://`.
+        path: A dataset; a list of them, as one; or a dict of them with their weights.
         split: One of its splits.
         batch_size: Global: each host gets `batch_size / host_count`.
         seed: The same on every host.
@@ -89,15 +104,29 @@ def load(
         one_hot: Give class labels as float32 rows.
         as_supervised: Give `(image, label)`, or the two `fields`, and not a dict.
         fields: Only these fields, which may include `key`. The others are not decoded.
+        shuffle: `windows`, which is pure TensorFlow; or `global`, a true shuffle that resumes on
+            any number of hosts. The default is `windows`, unless the call needs the other.
+        classes: The names of the classes to keep, or a dict of them with their weights.
+        balance: Draw every class equally often.
         channels_first: Give the pictures as NCHW.
     """
-    host, hosts = _hosts(host_index, host_count)
-    share = _share(batch_size, hosts, "hosts")
+    host, hosts, share = layout = Hosts.of(batch_size, host_index, host_count)
     seed, start_step = whole_number("seed", seed, None), whole_number("start_step", start_step, 0)
-    opened = Split.open(path, split)
+    reason = _needs_global(path, classes, balance)
+    if shuffle not in (None, "windows", "global"):
+        raise ValueError(f"shuffle must be 'windows' or 'global', not {shuffle!r}.")
+    if reason and shuffle == "windows":
+        raise ValueError(f"shuffle='windows' can't serve {reason}. Use shuffle='global'.")
+    is_global = bool(reason) or shuffle == "global"
+    if is_global:
+        data, groups = _open_scattered(path, split, classes, balance)
+        schema, shown, examples = cast(Schema, data.schema), str(data), len(groups)
+    else:
+        opened = Split.open(cast(PathLike, path), split)
+        schema, shown, examples = opened.manifest.schema, str(opened.folder), opened.examples
     output = Output(
-        opened.manifest.schema,
-        str(opened.folder),
+        schema,
+        shown,
         fields=fields,
         size=size,
         augment=augment,
@@ -105,39 +134,40 @@ def load(
         one_hot=one_hot,
         as_supervised=as_supervised,
         channels_first=channels_first,
+        in_python=is_global,
     )
-    batches = tf.data.INFINITE_CARDINALITY
-    if epochs is not None:
-        steps = opened.examples * whole_number("epochs", epochs) // (share * hosts)
-        if not steps:
-            raise ValueError(
-                f"epochs={epochs} of {opened.examples:,} examples does not fill one batch of "
-                f"{batch_size}. Lower batch_size, or use load_eval."
-            )
-        batches = max(0, steps - start_step)
-    ahead = output.batches_ahead(share)
+    steps, ahead = layout.steps_left(examples, epochs, start_step), output.batches_ahead(share)
 
-    keys = [
-        [root_key(seed, split, "augment", host, number, half) for half in (0, 1)]
-        for number in range(len(output.steps))
-    ]
+    def finish(inputs: tf.data.Dataset, parsed: Parser) -> tf.data.Dataset:
+        count = len(output.steps)
+        if is_global and count:
+            seeds, draws = scattered.example_keys(order, start_step, count), ExampleDraws.of
+        else:
+            keys = [
+                [root_key(seed, split, "augment", host, n, half) for half in (0, 1)]
+                for n in range(count)
+            ]
+            seeds, draws = step_seeds(keys, start_step), cast(Any, Draws)
 
-    def finish(inputs: tf.data.Dataset, parsed: Callable[[tf.Tensor], Batch]) -> tf.data.Dataset:
-        def run(value: tf.Tensor, seeds: tf.Tensor) -> Any:
-            return output(parsed(value), list(map(Draws, tf.unstack(seeds))))
+        def run(value: tf.Tensor, own: tf.Tensor) -> Any:
+            return output(parsed(value), list(map(draws, tf.unstack(own))))
 
-        seeded = tf.data.Dataset.zip(inputs, step_seeds(keys, start_step))
-        return seeded.map(run, ahead, deterministic=True)
+        return tf.data.Dataset.zip(inputs, seeds).map(run, **_parallel(ahead))
 
-    order = Order(opened.shards, split, seed, host, hosts)
-    stream = streams.from_memory if streams.fits_memory(opened) else streams.from_disk
-    dataset = stream(opened, order, start_step * share, share, output, finish)
-    return _declared(dataset if epochs is None else dataset.take(batches), batches, hosts, ahead)
+    if is_global:
+        order = GlobalOrder(groups, split, seed, layout)
+        dataset = scattered.shuffled(data, order, start_step, steps, output, finish)
+    else:
+        windows = Order(opened.shards, split, seed, host, hosts, epochs)
+        dataset = streams.windowed(opened, windows, start_step * share, share, output, finish)
+    if steps is None:
+        return _declared(dataset, tf.data.INFINITE_CARDINALITY, hosts, ahead)
+    return _declared(dataset.take(steps), steps, hosts, ahead)
 
 
 @_plain_python
 def load_eval(
-    path: PathLike,
+    path: Paths,
     split: str,
     *,
     batch_size: int,
@@ -150,6 +180,7 @@ def load_eval(
     one_hot: bool = False,
     as_supervised: bool = False,
     fields: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
     channels_first: bool = False,
 ) -> tf.data.Dataset:
     """One pass in a fixed order. The hosts together get every example once; none is dropped.
@@ -161,21 +192,35 @@ def load_eval(
 
     The other arguments are those of `load`.
     """
-    host, hosts = _hosts(host_index, host_count)
-    share = _share(batch_size, hosts, "hosts")
-    opened = Split.open(path, split)
+    host, hosts, share = Hosts.of(batch_size, host_index, host_count)
+    if isinstance(path, Mapping) or isinstance(classes, Mapping):
+        raise ValueError("load_eval gives each example once, so it takes lists, and no weights.")
+    if in_python := bool(_needs_global(path, classes, False)):
+        data, groups = _open_scattered(path, split, classes, False)
+        schema, shown, examples = cast(Schema, data.schema), str(data), len(groups)
+        groups = fair_sample(data, groups, whole_number("limit", limit)) if limit else groups
+
+        def stored(start: int, end: int) -> tf.data.Dataset:
+            return scattered.read(
+                data, groups, tf.data.Dataset.range(start, end).batch(4096), share
+            )
+    else:
+        opened = Split.open(cast(PathLike, path), split)
+        schema, shown, examples = opened.manifest.schema, str(opened.folder), opened.examples
+        stored = cast(Any, partial(streams.stored, opened))
     output = Output(
-        opened.manifest.schema,
-        str(opened.folder),
+        schema,
+        shown,
         fields=fields,
         size=size,
         value_range=value_range,
         one_hot=one_hot,
         as_supervised=as_supervised,
         channels_first=channels_first,
+        in_python=in_python,
         mixed_sizes=share == 1,
     )
-    total = opened.examples if limit is None else min(opened.examples, whole_number("limit", limit))
+    total = examples if limit is None else min(examples, whole_number("limit", limit))
     if total % hosts and not pad:
         raise ValueError(
             f"{total:,} examples do not divide among {hosts} hosts, so one could wait for another "
@@ -183,25 +228,27 @@ def load_eval(
         )
     # Records are stored in the order of their keys' hashes, so the first ones are a fair sample.
     start, end = total * host // hosts, total * (host + 1) // hosts
-    batches = -(-total // (share * hosts))
-    records = streams.stored(opened, start, end)
-    if pad and (missing := batches * share - (end - start)):
-        filler = streams.stored(opened, 0, 1).map(lambda record: tf.tile(record, [missing]))
-        records = records.concatenate(filler)
+    steps, ahead = -(-total // (share * hosts)), output.batches_ahead(share)
+    records = stored(start, end)
+    if pad and (missing := steps * share - (end - start)):
+        records = records.concatenate(stored(0, 1).map(lambda record: tf.tile(record, [missing])))
 
-    def finish(number: tf.Tensor, batch: tf.Tensor) -> Any:
-        mask = tf.range(share, dtype=tf.int64) < end - start - number * share
-        return output(parse(batch, output.schema), mask=mask if pad else None)
+    def finish(inputs: tf.data.Dataset, parsed: Parser) -> tf.data.Dataset:
+        def run(number: tf.Tensor, value: tf.Tensor) -> Any:
+            mask = tf.range(share, dtype=tf.int64) < end - start - number * share
+            return output(parsed(value), mask=mask if pad else None)
+
+        return inputs.enumerate().map(run, **_parallel(ahead))
 
     is_full = pad or (end - start) % share == 0
-    dataset = records.prefetch(1).rebatch(share, drop_remainder=is_full).enumerate()
-    ahead = output.batches_ahead(share)
-    return _declared(dataset.map(finish, ahead, deterministic=True), batches, hosts, ahead)
+    return _declared(
+        batches.from_pieces(records, share, output, finish, is_full), steps, hosts, ahead
+    )
 
 
 def distribute(
     strategy: tf.distribute.Strategy,
-    path: PathLike,
+    path: Paths,
     split: str = "train",
     *,
     batch_size: int,
@@ -214,10 +261,13 @@ def distribute(
     one_hot: bool = False,
     as_supervised: bool = False,
     fields: Sequence[str] | None = None,
+    shuffle: str | None = None,
+    classes: Classes = None,
+    balance: bool = False,
     channels_first: bool = False,
 ) -> tf.distribute.DistributedDataset:
     """`load` for a strategy: each worker reads its own share, and splits it among its replicas."""
-    per_replica = _share(batch_size, strategy.num_replicas_in_sync, "replicas")
+    per_replica = share_of(batch_size, strategy.num_replicas_in_sync, "replicas")
     steps = augment if callable(augment) else tuple(augment)
 
     def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
@@ -236,6 +286,9 @@ def distribute(
             one_hot=one_hot,
             as_supervised=as_supervised,
             fields=fields,
+            shuffle=shuffle,
+            classes=classes,
+            balance=balance,
             channels_first=channels_first,
         )
         if per_replica * context.num_input_pipelines == batch_size:

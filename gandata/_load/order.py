@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from gandata._format.manifest import Shard
 from gandata._load import seeds
+from gandata._read.order import root_key
 
 WINDOW_BYTES = 256 * 10**6
 
@@ -51,18 +52,20 @@ class Order:
     seed: int
     host: int
     hosts: int
+    epochs: int | None = None  # so that no window past the end is read ahead
 
     @property
     def examples(self) -> int:
         return sum(shard.count for shard in self.shards)
 
     def windows(self, position: int) -> tf.data.Dataset:
-        """Endless (runs, picks), from this host's example number `position` on.
+        """(runs, picks), from this host's example number `position` on.
 
         `picks` are the places, among the runs' records, to serve in turn.
         """
         first_epoch = (position * self.hosts + self.host) // self.examples
-        epochs = tf.data.Dataset.range(first_epoch, np.iinfo(np.int64).max // self.examples - 1)
+        end = self.epochs or np.iinfo(np.int64).max // self.examples - 1
+        epochs = tf.data.Dataset.range(first_epoch, end)
         return epochs.flat_map(lambda epoch: self._epoch(epoch, position))
 
     def _given(self, end: tf.Tensor, hosts: int) -> tf.Tensor:
@@ -70,7 +73,7 @@ class Order:
         return end // self.hosts * hosts + tf.minimum(end % self.hosts, hosts)
 
     def _key(self, purpose: str, epoch: tf.Tensor, *more: int) -> tf.Tensor:
-        return seeds.fold(seeds.root_key(self.seed, self.split, purpose, *more), epoch)
+        return seeds.fold(root_key(self.seed, self.split, purpose, *more), epoch)
 
     def _epoch(self, epoch: tf.Tensor, position: int) -> tf.data.Dataset:
         begin, end = epoch * self.examples, (epoch + 1) * self.examples

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from gandata._console import some
 from gandata._errors import height_and_width
-from gandata._format.kinds import ClassField
-from gandata._format.schema import Schema, select
+from gandata._format.kinds import ClassField, ImageField
+from gandata._format.schema import Schema, cells, select
 from gandata._load import resize
 from gandata._load.draws import Draws
 from gandata._load.parse import Batch
@@ -22,6 +22,7 @@ from gandata._load.steps import Crop, Dequantize, Latents
 
 # Batches in the making may take about this much, however many cores there are.
 _BYTES_AHEAD = 128 * 10**6
+_HUGE_BATCH = 512 * 10**6  # as float32. Such batches are made one at a time.
 
 
 class Output:
@@ -39,10 +40,15 @@ class Output:
         one_hot: bool,
         as_supervised: bool,
         channels_first: bool,
+        in_python: bool,
         mixed_sizes: bool = False,
     ) -> None:
         self.schema = select(schema, fields)
-        self.pictures = pictures = Pictures.of(self.schema, schema)
+        self.pictures = pictures = Pictures(
+            {n: f for n, f in self.schema.items() if isinstance(f, ImageField)},
+            cells(schema),
+            in_python,
+        )
         self.steps, self._value_range = _checked_steps(augment), _checked_range(value_range)
         self._channels_first = channels_first
         height, width, _ = schema["image"].shape
@@ -84,6 +90,8 @@ class Output:
             f.shape[2] * (grid[n] / grid["image"]) ** 2 for n, f in self.pictures.fields.items()
         )
         batch_bytes = int(4 * batch_size * pixels * samples) + 1
+        if batch_bytes > _HUGE_BATCH:
+            return 1
         return max(2, min((os.cpu_count() or 1) + 2, 32, _BYTES_AHEAD // batch_bytes))
 
     def __call__(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from gandata._format.kinds import ImageField
-from gandata._format.schema import Schema, cells, in_cells
+from gandata._format.schema import in_cells
 from gandata._load.parse import Batch, decode
 from gandata._load.resize import crop_and_resize
 
@@ -44,10 +44,7 @@ class Pictures:
 
     fields: dict[str, ImageField]
     cells: dict[str, int]  # of all the dataset's pictures, so that a choice of fields moves no crop
-
-    @classmethod
-    def of(cls, chosen: Schema, whole: Schema) -> "Pictures":
-        return cls({n: f for n, f in chosen.items() if isinstance(f, ImageField)}, cells(whole))
+    in_python: bool = False  # whether resizing may call Python, and so `Reader`'s faster resizer
 
     def in_cells(self, what: str, sides: Sides) -> Sides:
         height, width = in_cells(what, sides, self.cells["image"])
@@ -67,7 +64,9 @@ class Pictures:
                 corner, sides = box(tf.shape(pixels[first])[:2] // self.cells[first], place)
                 for name, cell in ((name, self.cells[name]) for name in pixels):
                     size = height * cell, width * cell
-                    pixels[name] = crop_and_resize(pixels[name], corner * cell, sides * cell, size)
+                    pixels[name] = crop_and_resize(
+                        pixels[name], corner * cell, sides * cell, size, self.in_python
+                    )
             return pixels
 
         specs, some_values = {}, next(iter(given.values()))

@@ -1,16 +1,7 @@
 """Stateless randomness from integer arithmetic alone, so that no TensorFlow release can move it."""
 
-import hashlib
-import json
-
 import numpy as np
 import tensorflow as tf
-
-
-def root_key(*parts: int | str) -> np.uint64:
-    """A key for one purpose. Parts are hashed: seed 1 on host 0 is not seed 0 on host 1."""
-    digest = hashlib.blake2b(json.dumps(parts).encode(), digest_size=8).digest()
-    return np.uint64(int.from_bytes(digest))
 
 
 def _mix(x: tf.Tensor) -> tf.Tensor:

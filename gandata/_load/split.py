@@ -1,12 +1,16 @@
 """Reading one split in the graph. File names are computed there, so it stays small."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from gandata._errors import DatasetError
-from gandata._format.manifest import Manifest, Shard, read_manifest
-from gandata._format.shards import REPAIR, check_size
+from gandata._format.manifest import MANIFEST, Manifest, Shard, read_manifest
+from gandata._format.shards import OVERWRITTEN, REPAIR, check_size
 from gandata._load.order import Runs
 from gandata._parallel import overlapped
 from gandata._storage.location import Location, PathLike
@@ -31,11 +35,13 @@ def _size(path: Location) -> int | None:
         return None
 
 
-def _checked(value: tf.Tensor, condition: tf.Tensor, path: tf.Tensor, problem: str) -> tf.Tensor:
-    """`value`, or at run time an error that names the file."""
-    message = tf.strings.join([path, f" {problem}. {REPAIR}"])
-    with tf.control_dependencies([tf.Assert(condition, [message])]):
-        return tf.identity(value)
+def _attempt(function: Callable[[], tf.Tensor]) -> tf.data.Dataset:
+    """The function's result, or no element if it fails."""
+    return tf.data.Dataset.range(1).map(lambda _: function()).ignore_errors(log_warning=True)
+
+
+def _digest(data: tf.Tensor) -> tf.Tensor:
+    return tf.strings.to_hash_bucket_fast(data, 2**62)
 
 
 @dataclass(frozen=True)
@@ -43,17 +49,18 @@ class Split:
     folder: Location
     name: str
     manifest: Manifest
+    manifest_digest: int  # by which a running loader notices that the dataset was overwritten
 
     @classmethod
     def open(cls, path: PathLike, name: str) -> "Split":
         """Check, before training starts, that each shard is there at its full size."""
         folder = Location.of(path)
-        if folder.scheme == "s3" and "s3" not in tf.io.gfile.get_registered_schemes():
-            raise ValueError(
-                f"TensorFlow can't read s3://, so neither can the loaders. Copy {folder} to a "
-                "local disk or to gs://, or read it with gandata.Reader."
-            )
-        split = cls(folder.absolute(), name, read_manifest(folder, _read))
+        read = cache(_read)
+        manifest = read_manifest(folder, read)
+        with (
+            context.eager_mode()
+        ):  # also in a TensorFlow 1 graph, which the manifest must not enter
+            split = cls(folder.absolute(), name, manifest, int(_digest(read(folder / MANIFEST))))
         paths = [split.folder / shard.name for shard in split.shards]
         sizes = overlapped(_size, paths)
         for shard_path, shard, size in zip(paths, split.shards, sizes, strict=True):
@@ -74,41 +81,68 @@ class Split:
     def counts(self) -> tf.Tensor:
         return tf.constant([shard.count for shard in self.shards], tf.int64)
 
-    def records(self, runs: Runs) -> tf.data.Dataset:
-        """One element: the records of all the runs."""
-        pieces = tf.data.Dataset.from_tensor_slices(tuple(runs)).flat_map(self._run)
+    def window(self, runs: Runs) -> tf.data.Dataset:
+        """One element: the records of all the runs, which are read at the same time."""
+        each = tf.data.Dataset.from_tensor_slices((*runs, runs.length))
+        pieces = each.interleave(self._run, 4, num_parallel_calls=4, deterministic=True)
         return pieces.unbatch().batch(tf.reduce_sum(runs.length))
 
-    def _run(self, shard: tf.Tensor, first: tf.Tensor, length: tf.Tensor) -> tf.data.Dataset:
+    def pieces(self, runs: Runs, piece: int) -> tf.data.Dataset:
+        """The records of the runs in turn, with each file opened once and the next ones begun."""
+        each = tf.data.Dataset.from_tensor_slices((*runs, tf.ones_like(runs.length) * piece))
+        return each.interleave(self._run, 1, num_parallel_calls=1, deterministic=True)
+
+    def _run(
+        self, shard: tf.Tensor, first: tf.Tensor, length: tf.Tensor, piece: tf.Tensor
+    ) -> tf.data.Dataset:
+        """TensorFlow's own errors name no file, and a cut between two records raises none. So every
+        failure here only shortens the run, and the check of its length gives the message."""
         number = tf.strings.as_string(shard, width=5, fill="0")
         name = tf.strings.join([f"{self.name}.tfrecord-", number, f"-of-{len(self.shards):05d}"])
         path = tf.strings.join([f"{self.folder}/", name])
-        offset = tf.cond(first > 0, lambda: self._offset(name, shard, first), lambda: first)
-        buffer_size = 2**24 if self.folder.is_remote else 2**20
+        index = tf.strings.join([f"{self.folder}/index/", name, ".idx"])
 
-        def read(_: tf.Tensor) -> tf.data.Dataset:
+        def start() -> tf.Tensor:
+            # `ignore_errors` would retry a missing file for ever. With all of it as a footer,
+            # nothing is read, which matters on gs://, where any read fetches 64 MiB.
+            size = tf.constant([described.bytes for described in self.shards], tf.int64)[shard]
+            opened = tf.data.FixedLengthRecordDataset(
+                path, 1, footer_bytes=size, buffer_size=1
+            ).take(1)
+            zero = opened.reduce(np.int64(0), lambda state, _: state)
+            return zero + tf.cond(
+                first > 0, lambda: self._offset(index, shard, first), lambda: first
+            )
+
+        def read(offset: tf.Tensor) -> tf.data.Dataset:
             variant = tf.raw_ops.TFRecordDatasetV2(
                 filenames=path,
                 compression_type="",
-                buffer_size=tf.constant(buffer_size, tf.int64),
+                buffer_size=np.int64(2**20),
                 byte_offsets=offset,
             )
             stream = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
-            # TensorFlow's own error names no file, and a cut between records raises none.
-            return stream.take(length).batch(length).ignore_errors(log_warning=True)
+            return stream.take(length).batch(piece).ignore_errors(log_warning=True)
 
-        def whole(records: tf.Tensor) -> tf.Tensor:
-            is_whole = tf.equal(tf.size(records, tf.int64), length)
-            return _checked(records, is_whole, path, "is cut off, corrupt or unreadable")
+        def checked(low: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
+            manifest = _attempt(lambda: _digest(tf.io.read_file(f"{self.folder}/{MANIFEST}")))
+            is_ours = tf.equal(
+                manifest.reduce(np.int64(-1), lambda _, found: found), self.manifest_digest
+            )
+            is_whole = tf.equal(tf.size(records, tf.int64), tf.minimum(piece, length - low))
+            damaged = tf.strings.join(
+                [path, " is missing, cut off or corrupt, or ", index, f" is. {REPAIR}"]
+            )
+            message = tf.where(is_ours, damaged, f"{self.folder} {OVERWRITTEN}")
+            with tf.control_dependencies([tf.Assert(is_ours & is_whole, [message])]):
+                return tf.identity(records)
 
-        # Opening the file first lets a missing one fail by name: `ignore_errors` would retry it.
-        opened = tf.data.FixedLengthRecordDataset(path, 1, buffer_size=1).take(1)
-        nothing = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
-        return opened.flat_map(read).concatenate(nothing).take(1).map(whole)
+        nothing = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string)).repeat()
+        found = _attempt(start).flat_map(read).concatenate(nothing)
+        return tf.data.Dataset.zip(tf.data.Dataset.range(0, length, piece), found).map(checked)
 
-    def _offset(self, name: tf.Tensor, shard: tf.Tensor, record: tf.Tensor) -> tf.Tensor:
+    def _offset(self, path: tf.Tensor, shard: tf.Tensor, record: tf.Tensor) -> tf.Tensor:
         """Where a record starts, by the index. The line before it must end just there."""
-        path = tf.strings.join([f"{self.folder}/index/", name, ".idx"])
         text = tf.io.read_file(path)
         words = tf.raw_ops.StringSplitV2(input=[text], sep="").values
         sound = tf.equal(tf.size(words, tf.int64), 2 * self.counts[shard])
@@ -117,4 +151,5 @@ class Split:
         before, length, offset = tf.unstack(
             tf.strings.to_number(tf.where(sound, around, "1"), tf.int64), 3
         )
-        return _checked(offset, tf.equal(before + length, offset), path, "does not match its shard")
+        with tf.control_dependencies([tf.Assert(tf.equal(before + length, offset), [path])]):
+            return tf.identity(offset)

@@ -1,60 +1,111 @@
-"""A split's records by position, through its indexes. Every read checks the record's CRCs."""
+"""A split's records by position, through its indexes. Every read checks the records' CRCs."""
 
-import bisect
-import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._format import records
-from gandata._format.manifest import Manifest, index_name
-from gandata._format.schema import Example, Schema, from_payload
+from gandata._console import counted, say
+from gandata._errors import DatasetError
+from gandata._format import records, shards
+from gandata._format.manifest import MANIFEST, Manifest, find_manifest, index_name
 from gandata._format.shards import DamagedFile, check_size
+from gandata._parallel import overlapped
+from gandata._read.order import Integers
+from gandata._storage.local import Stamp
 from gandata._storage.location import Location
 
 
 class Records:
+    """It keeps no file open, so it can be pickled, forked and shared between threads."""
+
     def __init__(self, folder: Location, manifest: Manifest, split: str) -> None:
         self.folder, self.manifest, self.split = folder.absolute(), manifest, split
-        self._shards = manifest.split(split)
-        self._starts = [0, *itertools.accumulate(shard.count for shard in self._shards)]
-        self._offsets: dict[int, NDArray[np.int64]] = {}
+        self._shards = manifest.split(split, folder.path)
+        self._starts = np.cumsum([0, *(shard.count for shard in self._shards)])
+        self._offsets: dict[int, NDArray[Any]] = {}
+        self._stamp: Stamp | None = None  # of the manifest, when it was last seen to be ours
+        self._each: Callable[..., Iterator[Any]] = overlapped if folder.is_remote else map
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return int(self._starts[-1])
 
-    def example(self, position: int, schema: Schema) -> Example:
-        """With the stored values of the schema's fields."""
-        number = bisect.bisect_right(self._starts, position) - 1
-        row = position - self._starts[number]
-        start, end = self._record_offsets(number)[row : row + 2].tolist()
-        path = self.folder / self._shards[number].name
+    def check_sizes(self) -> None:
+        sizes = self._each(Location.size, (self.folder / shard.name for shard in self._shards))
+        for shard, size in zip(self._shards, sizes, strict=True):
+            check_size(self.folder / shard.name, shard, size)
+
+    def payloads(self, positions: Integers) -> list[bytes]:
+        with self._unchanged():
+            numbers = np.searchsorted(self._starts, positions, "right") - 1
+            touched = np.unique(numbers).tolist()
+            list(self._each(self._read_index, [n for n in touched if n not in self._offsets]))
+            reads = []
+            for number in touched:
+                places = np.flatnonzero(numbers == number)
+                # A store's requests overlap, while a disk's reads share one open file.
+                parts = places[:, None] if self.folder.is_remote else [places]
+                reads += [(number, part, positions[part] - self._starts[number]) for part in parts]
+            found = np.empty(len(positions), object)
+            results = self._each(lambda read: self._read(read[0], read[2]), reads)
+            for (_, places, _), result in zip(reads, results, strict=True):
+                found[places] = result
+        return list(found)
+
+    def _read(self, number: int, rows: Integers) -> list[bytes]:
+        path, offsets = self.folder / self._shards[number].name, self._offsets[number]
         try:
-            return from_payload(
-                records.unframe(path.read_range(start, end - start)), self.split, schema
+            framed = path.read_ranges(
+                offsets[rows].tolist(), (offsets[rows + 1] - offsets[rows]).tolist()
             )
+            return list(map(records.unframe, framed))
         except FileNotFoundError:
             raise DamagedFile(path, "missing") from None
         except records.RecordError as error:
-            raise DamagedFile(path, f"record {row:,} is damaged: {error}") from None
+            raise DamagedFile(path, f"a record is damaged: {error}") from None
 
-    def _record_offsets(self, number: int) -> NDArray[np.int64]:
-        """Where each of a shard's records starts, and where the last one ends."""
-        if number not in self._offsets:
-            shard = self._shards[number]
-            path = self.folder / shard.name
-            check_size(path, shard, path.size())
-            path = self.folder / index_name(shard.name)
-            text = path.read_if_there()
-            if text is None:
-                raise DamagedFile(path, "missing")
-            try:
-                starts, lengths = np.array(text.split(), np.int64).reshape(shard.count, 2).T
-                offsets = np.append(starts, shard.bytes)
-                sound = starts[0] == 0 and lengths.min() > 0 and (np.diff(offsets) == lengths).all()
-            except (ValueError, OverflowError):
-                sound = False
-            if not sound:
-                raise DamagedFile(path, "it does not match its shard")
-            self._offsets[number] = offsets
-        return self._offsets[number]
+    def _read_index(self, number: int) -> None:
+        """Keep where each of a shard's records starts, and where the last one ends."""
+        shard = self._shards[number]
+        check_size(self.folder / shard.name, shard, (self.folder / shard.name).size())
+        path = self.folder / index_name(shard.name)
+        if (text := path.read_if_there()) is None:
+            raise DamagedFile(path, "missing")
+        try:
+            starts, lengths = np.array(text.split(), np.int64).reshape(shard.count, 2).T
+            offsets = np.append(starts, shard.bytes)
+            sound = starts[0] == 0 and lengths.min() > 0 and (np.diff(offsets) == lengths).all()
+        except (ValueError, OverflowError):
+            sound = False
+        if not sound:
+            raise DamagedFile(path, "it does not match its shard")
+        self._offsets[number] = offsets.astype(np.min_scalar_type(shard.bytes))
+
+    def labels(self) -> NDArray[np.int32]:
+        """Every example's class id, from the label files, or failing those from the records."""
+        with self._unchanged():
+            found = list(self._each(partial(shards.read_labels, self.folder), self._shards))
+            if unlisted := [n for n, labels in enumerate(found) if labels is None]:
+                say(
+                    f"{self.folder} has no label file for {counted(len(unlisted), 'shard')}, so "
+                    "their records are scanned once. Converting with --overwrite writes the files."
+                )
+            for n in unlisted:
+                found[n] = shards.scan_labels(self.folder / self._shards[n].name, self._shards[n])
+        return np.concatenate(found)
+
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        """A commit removes the manifest before it touches a shard, so one check after will do."""
+        try:
+            yield
+        finally:
+            stamp = (self.folder / MANIFEST).stamp()
+            if stamp is None or stamp != self._stamp:
+                now = find_manifest(self.folder)
+                if now is None or now.info() != self.manifest.info():
+                    raise DatasetError(f"{self.folder} {shards.OVERWRITTEN}")
+                self._stamp = stamp

@@ -6,14 +6,15 @@ Nothing here treats a path as a glob pattern, or compresses by file extension.
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
 from gandata._errors import UsageError
 from gandata._storage import remote
-from gandata._storage.local import LocalStore, Stamp
+from gandata._storage.local import LocalStore, Stamp, naming
 
 PathLike = str | os.PathLike[str]
 
@@ -86,6 +87,12 @@ class Location:
     def read_range(self, offset: int, length: int) -> bytes:
         """Up to `length` bytes from `offset`."""
         return self.store.read_range(self.path, offset, length) if length else b""
+
+    def read_ranges(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+        if self.is_remote:
+            return list(map(self.read_range, offsets, lengths))
+        with open(self.path, "rb", buffering=0) as file, naming(self.path):
+            return list(map(partial(os.pread, file.fileno()), lengths, offsets))
 
     def stamp(self) -> Stamp | None:
         """A file's size and modification time, or None if there is no such file."""

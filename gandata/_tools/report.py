@@ -15,7 +15,7 @@ from PIL import Image
 
 from gandata._console import counted, printable
 from gandata._format.manifest import Manifest, read_skipped
-from gandata._format.schema import cells
+from gandata._format.schema import cells, from_payload
 from gandata._read.records import Records
 from gandata._storage.location import Location
 from gandata._tools import describe
@@ -43,7 +43,8 @@ def write_report(folder: Location, manifest: Manifest) -> bytes:
 
     @cache
     def show(place: Place, side: int = _SIDE) -> _Shown:
-        example = readers[place[0]].example(place[1], manifest.schema)
+        [payload] = readers[place[0]].payloads(np.array([place[1]]))
+        example = from_payload(payload, place[0], manifest.schema)
         addresses = list(map(_data_address, thumbnails(manifest.schema, example, side)))
         return _Shown(
             addresses, example.key, example.split, caption(manifest.schema, example)[:300]

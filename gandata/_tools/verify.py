@@ -7,7 +7,14 @@ import numpy as np
 
 from gandata._console import byte_size, columns, counted, printable, progress
 from gandata._format import shards, tfds
-from gandata._format.manifest import SKIPPED, Shard, index_name, read_manifest, read_skipped
+from gandata._format.manifest import (
+    SKIPPED,
+    Shard,
+    index_name,
+    labels_name,
+    read_manifest,
+    read_skipped,
+)
 from gandata._format.schema import Schema, from_payload
 from gandata._parallel import overlapped
 from gandata._storage.location import Location
@@ -29,7 +36,9 @@ def verify(path: str) -> dict[str, Any]:
         try:
             index = shards.check_shard(folder / shard.name, shard)
             _check_fields(folder / shard.name, shard, manifest.schema)
-            return compare(index_name(shard.name), index)
+            unsound = shards.has_unsound_labels(folder, shard)
+            labels = {labels_name(shard.name): "its content is wrong"} if unsound else {}
+            return compare(index_name(shard.name), index) | labels
         except shards.DamagedFile as damage:
             return {shard.name: damage.problem} | compare(index_name(shard.name), None)
         finally:

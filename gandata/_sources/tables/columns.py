@@ -89,16 +89,12 @@ def unused_fields(table: Table) -> str:
             if FIELD_NAME.fullmatch(header) and header not in ("image", "label", "key", "mask", "z")
             else f"field{column + 1}"
         )
-        own = (row[table.file_column] for _, row in table.rows)
-        if cells and all(map(is_file_name, cells)) and not all(map(_same_name, cells, own)):
+        own = table.cells_of(table.file_column)
+        if cells and all(map(is_file_name, cells)) and cells != own:
             flags.append(f"--field {name}={shlex.quote(header)} --kind {name}=image")
         elif cells and (plain(header) in ("text", "caption", "prompt") or _is_caption(cells)):
             flags.append(f"--field {name}={shlex.quote(header)}")
     return " ".join(flags)
-
-
-def _same_name(cell: str, other: str) -> bool:
-    return cell.endswith(other) or other.endswith(cell)
 
 
 def _is_caption(cells: list[str]) -> bool:

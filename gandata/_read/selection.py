@@ -1,0 +1,79 @@
+"""From `classes`, `balance` and the datasets' weights to the groups that the order draws from."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gandata._console import some
+from gandata._errors import UsageError
+from gandata._format.kinds import ClassField
+from gandata._read.mixture import Mixture, weights_of
+from gandata._read.order import Groups, Integers
+
+Classes = Sequence[str] | Mapping[str, float] | None
+
+
+def select_groups(data: Mixture, classes: Classes, balance: bool) -> Groups:
+    """With weights for both, each dataset keeps its share, and its classes divide that."""
+    weighs_classes = balance or isinstance(classes, Mapping)
+    dataset_weights = np.array(data.weights or [1.0])
+    starts = data.starts if data.weights else np.array([0, len(data)])
+    if classes is None and not balance:
+        _check_none_is_empty(data, np.diff(starts))
+        return Groups(np.diff(starts), dataset_weights)
+    labels, weights = _labels_and_weights(data, classes, balance)
+    members = np.flatnonzero(np.append(weights, 0)[labels])  # the unlabelled get the appended 0
+    owners = np.searchsorted(starts, members, "right") - 1
+    _check_none_is_empty(data, np.bincount(owners, minlength=len(dataset_weights)))
+    if not weighs_classes:
+        return Groups(np.bincount(owners), dataset_weights, members)
+    groups = owners * len(weights) + labels[members]
+    found, sizes = np.unique(groups, return_counts=True)
+    datasets, ids = np.divmod(found, len(weights))
+    shares = (
+        weights[ids] / np.bincount(datasets, weights[ids])[datasets] * dataset_weights[datasets]
+    )
+    return Groups(sizes, shares, members[np.argsort(groups, kind="stable")])
+
+
+def fair_sample(data: Mixture, groups: Groups, limit: int) -> Groups:
+    """The one group's first `limit` examples, taken from each dataset in proportion to its size."""
+    edges = data.starts if groups.members is None else np.searchsorted(groups.members, data.starts)
+    quotas = np.diff([edge * min(limit, len(groups)) // len(groups) for edge in edges.tolist()])
+    ranks = np.concatenate([edge + np.arange(n) for edge, n in zip(edges, quotas, strict=False)])
+    return Groups(np.array([len(ranks)]), np.ones(1), groups.indices(ranks))
+
+
+def _labels_and_weights(
+    data: Mixture, classes: Classes, balance: bool
+) -> tuple[Integers, NDArray[np.float64]]:
+    """Each example's class, and each class's weight, which is 0 unless it is selected."""
+    label = data.schema.get("label")
+    if not isinstance(label, ClassField):
+        raise UsageError(f"classes and balance need class labels, and {data} has none.")
+    if classes is None:
+        return data.labels(), np.ones(len(label.names))
+    if isinstance(classes, Mapping):
+        if balance:
+            raise UsageError("Give balance=True or weights in classes, not both.")
+        wanted = dict(zip(classes, weights_of(classes), strict=True))
+    else:
+        wanted = dict.fromkeys([classes] if isinstance(classes, str) else classes, 1.0)
+    known = set(label.names)
+    if unknown := [repr(name) for name in wanted if name not in known]:
+        raise UsageError(
+            f"{data} has no class named {some(unknown)}. "
+            f"It has {some(list(map(repr, label.names)), 10)}."
+        )
+    labels = data.labels()
+    present = {label.names[number] for number in np.unique(labels) if number >= 0}
+    if empty := [name for name in wanted if name not in present]:
+        raise UsageError(f"The split {data.split!r} of {data} has no example of {some(empty)}.")
+    return labels, np.array([wanted.get(name, 0) for name in label.names])
+
+
+def _check_none_is_empty(data: Mixture, sizes: Integers) -> None:
+    for number in np.flatnonzero(sizes == 0):
+        shown = data.parts[number].folder if data.weights else data
+        raise UsageError(f"Nothing is selected from the split {data.split!r} of {shown}.")
