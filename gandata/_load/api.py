@@ -61,6 +61,7 @@ def _declared(dataset: tf.data.Dataset, steps: int, hosts: int, ahead: int) -> t
     # A host's share must not be sharded again; a whole stream can be, but never by file.
     policy = tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = policy.OFF if hosts > 1 else policy.DATA
+    options.experimental_optimization.map_parallelization = ahead > 1
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps))
     return dataset.prefetch(ahead).with_options(options)
 

@@ -14,7 +14,7 @@ from gandata._load.output import Output
 from gandata._load.parse import Batch, parse
 
 _DECODE_AT_ONCE = 256
-_PIECE_BYTES = 32 * 10**6
+_PIECE_BYTES = 40 * 10**6  # glibc gives blocks above 32 MiB straight back to the system
 
 Parser = Callable[[Any], Batch]  # from an element of a dataset to a parsed batch
 Finish = Callable[[tf.data.Dataset, Parser], tf.data.Dataset]

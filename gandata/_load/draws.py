@@ -1,6 +1,7 @@
 """Where the built-in steps get their random numbers. The first axis of a draw is the batch's."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,29 +37,30 @@ class ExampleDraws(Draws):
 
     @classmethod
     def of(cls, keys: tf.Tensor) -> "ExampleDraws":
-        return cls(tf.stack([keys[0], keys[-1]]), keys)
+        return cls(tf.gather(keys, [0, keys.shape[0] - 1]), keys)
 
-    def _bits(self, shape: Any, finish: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-        """`finish` gets 32 random bits for each item, and must be exact even when compiled."""
+    def _unit(self, shape: Any, dtype: tf.DType = tf.float32) -> tf.Tensor:
+        """Numbers between 0 and 1, from integer arithmetic that is the same on any batch."""
+        if isinstance(shape, list) and (count := math.prod(shape[1:])) <= 4 and dtype == tf.float32:
+            # A few draws are the key's own 16-bit words, which spares a pass of mixing.
+            words = tf.bitcast(self.keys, tf.uint16)[:, slice(count) if shape[1:] else 0]
+            return (tf.cast(words, dtype) + 0.5) * 2.0**-16
 
         def draw(keys: tf.Tensor, rest: tf.Tensor) -> tf.Tensor:
             mixed = seeds.fold(tf.bitcast(keys, tf.uint64)[:, None], tf.range(tf.reduce_prod(rest)))
-            return finish(tf.cast(tf.bitwise.right_shift(mixed, np.uint64(32)), tf.int64))
+            return (tf.cast(tf.bitwise.right_shift(mixed, np.uint64(41)), dtype) + 0.5) * 2.0**-23
 
-        rest = tf.cast(shape[1:], tf.int64)
-        values = tf.function(draw, jit_compile=True, autograph=False)(self.keys, rest)
-        return tf.reshape(values, shape)
+        compiled = tf.function(draw, jit_compile=True, autograph=False)
+        return tf.reshape(compiled(self.keys, tf.cast(shape[1:], tf.int64)), shape)
 
     def uniform(self, shape: Any, low: float = 0, high: float = 1) -> tf.Tensor:
-        unit = self._bits(shape, lambda bits: tf.cast(bits // 256, tf.float32) * 2.0**-24)
-        return unit if (low, high) == (0, 1) else low + (high - low) * unit
+        return low + (high - low) * self._unit(shape)
 
     def below(self, shape: Any, limit: int) -> tf.Tensor:
-        return self._bits(shape, lambda bits: tf.cast(bits * limit // 2**32, tf.int32))
+        return tf.cast(self._unit(shape) * limit, tf.int32)
 
     def normal(self, shape: Any) -> tf.Tensor:
-        unit = self._bits(shape, lambda bits: (tf.cast(bits, tf.float64) + 0.5) * 2.0**-32)
-        return tf.cast(tf.math.ndtri(unit), tf.float32)
+        return tf.cast(tf.math.ndtri(self._unit(shape, tf.float64)), tf.float32)
 
 
 def step_seeds(keys: Sequence[Sequence[np.uint64]], start_step: int) -> tf.data.Dataset:

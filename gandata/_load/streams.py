@@ -42,5 +42,9 @@ def windowed(
         lows = tf.data.Dataset.range(0, tf.size(picks, tf.int64), piece)
         return lows.map(lambda low: tf.gather(records, picks[low : low + piece]))
 
-    windows = stream.windows(position).flat_map(read).prefetch(1)  # read while the last is served
+    windows = stream.windows(position).flat_map(read)
+    if (
+        output.batches_ahead(share) > 1
+    ):  # a huge batch takes whole windows, and is itself read ahead
+        windows = windows.prefetch(1)
     return batches.from_pieces(windows.flat_map(serve), share, output, finish)

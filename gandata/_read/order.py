@@ -25,11 +25,17 @@ def root_key(*parts: int | str) -> np.uint64:
 
 def _mix(x: Keys) -> Keys:
     """SplitMix64's step, a bijection on 64 bits."""
+    x = _scrambled(x)
+    x ^= x >> 31
+    return x
+
+
+def _scrambled(x: Keys) -> Keys:
+    """All of that step but its last part, which leaves the top bit as it is."""
     x = x + 0x9E3779B97F4A7C15
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         x ^= x >> shift
         x *= factor
-    x ^= x >> 31
     return x
 
 
@@ -39,13 +45,15 @@ def fold(key: Any, numbers: NDArray[Any]) -> Keys:
 
 def _permuted(places: Integers, sizes: Integers, keys: Keys, which: Integers) -> Integers:
     """The swap-or-not shuffle. `which` picks each place's permutation, by its size and key."""
-    which = which[:1] if len(keys) == 1 else which
-    x, size = places, sizes[which]
-    for salts in fold(keys, np.arange(_ROUNDS)[:, None]):
-        partner = (salts % sizes.astype(np.uint64)).astype(np.int64)[which] - x
+    own: Any = 0 if len(keys) == 1 else which
+    x, size = places.copy(), sizes[own]
+    salts = fold(keys, np.arange(_ROUNDS)[:, None])
+    for salt, pivot in zip(salts, (salts % sizes.astype(np.uint64)).astype(np.int64), strict=True):
+        partner = pivot[own] - x
         partner += partner >> 63 & size  # modulo the size
-        swaps = _mix(np.maximum(x, partner).view(np.uint64) ^ salts[which]).view(np.int64) >> 63
-        x = x ^ (x ^ partner) & swaps
+        swaps = _scrambled(np.maximum(x, partner).view(np.uint64) ^ salt[own]).view(np.int64)
+        partner ^= x
+        x ^= partner & swaps >> 63
     return x
 
 
@@ -78,7 +86,7 @@ class GlobalOrder:
     def steps_at_once(self) -> int:
         """Enough to spread NumPy's cost per call, and the cost per group of a mix."""
         _, hosts, share = self.hosts
-        return max(1, min(8192 // share, 2**18 // (share * hosts)))
+        return max(1, min(16384 // share, 2**18 // (share * hosts)))
 
     def positions(self, step: int, steps: int) -> Integers:
         """This host's positions in the stream, with a row for each step."""
