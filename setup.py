@@ -8,7 +8,7 @@ EXTRAS = {
     "gcp": ["apache-beam[gcp]", "google-auth", "google-cloud-storage>=3", "requests"],
     "aws": ["boto3>=1.36"],
     "dask": ["apache-beam[dask]"],
-    "heic": ["pillow-heif>=1.0"],
+    "heic": ["pillow-heif>=1.9"],
     "lsun": ["lmdb>=1.4"],
     "svhn": ["scipy>=1.11"],
     "examples": ["tensorboard"],
@@ -73,7 +73,7 @@ setup(
         "pyarrow>=16.1",
         "python-calamine>=0.4",
         "simplejpeg>=1.9",
-        "tensorflow>=2.20",
+        "tensorflow>=2.22",
         "tqdm>=4.66",
     ],
     extras_require=EXTRAS

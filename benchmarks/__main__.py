@@ -165,6 +165,28 @@ def growth(bench: Bench) -> None:
         )
 
 
+def cluster(bench: Bench) -> None:
+    counts = bench.count(1_200), bench.count(12_000)
+    commands: dict[str, Command] = {
+        f"{count:,} photos, {workers} workers": [
+            "-m",
+            "benchmarks.cluster",
+            workers,
+            bench.inputs.tars(count),
+            bench.out,
+        ]
+        for count, workers in ((counts[0], 2), (counts[1], 2), (counts[1], 1))
+    }
+    _table(
+        "Convert tars of photos to 256, JPEG, on Dask",
+        compare(commands, bench.repeats, bench.out, warm=False),
+        lambda f: (
+            f"{f['seconds']:9.2f} s, the launcher reads {f['read'] / 1e6:.0f} MB "
+            f"and holds {f['launcher'] / 1e6:.0f} MB"
+        ),
+    )
+
+
 def memory(bench: Bench) -> None:
     source = bench.inputs.linked_photos(count := bench.count(26_000))
     records = bench.dataset("records-raw", source, "--size", 256, "--encoding", "raw")
@@ -201,7 +223,7 @@ CASES = {
     case.__name__.replace("_", "-"): case
     for case in (
         *(convert_cifar, convert_jpeg, convert_lossless, convert_large),
-        *(load_cifar, load_streamed, load_jpeg, growth, memory, start_up, graphs),
+        *(load_cifar, load_streamed, load_jpeg, growth, cluster, memory, start_up, graphs),
     )
 }
 

@@ -54,6 +54,18 @@ class Inputs:
     def linked_photos(self, count: int) -> Path:
         return self._once(f"photos-{count}", lambda path: _link(self.photos, path, count))
 
+    def tars(self, count: int) -> Path:
+        """A WebDataset of 500 photos per tar."""
+
+        def make(path: Path) -> None:
+            photos = itertools.cycle(self.photos)
+            for start in range(0, count, 500):
+                with tarfile.open(path / f"{start // 500:05d}.tar", "w") as tar:
+                    for number in range(start, min(count, start + 500)):
+                        tar.add(next(photos).resolve(), f"{number:09d}.jpg")
+
+        return self._once(f"tars-{count}", make)
+
     def large_photos(self, count: int) -> Path:
         """4000x3000 mosaics: unlike enlargements, they have a camera's detail and file size."""
 

@@ -6,6 +6,7 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _SECONDS_BETWEEN_LINES = 5.0
 _DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
@@ -25,8 +26,24 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
+_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
+
 def say(message: str) -> None:
-    print(printable_lines(message), file=sys.stderr, flush=True)
+    if (notes := _notes.get()) is None:
+        print(printable_lines(message), file=sys.stderr, flush=True)
+    else:
+        notes.append(message)
+
+
+@contextmanager
+def collecting() -> Iterator[list[str]]:
+    """Keep what this thread says, where nobody would see it printed, as on a cluster's worker."""
+    token = _notes.set(notes := list[str]())
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -62,6 +79,9 @@ def progress(verb: str, total: int | None, unit: str = "images") -> Iterator[Cal
     """Yield a thread-safe `advance(n)`: a bar on a terminal, a line now and then elsewhere."""
     lock = threading.Lock()
     bar = None
+    if _notes.get() is not None:
+        yield lambda _: None
+        return
     if sys.stderr.isatty():
         from tqdm import tqdm
 

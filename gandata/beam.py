@@ -1,24 +1,34 @@
-"""gandata as a step of your own Beam pipeline."""
+"""gandata as steps of your own Beam pipeline."""
 
+import re
 import shutil
 import tempfile
+import uuid
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gandata._convert import destination
-from gandata._convert.beam import runners, staging, transforms
-from gandata._convert.plan import plan
+from gandata._convert import destination, parts
+from gandata._convert.beam import dataflow, runners, staging, transforms
+from gandata._convert.parts import Reading
+from gandata._convert.prepare import prepare
+from gandata._convert.regroup import Regrouping, bucket_count
+from gandata._errors import UsageError
+from gandata._format.kinds import Field
 from gandata._options import DEFAULT_QUALITY, Options
-from gandata._storage.location import PathLike
+from gandata._sources import detect
+from gandata._sources.files.tree import File
+from gandata._sources.source import NOWHERE
+from gandata._storage.beam_systems import import_beam
+from gandata._storage.location import Location, PathLike, normalize
 
 if TYPE_CHECKING:
     from apache_beam import PTransform
 else:
-    PTransform = transforms.beam.PTransform
+    PTransform = import_beam().PTransform
 
-__all__ = ["Convert"]
+__all__ = ["Convert", "Read", "Write"]
 
 
 class Convert(PTransform):  # type: ignore[misc]
@@ -78,14 +88,178 @@ class Convert(PTransform):  # type: ignore[misc]
         return vars(self) | {"_source": None}
 
     def expand(self, root: Any) -> Any:
-        options = root.pipeline.options
-        cloud = "dataflow" in type(root.pipeline.runner).__name__.lower()
-        if cloud:
-            runners.check_dataflow(options, self._dest)
-            folder = tempfile.mkdtemp(prefix="gandata-")
-            weakref.finalize(root.pipeline, shutil.rmtree, folder, ignore_errors=True)
-            staging.stage_gandata(options, folder)
-        dest = replace(self._dest, settings=runners.storage_settings(options))
+        if not isinstance(root, import_beam().pvalue.PBegin):
+            raise UsageError(
+                "Convert reads its own source, so apply it to the pipeline. "
+                "To write a PCollection, use gandata.beam.Write."
+            )
+        dest, runner = _prepare_pipeline(root.pipeline, self._dest)
         with destination.reserved(dest):
-            planned = plan(self._source, dest, self._options, cloud)
-        return transforms.write_and_commit(root, planned.job, planned.outline.tasks)
+            work = prepare(self._source, dest, self._options, runner, has_launcher=False)
+        return transforms.convert(root, runners.for_workers(work, runner))
+
+
+class Read(PTransform):  # type: ignore[misc]
+    """A root transform that emits each of a source's examples as a dict.
+
+    A dict has `key`, `split` and the example's fields. Classes are given by name, or as None, and
+    pictures as encoded bytes or as arrays. The arguments are those of `gandata.convert`. The source
+    is listed when the transform is applied, and the workers read it.
+    """
+
+    def __init__(
+        self,
+        source: PathLike,
+        *,
+        labels: PathLike | None = None,
+        file_column: str | None = None,
+        label_column: str | Sequence[str] | None = None,
+        images: str | Sequence[str] | None = None,
+        fields: Mapping[str, str] | None = None,
+        kinds: Mapping[str, str] | None = None,
+        on_error: str = "stop",
+    ) -> None:
+        super().__init__()
+        self._source = normalize(source)
+        self._options = Options(
+            labels=labels,
+            file_column=file_column,
+            label_column=label_column,
+            images=images,
+            fields=fields,
+            kinds=kinds,
+            on_error=on_error,
+        )
+        if self._options.halves:
+            raise UsageError("Read emits whole images. Give the halves to Write, as its fields=.")
+
+    def expand(self, root: Any) -> Any:
+        nowhere, runner = _prepare_pipeline(root.pipeline, None)
+        if runner == "dataflow" and not self._source.startswith("gs://"):
+            raise UsageError(
+                f"Dataflow's workers can't reach {self._source}. Copy it to gs:// first."
+            )
+        with tempfile.TemporaryDirectory() as scratch:
+            source = detect.open_source(
+                self._source, nowhere, self._options, Location(scratch), True
+            )
+            first = None if source.parts else next(iter(source.examples), None)
+        reading = runners.for_workers(
+            Reading.of(self._source, nowhere, self._options, source), runner
+        )
+        is_files = isinstance(first.fields["image"], File) if first else source.is_bulky
+        self._origin = _Origin(source.schema, reading.size, is_files)
+        emit = import_beam().FlatMap(_emit, reading.root, self._options.on_error == "skip")
+        return transforms.read_source(root, reading) | "Examples" >> emit
+
+
+class Write(PTransform):  # type: ignore[misc]
+    """Writes a PCollection of dicts to `dest`, and emits one `Info` after the commit.
+
+    Each dict needs a `key` that is unique in its `split`, and an `image`. The arguments are those
+    of `gandata.convert`. After a `Read`, the source's class ids and kinds of field carry over.
+    """
+
+    def __init__(
+        self,
+        dest: PathLike,
+        *,
+        size: int | Sequence[int] | None = None,
+        fit: str = "crop",
+        channels: int | None = None,
+        encoding: str = "auto",
+        quality: int = DEFAULT_QUALITY,
+        fields: Mapping[str, str] | None = None,
+        kinds: Mapping[str, str] | None = None,
+        holdout: float | None = None,
+        limit: int | None = None,
+        min_size: int | None = None,
+        on_error: str = "stop",
+        shards: int | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        super().__init__()
+        self._dest = Location.of(dest).absolute()
+        self._options = Options(
+            size=size,
+            fit=fit,
+            channels=channels,
+            encoding=encoding,
+            quality=quality,
+            fields=fields,
+            kinds=kinds,
+            holdout=holdout,
+            limit=limit,
+            min_size=min_size,
+            on_error=on_error,
+            shards=shards,
+            overwrite=overwrite,
+        )
+        if self._options.partners:
+            raise UsageError(
+                "Write's fields pick from the dicts. Give patterns and extensions to Read."
+            )
+
+    def expand(self, examples: Any) -> Any:
+        dest, runner = _prepare_pipeline(examples.pipeline, self._dest)
+        known, size, is_files = _origin_of(examples)
+        job = Regrouping(
+            uuid.uuid4().hex,
+            dest,
+            self._options,
+            "The PCollection",
+            bucket_count(size),
+            counts_files=is_files,
+        )
+        job = runners.for_workers(job, runner)
+        found = examples | "Examples" >> import_beam().ParDo(transforms.Bundle(known, job))
+        return transforms.regroup_and_commit(found, job, job.dest.elsewhere(""), is_by_name=True)
+
+
+class _Origin(NamedTuple):
+    """What a `Read` knows of its source, and plain dicts can't carry."""
+
+    schema: dict[str, Field]
+    size: int
+    is_files: bool
+
+
+def _origin_of(collection: Any) -> _Origin:
+    """That of the one `Read` upstream, if there is just one."""
+    origins, seen, pending = {}, set(), [collection.producer]
+    while pending:
+        if (step := pending.pop()) is not None and id(step) not in seen:
+            seen.add(id(step))
+            if step.parent and isinstance(step.parent.transform, Read):
+                origins[id(step.parent)] = step.parent.transform._origin
+            else:
+                pending += [value.producer for value in step.inputs]
+    return origins.popitem()[1] if len(origins) == 1 else _Origin({}, 0, False)
+
+
+def _emit(found: Any, root: Location, skip_errors: bool) -> Iterator[Any]:
+    for example in parts.as_dicts(found, root, skip_errors):
+        transforms.count("examples_read" if example else "examples_skipped")
+        if example:
+            yield example
+
+
+def _prepare_pipeline(pipeline: Any, dest: Location | None) -> tuple[Location, str]:
+    """DEST with the pipeline's storage options, and the runner's name."""
+    options, runner = (
+        pipeline.options,
+        type(pipeline.runner).__name__.lower().removesuffix("runner"),
+    )
+    if "dataflow" in runner:
+        dataflow.check(options, dest or Location("gs://"))
+        folder = tempfile.mkdtemp(prefix="gandata-")
+        weakref.finalize(pipeline, shutil.rmtree, folder, ignore_errors=True)
+        staging.stage_gandata(options, folder)
+    name = (
+        "dataflow"
+        if "dataflow" in runner
+        else "local"
+        if re.search("fnapi|direct", runner)
+        else runner
+    )
+    return replace(dest or NOWHERE, settings=runners.storage_settings(options)), name

@@ -222,7 +222,8 @@ def test_a_permission_failure_is_never_a_bad_image(pets, out, monkeypatch):
         ({"notes.txt": b"hello"}, "notes.txt", "is not an image, an archive or a dataset"),
         ({"a.zip": b"<html>Not found"}, "a.zip", "it looks like HTML"),
         ({"a.rar": b"Rar!\x1a\x07"}, "a.rar", "Unpack it first"),
-        ({"in/a.zip": b"PK"}, "in", "give one as the source"),
+        ({"in/a.zip": b"PK"}, "in", "cut off, damaged or not an archive"),
+        ({"in/a.7z": b"7z"}, "in", "unpack the others"),
     ],
 )
 def test_a_bad_source_gets_one_line_and_leaves_nothing(tmp_path, files, source, words):

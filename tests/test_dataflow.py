@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import pickle
 import re
 import uuid
 import zipfile
@@ -18,8 +19,8 @@ from gandata._images.render import Rendering
 from gandata._storage.location import Location
 from gandata.beam import Convert
 from pipelines import convert_job
-from tests import servers, venvs
-from tests.helpers import ROOT, cli, contents, convert, download, noise, python, upload
+from tests import awkward, servers, venvs
+from tests.helpers import ROOT, cli, contents, convert, download, noise, python, upload, write
 
 REPLAY = """
 import importlib.util, sys
@@ -80,10 +81,18 @@ def test_what_would_fail_on_the_service_is_refused_before_any_work(root, pets, o
         assert not download(f"{root}/out") and not out.exists()
 
 
+@pytest.mark.parametrize("source", ["files", "archives"])
 def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
-    root, pets, tmp_path, out
+    root, pets, tmp_path, out, source
 ):
     jobs = []
+    if source == "archives":  # which the workers read
+        Location(f"{root}/in").delete_folder()
+        pets = write(
+            tmp_path / "tars",
+            {f"{p.name}.tgz": awkward.tarred(contents(p)) for p in pets.iterdir()},
+        )
+        upload(f"{root}/in", contents(pets))
 
     class Dataflow(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
@@ -138,6 +147,75 @@ def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
         any(name.startswith("gandata-") for name in packages) and "extra_packages.txt" in packages
     )
     assert "pickled_main_session" not in packages
+
+
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        ("CANCELLED", "ended without a dataset: Dataflow reports it as CANCELLED\n"),
+        ("FAILED", "Dataflow reports it as FAILED: MemoryError"),
+        (None, "may still be running. Don't start another"),
+    ],
+)
+def test_a_jobs_warnings_and_its_real_end_are_shown(root, monkeypatch, state, words):
+    polls = []
+
+    class Dataflow(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.answer({"id": "job-1"})
+
+        def do_GET(self):
+            if "/messages" in self.path:
+                polls.append(None)
+                texts = {"WARNING": "Quota is low", "ERROR": "Traceback\n...\nMemoryError"}
+                listed = [
+                    {
+                        "time": "2020-01-01T00:00:00Z",
+                        "messageImportance": f"JOB_MESSAGE_{k}",
+                        "messageText": v,
+                    }
+                    for k, v in texts.items()
+                    if k == "WARNING" or state == "FAILED"
+                ]
+                self.answer({"jobMessages": listed})
+            else:
+                now = state if polls else "RUNNING"
+                self.answer(
+                    {"id": "job-1", "currentState": f"JOB_STATE_{now}"}, 200 if now else 403
+                )
+
+        def answer(self, body, status=200):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+    monkeypatch.setattr("apache_beam.runners.dataflow.dataflow_runner.time.sleep", lambda _: None)
+    with servers.serving(Dataflow) as port:
+        endpoint = ("--no_auth", f"--dataflow_endpoint=http://localhost:{port}")
+        error = cli(
+            "convert", f"{root}/in", f"{root}/out", "--", *flags(root), *endpoint, status=1
+        ).stderr
+    assert "Quota is low" in error and words in error
+    assert ("run the same command again" in error) == (state is not None)
+
+
+def test_workers_get_no_impersonation_and_a_custom_image_gets_no_wheel(root):
+    more = [
+        "--impersonate_service_account=me@example.com",
+        "--sdk_container_image=mine",
+        "--aws_region_name=mars",
+    ]
+    pipeline = beam.Pipeline(argv=[*flags(root), *more])
+    _ = pipeline | Convert(f"{root}/in", f"{root}/out")
+    [write_step] = [
+        step
+        for step in pipeline.transforms_stack[0].parts[0].parts
+        if step.full_label.endswith("Write")
+    ]
+    pickled = pickle.dumps(write_step.transform.fn)
+    assert b"mars" in pickled and b"me@example.com" not in pickled
+    assert not pipeline.options.get_all_options()["extra_packages"]
 
 
 def test_the_staged_wheel_pins_the_launchers_libraries(tmp_path):

@@ -20,7 +20,7 @@ from gandata import DatasetError
 from gandata._convert.beam import transforms
 from gandata._convert.commit import commit
 from gandata._convert.job import read_receipt
-from gandata._convert.plan import plan
+from gandata._convert.prepare import prepare
 from gandata._convert.write import write_shard
 from gandata._options import Options
 from gandata._storage.location import Location
@@ -237,7 +237,7 @@ def test_every_bundle_run_twice(pets, tmp_path, out):
 
 
 def planned(source, dest, **given):
-    return plan(source, Location.of(dest), Options(**given))
+    return prepare(source, Location.of(dest), Options(**given), "local", False)
 
 
 @pytest.mark.parametrize("overwriting", [False, True])

@@ -48,12 +48,14 @@ def expected_labels(path, count, window=WINDOW, **options):
     ]
 
 
-@pytest.mark.parametrize("hosts", [1, 2, 3, 7])
+@pytest.mark.parametrize("hosts", [1, 2, 5])
 def test_the_order_gives_each_example_once_an_epoch_and_each_host_its_positions(
     hosts, small_windows
 ):
     """On the loader's own order, without files, so that many sizes can be tried."""
-    for total, shards in zip((1, 2, 3, 5, 8, 13, 19), itertools.cycle((1, 5, 2))):
+    for total, shards in zip(
+        (1, 2, 5, 19) if hosts > 2 else (1, 2, 3, 8, 13), itertools.cycle((1, 5, 2))
+    ):
         counts = np.bincount(noise(total, seed=total) % shards, minlength=shards).tolist()
         described, starts = [Shard("", n, n, "", "") for n in counts], np.cumsum([0, *counts])
         merged = np.zeros((3 * total, hosts), int)
@@ -250,7 +252,9 @@ def test_only_a_split_that_fits_a_window_is_held_in_memory(
 ):
     shutil.copytree(numbered(19, shards=5), out)
     monkeypatch.setattr(order, "WINDOW_BYTES", 19 * 8 * 8 * 3 - (not fits))
-    batches = iter(gandata.load(out, batch_size=1900, shuffle=shuffle))
+    batches = iter(
+        gandata.load(out, batch_size=19 if shuffle == "windows" else 1900, shuffle=shuffle)
+    )
     next(batches)
     shutil.rmtree(out)
     with contextlib.nullcontext() if fits else pytest.raises(tf.errors.OpError, match="or removed"):

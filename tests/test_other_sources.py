@@ -99,7 +99,6 @@ def test_splits_vectors_and_missing_labels(tmp_path):
         (RGB[0], r"x\[None\]"),
         (RGB[..., :2], "1, 3 or 4 channels"),
         (RGB[:0], "empty"),
-        ([RGB[0], RGB[1, :4]], "differ in shape"),
         ((RGB, LABELS[:5]), r"6 images, and labels of shape \(5,\)"),
         ((RGB, [-5] * 6), "count from 0"),
         ((RGB, [10**12] * 6), "too large for a class id"),

@@ -69,6 +69,7 @@ def test_inspect(flawed):
     assert "\x1b" not in printed and "\\x1b[31m" in printed
     facts = json.loads(cli("inspect", flawed, "--json").stdout)
     assert facts.keys() == {
+        "fields",
         *("format_version", "splits", "shape", "encoding", "label", "classes", "columns"),
         *("bytes", "recipe", "skipped", "fingerprint"),
     }

@@ -166,12 +166,12 @@ def convert(
 def _summary(outcome: "Outcome", manifest: "Manifest") -> list[tuple[str, str]]:
     from gandata._tools.describe import overview
 
-    rows = overview(manifest)
-    if unlabelled := outcome.plan.census.unlabelled:
+    rows, census = overview(manifest), getattr(outcome.work, "census", None)
+    if unlabelled := census and census.unlabelled:
         rows.append(("unlabelled", f"{counted(unlabelled, 'image')} in the source, given label -1"))
     if manifest.skipped:
         rows.append(("skipped", f"{manifest.skipped:,}, listed in skipped.jsonl"))
-    if others := outcome.plan.passed_over:
+    if others := getattr(outcome.work, "passed_over", None):
         kinds = Counter(name.rpartition("/")[2].rpartition(".")[2] for name in others)
         firsts = {name.rpartition("/")[2].rpartition(".")[2]: name for name in reversed(others)}
         examples = some([firsts[kind] for kind, _ in kinds.most_common(3)])

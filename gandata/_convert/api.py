@@ -1,11 +1,13 @@
 """`gandata.convert`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gandata._console import say
 from gandata._convert.beam.process import beam_process
 from gandata._convert.launch import Outcome, launch
+from gandata._convert.prepare import Remote
 from gandata._format.manifest import Info, Manifest
 from gandata._options import DEFAULT_QUALITY, Options
 from gandata._storage.location import PathLike
@@ -39,7 +41,8 @@ def convert(
 
     Args:
         source: A folder, archive or file; `mnist`, `fashion-mnist`, `cifar10` or `cifar100`;
-            or arrays: `images`, `(images, labels)`, or a dict of either by split name.
+            arrays: `images` or `(images, labels)`; an iterable of examples, each a dict of fields,
+            `(image, label)` or an image; or a dict of arrays or iterables by split name.
         dest: A local folder, or one on `gs://` or `s3://`.
         size: The output size, a number or (height, width). Without it images keep theirs.
         fit: How to get there: `crop`, `pad`, `stretch`, `shrink`, `stylegan` or `adm`.
@@ -95,9 +98,11 @@ def convert(
 
 def _planned(outcome: Outcome) -> Info:
     """What the dataset would hold, with no fingerprint."""
-    outline, splits = outcome.plan.outline, dict[str, int]()
+    if isinstance(work := outcome.work, Remote):  # only the workers could have counted
+        return replace(Manifest(work.reading.schema, {}, {}).info(), fingerprint="")
+    outline, splits = work.outline, dict[str, int]()
     for task in outline.tasks:
         splits[task.split] = splits.get(task.split, 0) + task.count
     classes = Manifest(outline.schema, {}, {}).classes
-    shape = None, None, outcome.plan.job.renderer.image.channels
+    shape = None, None, work.job.renderer.image.channels
     return Info(splits, shape, classes, "", outline.schema)

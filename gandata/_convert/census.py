@@ -31,7 +31,7 @@ class Census:
     shapes: set[Dimensions | None] = field(default_factory=set)  # None for encoded images
     has_files: bool = False
     unlabelled: int = 0
-    classes: dict[str, set[int | str]] = field(default_factory=dict)  # seen in each open field
+    classes: dict[str, set[Any]] = field(default_factory=dict)  # seen in each open field
 
     def add(self, example: Example, split: str, entry_length: int) -> None:
         image = example.fields["image"]
@@ -43,17 +43,24 @@ class Census:
         self.unlabelled += example.fields.get("label") == UNLABELLED
         for name, seen in self.classes.items():
             if type(value := example.fields[name]) is not Missing:
-                seen.update(value if type(value) is tuple else [value])
+                is_named = type(value) is tuple and tuple(map(type, value)) == (str, int)
+                seen.update(value if type(value) is tuple and not is_named else [value])
+
+    def merge(self, other: "Census") -> None:
+        for split, count in other.counts.items():
+            self.counts[split] += count
+            self.source_bytes[split] += other.source_bytes[split]
+        self.shapes |= other.shapes
+        self.unlabelled += other.unlabelled
+        for name, seen in other.classes.items():
+            self.classes.setdefault(name, set()).update(seen)
 
     def closed(self, schema: Schema, shown: str) -> dict[str, Field]:
         """The schema, with the classes and tags that were seen. Whole numbers stay the ids."""
         closed = dict(schema)
-        for name, seen in self.classes.items():
-            ids = [value for value in seen if isinstance(value, int)]
-            if len(ids) == len(seen):
-                found = numbered_classes(max(ids, default=-1) + 1, shown).names
-            else:
-                found = class_order(map(str, seen - {UNLABELLED}))
+        for name in self.classes.keys() & schema.keys():
+            seen = self.classes[name]
+            found = _class_names(seen - {UNLABELLED}, schema[name].names, shown)
             closed[name] = replace(schema[name], names=found)
             if not found:
                 if name != "label":
@@ -122,3 +129,17 @@ class Census:
         else:
             record = source / _BYTES_PER_SAMPLE["jpeg"] * factor
         return options.shards or placement.shard_count(kept, kept * record)
+
+
+def _class_names(seen: set[Any], listed: tuple[str, ...], shown: str) -> tuple[str, ...]:
+    """A value is an id, a name, or a name with its id. `listed` is the list that they came from."""
+    texts = {value[0] if isinstance(value, tuple) else str(value) for value in seen}
+    if listed and texts <= set(listed):
+        return listed
+    by_id = {value[1] if isinstance(value, tuple) else value: value for value in seen}
+    if len(by_id) < len(seen) or not all(isinstance(number, int) for number in by_id):
+        return class_order(texts)
+    numbered = numbered_classes(max(by_id, default=-1) + 1, shown).names
+    return tuple(
+        v[0] if isinstance(v := by_id.get(n), tuple) else text for n, text in enumerate(numbered)
+    )

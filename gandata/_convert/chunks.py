@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from gandata._convert.renderer import Form, Renderer, about
+from gandata._convert.renderer import Done, Form, Renderer, about
 from gandata._errors import DatasetError
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Missing, to_record
 from gandata._images.decode import strict_pillow
-from gandata._images.errors import BadImage
+from gandata._images.errors import BadImage, TooSmall
 from gandata._images.render import Rendering
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, DamagedMember, File, read_file
 from gandata._storage.location import Location
@@ -45,6 +45,8 @@ def chunked(examples: Iterable[Example], rendering: Rendering) -> Iterator[list[
 
 
 def byte_count(value: Any) -> int:
+    if type(value) is Done:
+        return len(value.data)
     if type(value) is tuple and value and type(value[-1]) is bytes:
         value = value[-1]
     return value.size if type(value) is File else len(value) if type(value) is bytes else 0
@@ -68,7 +70,7 @@ def with_contents(root: Location, example: Example) -> Example:
 def _content(root: Location, file: File | Missing) -> bytes:
     """An I/O error passes through: it says nothing about the image, so it stops the run."""
     if isinstance(file, Missing):
-        raise BadImage(file.reason)
+        raise (TooSmall if file.is_unwanted else BadImage)(file.reason)
     if file.size > MAX_MEMBER and file.offset >= 0:
         raise BadImage(f"{OVER_LIMIT} for a member of an archive")
     try:

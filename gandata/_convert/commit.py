@@ -45,10 +45,11 @@ def judge(outline: Outline, receipts: Sequence[Receipt]) -> tuple[Manifest, list
     ordered = [by_name[task.name] for task in outline.tasks]
     rejects = [reject for receipt in ordered for reject in receipt.rejects]
     rejects.sort(key=lambda reject: reject[:3])
+    total = sum(receipt.shard.count + receipt.shard.skipped for receipt in ordered)
     bad = [reject for reject in rejects if reject.cause is Cause.BAD]
     if bad and not outline.skip_errors:
         raise DatasetError(
-            f"{len(bad):,} of {counted(outline.total, 'image')} could not be read:\n"
+            f"{len(bad):,} of {counted(total, 'image')} could not be read:\n"
             f"{list_rejects(bad)}\n"
             "Fix or remove them, or add --on-error skip, and run again. Finished shards are kept."
         )
@@ -69,7 +70,9 @@ def judge(outline: Outline, receipts: Sequence[Receipt]) -> tuple[Manifest, list
     by_split = itertools.groupby(outline.tasks, lambda task: task.split)
     splits = {name: tuple(by_name[task.name].shard for task in tasks) for name, tasks in by_split}
     rejects = sorted(rejects + outline.rejects, key=lambda reject: reject[:3])
-    schema = dict(outline.schema)
+    schema = {
+        n: outline.schema[n] for n in ("image", "label") if n in outline.schema
+    } | outline.schema
     for name, (shape, encoding) in pictures.items():
         schema[name] = replace(cast(ImageField, schema[name]), shape=shape, encoding=encoding)
     return Manifest(schema, outline.recipe, splits, len(rejects)), rejects
@@ -82,7 +85,13 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
         if finished is None or not all(written.get(s.name) == s for s in finished.shards):
             raise DatasetError(f"Nothing was committed: another run has taken over {job.dest}.")
         return finished.info()
-    manifest, rejects = judge(Outline.from_bytes(described), receipts)
+    manifest, rejects = judge(outline := Outline.from_bytes(described), receipts)
+    if (
+        not outline.may_differ
+        and (old := find_manifest(job.dest))
+        and old.info() != manifest.info()
+    ):
+        raise destination.taken(job.dest, "the source's files or labels have changed")
     for remaining in reversed(range(_ATTEMPTS)):
         try:
             _publish(job, manifest, rejects)

@@ -99,6 +99,13 @@ def reserved(location: Location) -> Iterator[None]:
         os.close(descriptor)
 
 
+def taken(dest: Location, change: str) -> DatasetError:
+    return DatasetError(
+        f"{dest} holds a finished dataset, and {change}. "
+        "Add --overwrite to replace it, or choose another DEST."
+    )
+
+
 def files_of(manifest: Manifest) -> set[str]:
     """All of a dataset's files but the manifest."""
     shards = [shard.name for shard in manifest.shards]

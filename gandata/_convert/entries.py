@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from google_crc32c import value as crc32c
 
+from gandata._convert.renderer import Done
 from gandata._format.schema import Example, Missing
 from gandata._sources.files.tree import File
 
@@ -30,7 +31,7 @@ def encode_entry(example: Example) -> tuple[bytes, int]:
     values = [
         key,
         _plain(label) if type(label) is Missing else label,
-        _plain(image) if type(image) is Missing else image,
+        _plain(image) if type(image) in (Missing, Done) else image,
     ]
     if len(fields) > 1 + (label is not None):
         others = sorted(fields.keys() - {"image", "label"})
@@ -52,7 +53,11 @@ def decode_entry(entry: bytes, split: str) -> Example:
     fields.update(*others)
     for name, value in fields.items():
         if type(value) in (list, dict):
-            fields[name] = File(key, *value) if type(value) is list else Missing(**value)
+            fields[name] = (
+                File(key, *value)
+                if type(value) is list
+                else (Done if "data" in value else Missing)(**value)
+            )
     return Example(key, split, fields)
 
 
@@ -62,6 +67,6 @@ def _plain(value: Any) -> Any:
         list(value[1:])
         if type(value) is File
         else value._asdict()
-        if type(value) is Missing
+        if type(value) in (Missing, Done)
         else value
     )

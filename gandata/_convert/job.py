@@ -6,6 +6,8 @@ DEST/.gandata-work/
   plan/<id>.json      the job's outline; gone once the job is committed or superseded
   plan/<id>.spool     on a disk, all the examples before rendering
   plan/<inputs>       one shard's examples, or their places in the spool
+  plan/<id>.<piece>   rendered examples that workers have regrouped by key hash
+  <id>.outcome        what such a job has to tell its launcher
   <inputs>.json       a shard's receipt
   <inputs>.tfrecord   a shard, with its .idx and .labels, that waits to replace an old one
 """
@@ -79,6 +81,7 @@ class Outline:
     recipe: dict[str, Any]
     rejects: list[Reject]
     skip_errors: bool
+    may_differ: bool = True  # from a finished dataset in DEST
 
     @property
     def total(self) -> int:
@@ -89,14 +92,21 @@ class Outline:
 
     def to_bytes(self) -> bytes:
         schema = {name: field_to_json(field) for name, field in self.schema.items()}
-        parts = self.tasks, schema, self.recipe, _rejects_to_json(self.rejects), self.skip_errors
+        parts = (
+            self.tasks,
+            schema,
+            self.recipe,
+            _rejects_to_json(self.rejects),
+            self.skip_errors,
+            self.may_differ,
+        )
         return json.dumps(parts).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Outline":
-        tasks, described, recipe, rejects, skip = json.loads(data)
+        tasks, described, recipe, rejects, *flags = json.loads(data)
         schema = {name: field_from_json(field) for name, field in described.items()}
-        return cls([Task(*t) for t in tasks], schema, recipe, _rejects_from_json(rejects), skip)
+        return cls([Task(*t) for t in tasks], schema, recipe, _rejects_from_json(rejects), *flags)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Running a conversion from start to end. Success is the manifest, whatever the runner says."""
 
 import itertools
+import json
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -9,14 +10,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, Any
 
-from gandata._console import counted, progress, say
+from gandata._console import byte_size, counted, progress, say
 from gandata._convert import destination
 from gandata._convert.beam import runners
 from gandata._convert.commit import judge
 from gandata._convert.job import Task, read_receipt
 from gandata._convert.local import Local
-from gandata._convert.plan import Plan, plan
-from gandata._errors import DatasetError, whole_number
+from gandata._convert.plan import Plan
+from gandata._convert.prepare import Remote, prepare
+from gandata._convert.regroup import Regrouping
+from gandata._errors import DatasetError, UsageError, whole_number
 from gandata._format.manifest import WORK, Manifest, find_manifest
 from gandata._options import Options
 from gandata._parallel import overlapped
@@ -29,7 +32,7 @@ _RESUME = "Finished shards are kept: run the same command again."
 
 @dataclass(frozen=True)
 class Outcome:
-    plan: Plan
+    work: Plan | Remote
     manifest: Manifest | None  # None if the job was only checked or saved
     mended: list[str] | None = None  # if DEST held this very dataset: the files written again
 
@@ -49,37 +52,76 @@ def launch(
         runner = in_beam(runners.choose, runners.plain_options(beam_options), folder)
         folder = replace(folder, settings=runner.settings)
     with destination.reserved(folder):
-        planned = plan(source, folder, options, cloud=runner.name == "dataflow")
-        job, outline = planned.job, planned.outline
-        before = _files(folder) if planned.repeats else set()
-        say(f"Found {planned.kind}: {counted(outline.total, 'image')}")
-        if done := len(_with_receipts(planned)):
-            shards = counted(len(outline.tasks), "shard")
-            say(f"Resuming: an earlier run wrote {done:,} of {shards}.")
-        run = partial(in_beam, runners.run, runner, job, outline.tasks)
+        work = prepare(source, folder, options, "local" if runner.is_local else runner.name, True)
+        run = partial(in_beam, runners.run, runner, work)
+        if isinstance(work, Remote):
+            old = find_manifest(folder)
+            say(
+                f"Found {work.kind}: {byte_size(work.reading.size)} for the workers to read"
+                if work.reading.parts
+                else f"Found {work.kind}, for the workers to read"
+            )
+        else:
+            old = find_manifest(folder) if work.repeats else None
+            say(f"Found {work.kind}: {counted(work.outline.total, 'image')}")
+            if done := len(_with_receipts(work)):
+                shards = counted(len(work.outline.tasks), "shard")
+                say(f"Resuming: an earlier run wrote {done:,} of {shards}.")
         if runner.only_builds:
             run(None)
-            return Outcome(planned, None)
-        manifest = _finish(planned, run, workers if runner.is_local else None)
-        if not planned.repeats:
-            return Outcome(planned, manifest)
-        return Outcome(planned, manifest, sorted(name for name, _ in _files(folder) - before))
+            return Outcome(work, None)
+        before = _files(folder) if old else set()
+        try:
+            if isinstance(work, Remote):
+                manifest = _finish_remote(work.job, run)
+            else:
+                manifest = _finish(work, run, workers if runner.is_local else None)
+        except KeyboardInterrupt:
+            say("Interrupted." if runner.name == "dataflow" else f"Interrupted. {_RESUME}")
+            raise
+        if manifest != old:
+            return Outcome(work, manifest)
+        return Outcome(work, manifest, sorted(name for name, _ in _files(folder) - before))
+
+
+def _finish_remote(job: Regrouping, run: Callable[[None], None]) -> Manifest:
+    """Only the workers know the shards, so their outcome file says how the job has ended."""
+    failure, work = None, job.dest / WORK
+
+    def pieces() -> int:
+        return sum(name.endswith(".rows") for name, _ in (work / "plan").listing())
+
+    try:
+        with _following("Regrouping", None, pieces, seconds=2, unit="pieces"):
+            run(None)
+    except (runners.JobFailed, DatasetError, UsageError, OSError) as error:
+        failure = error
+    outcome = json.loads(job.outcome_file.read_if_there() or b"{}")
+    if "notes" in outcome and (manifest := find_manifest(job.dest)):
+        for note in outcome["notes"]:
+            say(note)
+        work.delete_folder()
+        return manifest
+    job.outcome_file.delete()
+    if "error" in outcome:
+        raise (UsageError if outcome["is_usage"] else DatasetError)(outcome["error"])
+    raise _plain(failure)
 
 
 def _finish(planned: Plan, run: Callable[[Local | None], None], workers: int | None) -> Manifest:
     """The job has failed if there is no manifest after it, and only then."""
     job, failure = planned.job, None
+    following = partial(
+        _following, "Checking" if planned.repeats else "Writing", planned.outline.total
+    )
     try:
         with tempfile.NamedTemporaryFile("r") as tally:
             if workers:
-                with _following(planned, _sum_of(tally), seconds=0.1):
+                with following(_sum_of(tally), seconds=0.1):
                     run(Local(workers, planned.census.copies_only(job.renderer), tally.name))
             else:  # a cluster is followed by its receipts, since not every runner has metrics
-                with _following(planned, lambda: sum(t.count for t in _with_receipts(planned)), 2):
+                with following(lambda: sum(t.count for t in _with_receipts(planned)), 2):
                     run(None)
-    except KeyboardInterrupt:
-        say(f"Interrupted. {_RESUME}")
-        raise
     except (runners.JobFailed, DatasetError, OSError) as error:
         failure = error
     if manifest := _committed(planned):
@@ -96,7 +138,9 @@ def _sum_of(tally: IO[str]) -> Callable[[], int]:
 
 
 @contextmanager
-def _following(planned: Plan, count: Callable[[], int], seconds: float) -> Iterator[None]:
+def _following(
+    verb: str, total: int | None, count: Callable[[], int], seconds: float, unit: str = "images"
+) -> Iterator[None]:
     """Show the progress that `count` reports, from a thread."""
     done = threading.Event()
 
@@ -108,7 +152,7 @@ def _following(planned: Plan, count: Callable[[], int], seconds: float) -> Itera
                 advance(max(0, (now := count()) - shown))
                 shown = max(shown, now)
 
-    with progress("Checking" if planned.repeats else "Writing", planned.outline.total) as advance:
+    with progress(verb, total, unit) as advance:
         (thread := threading.Thread(target=follow, daemon=True)).start()
         try:
             yield
@@ -140,9 +184,13 @@ def _explain(planned: Plan, failure: Exception | None) -> Exception:
     receipts = list(overlapped(partial(read_receipt, planned.job), planned.outline.tasks))
     if all(receipts):
         judge(planned.outline, [receipt for receipt in receipts if receipt])
+    return _plain(failure)
+
+
+def _plain(failure: Exception | None) -> Exception:
     if isinstance(failure, OSError):
         failure.add_note(_RESUME)
-    if isinstance(failure, (DatasetError, OSError)):
+    if isinstance(failure, (DatasetError, UsageError, OSError)):
         return failure
     reason = failure or "the runner gave no reason"
     error = DatasetError(f"The job ended without a dataset: {reason}\n{_RESUME}")

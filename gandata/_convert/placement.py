@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from gandata._format.schema import Example
+
 SHARD_BYTES = 128 * 10**6
 _SPREAD = 8  # shards for a split of CIFAR's size, so that as many workers can share it
 
@@ -26,8 +28,13 @@ limit_hash = _hasher(b"limit")
 _holdout_hash = _hasher(b"holdout")
 
 
-def is_held_out(key: str, fraction: float) -> bool:
-    return _holdout_hash(key) < fraction * 2**64
+def split_of(example: Example, holdout: float | None) -> str:
+    key, split, _ = example
+    return (
+        "validation"
+        if holdout and split == "train" and _holdout_hash(key) < holdout * 2**64
+        else split
+    )
 
 
 def shard_count(examples: int, estimated_bytes: float) -> int:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,15 @@ from gandata._sources.arrays import memory_maps
 from gandata._sources.values import text_of_file
 
 Form = tuple[str, Dimensions, str]  # a picture's name, and its stored shape and encoding
+
+
+class Done(NamedTuple):
+    """A picture that a worker rendered before the examples were regrouped."""
+
+    data: bytes
+    shape: Dimensions
+    encoding: str
+    size: tuple[int, int]  # the width and height that it had
 
 
 @dataclass(frozen=True)
@@ -65,11 +74,32 @@ class Renderer:
                 fields[name] = opened[name].encode()
         for name, rendering in self.renderings.items():
             with about(name):
-                fields[name], shape, encoding = finish(
-                    opened[name], fields.get(name, source), rendering
-                )
+                picture, given = opened[name], fields.get(name, source)
+                done = picture[:3] if type(picture) is Done else finish(picture, given, rendering)
+            fields[name], shape, encoding = done
             forms.append((name, shape, encoding))
         return forms
+
+    def render_pictures(self, example: Example) -> dict[str, Done]:
+        """At whatever scales they have: the shard's writer checks those, and the other fields."""
+        opened = self.open(example)
+        scales = {n: scale_of(opened[n], opened["image"]) or (1, 1) for n in self.renderings}
+        own = self
+        if set(scales.values()) != {(1, 1)}:
+            own = replace(
+                self,
+                others=tuple(
+                    (n, replace(f, scale=scales[n]) if isinstance(f, ImageField) else f)
+                    for n, f in self.others
+                ),
+            )
+            opened = own.open(example)  # how small a JPEG is decoded depends on its scale
+        done = {}
+        for name, rendering in own.renderings.items():
+            with about(name):
+                source = example.fields.get(name, example.fields["image"])
+                done[name] = Done(*finish(opened[name], source, rendering), opened[name].size)
+        return done
 
     def open(self, example: Example) -> dict[str, Any]:
         """Each field's value, decoded."""
@@ -77,7 +107,9 @@ class Renderer:
         whole = cache(lambda: open_picture(fields["image"], replace(self.image, size=None)))
         for name, field in (("image", ImageField()), *self.others):
             with about(name):
-                if name in halves:
+                if type(fields.get(name)) is Done:
+                    opened[name] = fields[name]
+                elif name in halves:
                     part = half(whole(), halves[name])
                     is_mask = isinstance(field, MaskField)
                     opened[name] = Decoded(as_ids(part.pixels), part.size) if is_mask else part
@@ -89,13 +121,13 @@ class Renderer:
         if isinstance(field, MaskField):
             if not value.startswith(np.lib.format.MAGIC_PREFIX):
                 return decode_mask(value)
-            ids = as_ids(_array(value))
+            ids = as_ids(load_array(value))
             return Decoded(ids, (ids.shape[1], ids.shape[0]))
         if isinstance(field, ImageField):
             return open_picture(value, self.renderings[name])
         if isinstance(field, TextField) and isinstance(value, bytes):
             return text_of_file(value)
-        return _array(value) if isinstance(field, ArrayField) else value
+        return load_array(value) if isinstance(field, ArrayField) else value
 
 
 @contextmanager
@@ -107,7 +139,7 @@ def about(name: str) -> Iterator[None]:
         raise reason if name == "image" else type(reason)(f"{name}: {reason}") from None
 
 
-def _array(data: bytes) -> NDArray[Any]:
+def load_array(data: bytes) -> NDArray[Any]:
     try:
         array = memory_maps.from_bytes(data, "it")
     except DatasetError as error:

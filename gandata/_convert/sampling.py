@@ -10,7 +10,7 @@ import numpy as np
 
 from gandata._console import say
 from gandata._convert import chunks
-from gandata._convert.renderer import Renderer, scale_of
+from gandata._convert.renderer import Done, Renderer, scale_of
 from gandata._format.kinds import ArrayField, Field, ImageField
 from gandata._format.schema import Example
 from gandata._images.decode import Decoded, strict_pillow
@@ -61,6 +61,8 @@ def _as_seen(
         return replace(field, shape=value.shape, dtype=value.dtype.name)
     if not isinstance(field, ImageField):
         return field
+    if isinstance(given, Done):
+        field = replace(field, shape=(None, None, given.shape[2]))
     if type(given) is tuple and not options.channels:  # arrays keep their channels
         field = replace(field, shape=(None, None, given[0][2]))
     return replace(field, scale=scale) if (scale := scale_of(value, image)) else None

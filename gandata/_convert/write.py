@@ -5,6 +5,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
+from typing import Any, cast
+
+import numpy as np
 
 from gandata._convert import chunks
 from gandata._convert.chunks import Encoded
@@ -29,20 +32,25 @@ from gandata._storage.location import Location
 
 Encoder = Callable[[list[Example]], Encoded]
 Mapper = Callable[[Encoder, Iterable[list[Example]]], Iterator[Encoded]]
+Planned = Callable[[Job, Task], Iterator[Example]]
 
 
 def write_shard(
-    job: Job, task: Task, mapper: Mapper = map, advance: Callable[[int], None] = lambda _: None
+    job: Job,
+    task: Task,
+    mapper: Mapper = map,
+    advance: Callable[[int], None] = lambda _: None,
+    read: Planned = read_plan,
 ) -> Receipt:
     """Write a shard, unless a whole one from the same inputs is there already."""
-    if receipt := _reuse(job, task, mapper):
+    if receipt := _reuse(job, task, mapper, read):
         advance(task.count)
         return receipt
     digest, lengths, labels, rejects = hashlib.sha256(), [], [], []
     forms: dict[Form, str] = {}
     attempt = job.work.temporary()
     with attempt.create() as file:
-        for encoded in _encode(job, read_plan(job, task), mapper):
+        for encoded in _encode(job, read(job, task), mapper):
             file.write(encoded.data)
             digest.update(encoded.data)
             lengths += encoded.lengths
@@ -72,7 +80,7 @@ def write_shard(
     attempt.move(path)
     if (text := records.index_text(lengths)) != final[1].read_if_there():
         index.write(text, via=job.work)
-    if labels:
+    if labels and not np.array_equal(cast(Any, shards.read_labels(job.dest, shard)), labels):
         name = path + ".labels" if job.replaces else job.dest / labels_name(task.name)
         name.write(shards.label_file(shard, labels), via=job.work)
     return _issue(job, Receipt(shard, rejects, sizes))
@@ -80,7 +88,8 @@ def write_shard(
 
 def _encode(job: Job, examples: Iterable[Example], mapper: Mapper) -> Iterator[Encoded]:
     if job.named:
-        examples = map(partial(_numbered, _named_fields(job)), examples)
+        fields = {name: outline_of(job).schema.get(name) for name in job.named}
+        examples = map(partial(_numbered, fields), examples)
     if job.root.is_remote:
         examples = overlapped(partial(chunks.fetched, job.root), examples)
     encode = partial(chunks.encode_chunk, job.root, job.renderer)
@@ -88,9 +97,8 @@ def _encode(job: Job, examples: Iterable[Example], mapper: Mapper) -> Iterator[E
 
 
 @lru_cache(maxsize=1)
-def _named_fields(job: Job) -> dict[str, Field | None]:
-    schema = Outline.from_bytes(job.outline_file.read()).schema
-    return {name: schema.get(name) for name in job.named}
+def outline_of(job: Job) -> Outline:
+    return Outline.from_bytes(job.outline_file.read())
 
 
 def _numbered(fields: Mapping[str, Field | None], example: Example) -> Example:
@@ -120,7 +128,7 @@ def _issue(job: Job, receipt: Receipt) -> Receipt:
     return receipt
 
 
-def _reuse(job: Job, task: Task, mapper: Mapper) -> Receipt | None:
+def _reuse(job: Job, task: Task, mapper: Mapper, read: Planned) -> Receipt | None:
     """A receipt is trusted only as far as the bytes on disk bear it out."""
     if issued := read_receipt(job, task):
         shard, left_out = issued.shard, {reject.key for reject in issued.rejects}
@@ -130,7 +138,7 @@ def _reuse(job: Job, task: Task, mapper: Mapper) -> Receipt | None:
         return None
     rejects: list[Reject] = []
     if shard.skipped:  # a file can be mended without a change to its size, time or CRC
-        again = (e for e in read_plan(job, task) if e.key in left_out)
+        again = (e for e in read(job, task) if e.key in left_out)
         rejects = [r for encoded in _encode(job, again, mapper) for r in encoded.rejects]
     for path, index in reversed(_places(job, task)):
         with suppress(shards.DamagedFile):

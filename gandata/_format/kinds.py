@@ -159,7 +159,11 @@ class ClassField(Field):
     kind = "class"
     dtype: str = "int64"
 
-    def encode(self, value: int | str) -> int:
+    def encode(self, value: int | str | tuple[str, int]) -> int:
+        if isinstance(value, tuple):  # a name and its id in the source, which tells namesakes apart
+            value, number = value
+            if self.names[number : number + 1] == (value,):
+                return number
         return UNLABELLED if value == UNLABELLED else self._ids[str(value)]
 
     def caption(self, stored: int) -> str:

@@ -30,6 +30,7 @@ class Missing(NamedTuple):
     """Stands for a value that the source could not give, and makes its example a bad one."""
 
     reason: str
+    is_unwanted: bool = False  # left out on request, and so never a reason to stop
 
 
 def cells(schema: Schema) -> dict[str, int]:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
 
 
@@ -25,5 +26,5 @@ def _stop_iterators() -> None:
     """A thread that asks for Python while it shuts down never returns, and TensorFlow would wait
     for that thread for ever. Dropping an iterator's resources now ends its threads in time."""
     for thing in gc.get_objects():
-        if issubclass(type(thing), (tf.data.Iterator, OwnedMultiDeviceIterator)):
+        if type(thing) in (OwnedIterator, OwnedMultiDeviceIterator):
             vars(thing).clear()

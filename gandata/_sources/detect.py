@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, Protocol
 
 from gandata._console import counted, some
@@ -12,16 +13,18 @@ from gandata._images import sniff
 from gandata._options import Options
 from gandata._parallel import overlapped
 from gandata._sources.arrays import meaning
-from gandata._sources.files import downloads, listing, names
+from gandata._sources.files import downloads, listing, names, nested
 from gandata._sources.files.tree import File, Tree, locate
 from gandata._sources.formats import (
     cifar,
     dataset,
     exported,
     idx,
+    image_archives,
     image_files,
     imagenet_records,
     imagenet_small,
+    iterables,
     kaggle_csv,
     lsun,
     numpy_files,
@@ -29,7 +32,8 @@ from gandata._sources.formats import (
     stylegan2,
     svhn,
 )
-from gandata._sources.source import Source
+from gandata._sources.source import Parts, Source
+from gandata._sources.values import kind_of_file, new_field
 from gandata._storage.location import Location, normalize
 
 
@@ -63,16 +67,52 @@ _MOST_ILLUSTRATIONS = 3
 Candidates = dict[tuple[Format, str], list[File]]
 
 
-def open_source(source: Any, dest: Location, options: Options, scratch: Location) -> Source:
-    """The source's examples can be read for as long as the local folder `scratch` exists."""
+def open_source(
+    source: Any, dest: Location, options: Options, scratch: Location, apart: bool = False
+) -> Source:
+    """The source's examples can be read for as long as the local folder `scratch` exists.
+
+    `apart` says that workers will read the source if they can, so inner archives stay unlisted.
+    """
     if not isinstance(source, (str, os.PathLike)):
+        if iterables.is_iterable(source):
+            return _checked(iterables.read(source, dest.elsewhere(""), options), options)
         return _checked(meaning.from_python(source, options), options)
     path = normalize(source)
     if path in downloads.SETS and not os.path.lexists(path):
         path = downloads.fetch(path)
     if os.path.isdir(f"{path}/{WORK}"):
         read_manifest(Location(path))  # says so if it is unfinished
-    return _checked(_detect(listing.list_source(path, dest, scratch), options), options)
+    tree = listing.list_source(path, dest, scratch)
+    if inner := _archives_to_open(tree, options):
+        if apart and not any(file.is_copy for file in inner):
+            return _unopened(tree, inner, options)
+        tree = nested.opened(tree, inner)
+    return _checked(_detect(tree, options), options)
+
+
+def _archives_to_open(tree: Tree, options: Options) -> list[File]:
+    """All of them if there is nothing else to convert, and otherwise those that a pattern names."""
+    inner = [] if tree.single else nested.archives_in(tree.files)
+    rest = nested.without_side_files(tree.files, inner) if inner else []
+    has_images = any(names.extension(file.name) in sniff.EXTENSIONS for file in rest)
+    if has_images or any(form.claim(tree, file) is not None for file in rest for form in FORMATS):
+        texts = [*options.images, *(where for where in options.partners.values() if "{" in where)]
+        return nested.named_by(texts, tree, inner)
+    return inner
+
+
+def _unopened(tree: Tree, inner: list[File], options: Options) -> Source:
+    kinds = {n: kind_of_file(where, n) for n, where in options.partners.items()} | dict.fromkeys(
+        options.halves, "image"
+    )
+    schema = {name: new_field(name, options.kinds.get(name, kind)) for name, kind in kinds.items()}
+    source = Source(f"{counted(len(inner), 'archive')}", [], schema, tree.root, is_bulky=True)
+    if image_archives.can_be_read_apart(tree, inner, options):
+        source.parts = Parts(
+            image_archives.Archives(tree.shown, options), replace(tree, files=inner)
+        )
+    return source
 
 
 def _checked(source: Source, options: Options) -> Source:

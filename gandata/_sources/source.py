@@ -1,11 +1,12 @@
 """What every source gives, and the checks that formats share."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import ClassField, Field, ImageField
@@ -19,6 +20,26 @@ MAX_CLASSES = 10_000_000
 NOWHERE = Location("")
 
 
+class PartReader(Protocol):
+    """Reads a source one file at a time, on any machine. It is small, and can be pickled."""
+
+    def survey(self, tree: Tree) -> Any:
+        """What must be known of the tree's one file before any is read, such as its length."""
+
+    def settle(self, files: list[File], surveys: list[Any]) -> tuple[Schema, list[Any]]:
+        """From all the surveys, the schema and a context for each file."""
+
+    def read(self, tree: Tree, context: Any) -> Iterator[Example | Reject]: ...
+
+
+class Parts(NamedTuple):
+    reader: PartReader
+    tree: Tree  # with one file for each part
+
+    def each(self) -> list[Tree]:
+        return [replace(self.tree, files=[file]) for file in self.tree.files]
+
+
 @dataclass
 class Source:
     kind: str  # for people: "CIFAR-10", "image files"
@@ -27,9 +48,39 @@ class Source:
     root: Location = NOWHERE  # what the examples' files are relative to
     rejects: list[Reject] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
+    parts: Parts | None = None  # set if workers can read the source, without the launcher
+    is_bulky: bool = False  # it has no parts, and is still better read by one of the workers
 
     def __post_init__(self) -> None:
         self.schema = {"image": ImageField()} | self.schema
+
+
+def from_parts(kind: str, parts: Parts, schema: dict[str, Field]) -> Source:
+    """`schema` is what is known before the parts are surveyed."""
+
+    def examples() -> Iterator[Example]:
+        reader, trees = parts.reader, parts.each()
+        settled, contexts = reader.settle(parts.tree.files, list(map(reader.survey, trees)))
+        source.schema |= settled
+        for found in itertools.chain.from_iterable(map(reader.read, trees, contexts)):
+            if isinstance(found, Reject):
+                source.rejects.append(found)
+            else:
+                yield found
+
+    is_shared = not any(file.is_copy for file in parts.tree.files)
+    source = Source(kind, examples(), schema, parts.tree.root, parts=parts if is_shared else None)
+    return source
+
+
+def first_rows(splits: Sequence[str], counts: Sequence[int]) -> list[int]:
+    """The number, within its split, of each file's first row."""
+    rows: Counter[str] = Counter()
+    firsts = []
+    for split, count in zip(splits, counts, strict=True):
+        firsts.append(rows[split])
+        rows[split] += count
+    return firsts
 
 
 def example(key: str, split: str, image: File | bytes | Raw, label: Any = None) -> Example:

@@ -6,17 +6,18 @@ Pictures and arrays become bytes. Classes and tags keep their names until all of
 import io
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from gandata._format.kinds import KINDS, UNLABELLED, Field, NumberField
 from gandata._format.schema import Missing, Schema
-from gandata._images import encode
+from gandata._images import color, encode, sniff
 from gandata._images.decode import as_ids
 from gandata._images.errors import BadImage
 from gandata._images.render import Raw
@@ -27,6 +28,17 @@ _FLOAT32_MAX = 3.4028234e38
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 FILE_KINDS = ("image", "mask", "array")  # a text column of these kinds holds file names
 TAG_SEPARATORS = re.compile(r"\s*[|;,]\s*")
+
+
+class ClassName(str):
+    """A class's name as `gandata.beam.Read` emits it. It remembers its id, for `Write`."""
+
+    id: int
+
+    @classmethod
+    def of(cls, name: str, number: int) -> "ClassName":
+        (made := cls(name)).id = number
+        return made
 
 
 def parse_number(cell: str, decimal_comma: bool = False) -> float | None:
@@ -68,12 +80,26 @@ def kind_of_file(name: str, field_name: str) -> str:
     )
 
 
+def as_numpy(value: Any) -> Any:
+    """Another library's tensor as an array, and anything else as it is."""
+    is_foreign = hasattr(value, "__array__") and not isinstance(value, (np.generic, Image.Image))
+    return np.asarray(value) if is_foreign else value
+
+
 def default_kind(value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        return kind_of_file(os.fspath(value), "")
+    if isinstance(value, bytes) and not sniff.is_image(value):
+        return "text"
     if isinstance(value, (bytes, Mapping, Image.Image)):
         return "image"
     if isinstance(value, str):
         return "text"
-    if isinstance(value, (list, tuple)) and all(isinstance(tag, str) for tag in value):
+    if (
+        isinstance(value, (list, tuple, np.ndarray))
+        and np.ndim(value)
+        and all(isinstance(tag, (str, bytes)) for tag in value)
+    ):
         return "tags"
     if (
         isinstance(value, np.ndarray)
@@ -98,7 +124,7 @@ def prepared(field: Field, value: Any) -> Any:
         )
     try:
         return _PREPARERS[field.kind](value, field)
-    except (BadImage, ValueError, TypeError, OverflowError) as reason:
+    except (BadImage, ValueError, TypeError, OverflowError, OSError) as reason:
         shown = (
             f"a {type(value).__name__} of shape {value.shape}"
             if hasattr(value, "shape")
@@ -116,6 +142,10 @@ def _picture(value: Any, field: Field) -> bytes | Raw:
         return value
     if field.kind == "mask":
         return encode.png(as_ids(np.asarray(value)))
+    if isinstance(value, Image.Image):
+        upright = ImageOps.exif_transpose(value)
+        value = color.apply_profile(*color.to_pixels(upright, value.info.get("icc_profile")))
+        value = color.to_channels(value, 4) if value.shape[2] == 2 else value
     pixels = np.atleast_3d(value)
     if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,), (4,)) or not pixels.size:
         raise BadImage(
@@ -142,7 +172,9 @@ def _text(value: Any, field: Field) -> str | bytes:
     )
 
 
-def _class(value: Any, field: Field | None = None) -> int | str:
+def _class(value: Any, field: Field | None = None) -> Any:
+    if isinstance(value, ClassName):
+        return str(value), value.id
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     if isinstance(value, str):

@@ -23,7 +23,7 @@ Page = tuple[list[tuple[str, Stamp]], str | None]  # whole paths, and the next p
 
 TIMEOUT = 10  # seconds of silence that end one request
 _PATIENCE = 20  # seconds that a failing request is repeated for
-_BLOCK = 8 << 20
+_BLOCK = 4 << 20
 _UPLOAD_IN_MEMORY = 16 << 20
 _BUSY = (408, 429, 500, 502, 503, 504)
 

@@ -1,6 +1,8 @@
 """What each runner needs, so that its options work as typed. Beam is imported on first use."""
 
+import io
 import logging
+import pickle
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,9 +10,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from gandata._console import say, some
-from gandata._convert.beam import staging
-from gandata._convert.job import Job, Task
+from gandata._convert.beam import dataflow, staging
 from gandata._convert.local import Local
+from gandata._convert.plan import Plan
+from gandata._convert.prepare import Remote
 from gandata._errors import DatasetError, UsageError, import_extra
 from gandata._storage.beam_systems import import_beam
 from gandata._storage.location import Location
@@ -63,7 +66,7 @@ def choose(given: dict[str, Any] | list[str], dest: Location) -> Runner:
         if unknown and name != "portable":  # a job server has options of its own
             say(f"Beam does not know these options, and may ignore them: {some(unknown)}")
         if name == "dataflow":
-            check_dataflow(options, dest)
+            dataflow.check(options, dest)
         with quiet():
             beam.Pipeline(options=options)
     except SystemExit:  # argparse, which has said what is wrong
@@ -86,29 +89,9 @@ def storage_settings(options: Any) -> Settings:
     return tuple((name, hashable(v)) for name, v in given if _STORAGE_OPTION.fullmatch(name))
 
 
-def check_dataflow(options: Any, dest: Location) -> None:
-    """Refuse what would fail minutes later."""
-    import_extra("google.cloud.storage", "gcp", "Dataflow")
-    from apache_beam.options.pipeline_options import GoogleCloudOptions
-
-    cloud = options.view_as(GoogleCloudOptions)
-    # Without the last two, Beam would call gcloud and create a bucket.
-    needed = ("project", "region", "temp_location")
-    if missing := [f"--{name}" for name in needed if not getattr(cloud, name)]:
-        raise UsageError(f"Dataflow needs {some(missing)} among the options after --.")
-    paths = {
-        "DEST": dest.path,
-        "--temp_location": cloud.temp_location,
-        "--staging_location": cloud.staging_location,
-    }
-    for name, path in paths.items():
-        if path and not path.startswith("gs://"):
-            raise UsageError(f"Dataflow's workers can't reach {path}. {name} must be on gs://.")
-
-
-def run(runner: Runner, job: Job, tasks: list[Task], local: Local | None) -> None:
+def run(runner: Runner, work: Plan | Remote, local: Local | None) -> None:
     """Run the job to its end. Raises the error that a step raised, where the runner keeps that."""
-    from gandata._convert.beam.transforms import write_and_commit
+    from gandata._convert.beam.transforms import convert
 
     beam = import_beam()
     options = beam.options.pipeline_options.PipelineOptions(list(runner.flags))
@@ -117,20 +100,34 @@ def run(runner: Runner, job: Job, tasks: list[Task], local: Local | None) -> Non
             if runner.name == "dataflow":
                 staging.stage_gandata(options, stack.enter_context(tempfile.TemporaryDirectory()))
             pipeline = beam.Pipeline(options=options)
-            write_and_commit(pipeline, job, tasks, local)
+            convert(pipeline, for_workers(work, runner.name), local)
             result = pipeline.run()
             if runner.only_builds:
                 return
             if runner.name == "dask":
                 stack.callback(result.client.close)
             if runner.name == "dataflow":
-                values = options.get_all_options()
-                page = f"{values['region']}/{result.job_id()}?project={values['project']}"
-                say(f"Dataflow job: https://console.cloud.google.com/dataflow/jobs/{page}")
-                say("It goes on if you stop this command. Cancel it from that page.")
-            result.wait_until_finish()
+                dataflow.wait(result, options)
+            else:
+                result.wait_until_finish()
     except Exception as failure:
         raise _unwrapped(failure) from failure
+
+
+def for_workers(work: Any, runner: str) -> Any:
+    """On Dataflow, `--impersonate_service_account` is only for submitting the job."""
+
+    class Stripping(pickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if type(value) is not Location:
+                return NotImplemented
+            kept = tuple(s for s in value.settings if s[0] != "impersonate_service_account")
+            return Location, (value.path, kept)
+
+    if runner != "dataflow":
+        return work
+    Stripping(buffer := io.BytesIO()).dump(work)
+    return pickle.loads(buffer.getvalue())
 
 
 class JobFailed(Exception):

@@ -14,7 +14,7 @@ from gandata._storage.beam_systems import import_beam
 # What the write and commit steps import, besides Beam. They are pinned to the launcher's
 # versions, which the recipe records, so that workers write the bytes that it would.
 _LIBRARIES = ("numpy", "google-crc32c", *LIBRARIES)
-_IF_INSTALLED = ("pillow-heif",)
+_IF_INSTALLED = ("pillow-heif", "pyarrow")
 
 
 def _requirements() -> list[str]:
@@ -30,7 +30,12 @@ def _digest(data: bytes) -> str:
 
 
 def stage_gandata(options: Any, folder: str) -> None:
-    """Build the wheel in `folder`, and add it to the packages that Beam's options name."""
+    """Build the wheel in `folder`, and add it to the packages that Beam's options name.
+
+    A custom image must have gandata already: installing the wheel there could need PyPI.
+    """
+    if options.get_all_options()["sdk_container_image"]:
+        return
     setup = options.view_as(import_beam().options.pipeline_options.SetupOptions)
     others = [p for p in setup.extra_packages or () if not Path(p).match("gandata-*.whl")]
     setup.extra_packages = [*others, build_wheel(folder)]

@@ -41,13 +41,13 @@ def kind_of(tree: Tree, file: File) -> str | None:
     head = tree.head(file, tarfile.BLOCKSIZE)
     for magic, kind in _UNSUPPORTED.items():
         if head.startswith(magic):
-            raise DatasetError(f"{tree.shown} is a {kind} archive. Unpack it first.")
+            raise DatasetError(f"{tree.where(file)} is a {kind} archive. Unpack it first.")
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return None if names.extension(file.name) == "npz" else "zip"
     if _is_tar_header(head):
         return "tar"
     if compression := compression_of(head):
-        with parsing(tree.shown, f"a {compression} file"), tree.open(file) as stream:
+        with parsing(tree.where(file), f"a {compression} file"), tree.open(file) as stream:
             head = inflated(stream, compression).read(tarfile.BLOCKSIZE)
         if _is_tar_header(head):
             return compression
@@ -71,6 +71,8 @@ def members(tree: Tree, archive: File, kind: str) -> Iterator[File]:
     holder = locate(tree.root, archive)
     if isinstance(store := holder.store, RemoteStore) and store.is_gzipped(holder.path):
         archive = tree.on_disk(archive)  # the store can't serve parts of it
+    if archive.method >= 0:  # a zip's member can't seek
+        archive = tree.on_disk(archive)
     return _list_zip(tree, archive) if kind == "zip" else _list_tar(tree, archive, kind)
 
 
@@ -88,7 +90,11 @@ def _list_zip(tree: Tree, archive: File) -> Iterator[File]:
                 raise DatasetError(f"{shown}: {names.clean(name)} {why}. Unpack the zip first.")
             if entry.header_offset < 0:
                 raise zipfile.BadZipFile("its start is missing")
-            place = entry.header_offset, entry.compress_size, entry.compress_type
+            place = (
+                max(archive.offset, 0) + entry.header_offset,
+                entry.compress_size,
+                entry.compress_type,
+            )
             file = File(name, archive.path, entry.file_size, entry.CRC, *place, archive.is_copy)
             if stat.S_ISLNK(entry.external_attr >> 16) and file.size < 4096:
                 target = read_file(tree.root, file).decode(errors="surrogateescape")
@@ -119,7 +125,9 @@ def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
                 elif member.islnk():
                     links[name] = _member_name(member.linkname)
                 elif member.isreg():
-                    offset = _place(shown, member, tar, append)
+                    offset = _place(shown, member, tar, append) + (
+                        0 if append else max(archive.offset, 0)
+                    )
                     files[name] = File(
                         name, path, member.size, archive.stamp, offset, is_copy=is_copy
                     )

@@ -1,8 +1,11 @@
 """What the folders of an image source mean: wrapping, splits and classes."""
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
 from gandata._console import say, some
 from gandata._errors import DatasetError
@@ -13,6 +16,62 @@ _NOT_A_CLASS = re.compile(r"(?i)images?|imgs?|data|all|unknown|unlabell?ed")
 _SIDE_FOLDERS = names.SIDE_SPLITS | {"pred": "pred"}
 # StyleGAN's and FFHQ's folders of a thousand files each.
 _BUCKETED = re.compile(r"\d{5}/img\d{8}\.\w+|(\d\d)000/\1\d{3}\.\w+")
+
+
+class Place(NamedTuple):
+    split: str
+    label: str  # the class's name, or "" for none
+    problem: str = ""
+
+
+class Layout(NamedTuple):
+    wrapping: str  # what keys leave out
+    places: dict[str, Place]  # by folder
+
+
+def read_layout(
+    paths: Sequence[str], shards: Mapping[str, str], shown: str, has_table: bool
+) -> Layout:
+    """What each folder means. A numbered archive among `shards` gives at most a split."""
+
+    @cache
+    def plain(folder: str) -> str:
+        """With a final slash, unless it is the top."""
+        if folder in shards:
+            return shards[folder] and shards[folder] + "/"
+        return folder and plain(names.folder_of(folder)) + names.base_name(folder) + "/"
+
+    meant = (
+        sorted(plain(names.folder_of(p)) + names.base_name(p) for p in paths) if shards else paths
+    )
+    around = wrapping(meant)
+    keys = [path[len(around) :] for path in meant] if around else meant
+    found, has_splits = splits(keys, shown, has_table)
+    labels, problems = ([""] * len(keys), {}) if has_table else _folder_classes(keys, has_splits)
+    last = {path[: path.rfind("/") + 1]: number for number, path in enumerate(meant)}
+    numbers = {folder: last[plain(folder)] for folder in set(map(names.folder_of, paths))}
+    places = {f: Place(found[n], labels[n], problems.get(n, "")) for f, n in numbers.items()}
+    return Layout(wrapping(paths) if shards else around, places)
+
+
+def _folder_classes(keys: Sequence[str], has_splits: bool) -> tuple[list[str], dict[int, str]]:
+    left_out: dict[int, str] = {}
+    classes = [""] * len(keys)
+    sure = sure_classes(keys) if has_splits else set()
+    by_folder = itertools.groupby(range(len(keys)), lambda n: has_splits and top_folder(keys[n]))
+    for folder, group in by_folder:
+        numbers = list(group)
+        if folder == "":
+            left_out |= dict.fromkeys(numbers, "beside the split folders, so it is in no split")
+            continue
+        paths = [keys[n][len(folder) + 1 :] for n in numbers] if folder else keys
+        found = _classes(paths, folder or "", sure)
+        has_classes = any(found)
+        for number, name in zip(numbers, found, strict=True):
+            classes[number] = name
+            if has_classes and not name:
+                left_out[number] = "beside the class folders, so it has no class"
+    return classes, left_out
 
 
 def shared_start(ordered: Sequence[str]) -> str:
@@ -121,7 +180,7 @@ def sure_classes(keys: Sequence[str]) -> set[str]:
     return {name for folders in inner if len(folders) > 1 for name in folders}
 
 
-def classes(paths: Sequence[str], split_folder: str, sure: set[str]) -> list[str]:
+def _classes(paths: Sequence[str], split_folder: str, sure: set[str]) -> list[str]:
     """The class of each of a split's images, or "" for none. Paths are sorted, and relative."""
     start = 0
     for folder in shared_start(paths).split("/")[:-1] if split_folder else ():

@@ -25,7 +25,7 @@ class Partners:
     """One field's files, by what ties each to its example."""
 
     def __init__(
-        self, name: str, where: str, tree: Tree, images: list[File], tied: set[str]
+        self, name: str, where: str, tree: Tree, images: list[File], tied: set[str], may_lack: bool
     ) -> None:
         self.name, self._where, self._tree = name, where, tree
         self._files: dict[Any, list[File]] = defaultdict(list)
@@ -48,7 +48,7 @@ class Partners:
             for file in tree.files:
                 if file.name[-len(where) :].lower() == where.lower():
                     self._files[file.name[: -len(where)]].append(file)
-        if not self._files:
+        if not self._files and not may_lack:
             raise pattern.unmatched(paths, roots, tree.shown)
 
     def of(self, image: File, ties: Mapping[str, str]) -> list[File]:
@@ -63,7 +63,9 @@ class Partners:
         return itertools.chain.from_iterable(self._files.values())
 
     def add_to(self, draft: Draft, options: Options) -> None:
-        kind = options.kinds.get(self.name) or kind_of_file(next(self.files).name, self.name)
+        kind = options.kinds.get(self.name) or kind_of_file(
+            self._where if self._variables is None else next(self.files).name, self.name
+        )
         field, values, used = new_field(self.name, kind), list[Any](), set()
         for number, image in enumerate(draft.files):
             ties = draft.ties[number] if draft.ties else {}

@@ -6,7 +6,7 @@ import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
 from gandata._errors import DatasetError
@@ -91,6 +91,7 @@ class Tree:
     files: list[File]
     scratch: Location  # a local folder for large temporary files
     single: bool = False  # the user named this one file
+    shards: dict[str, str] = field(default_factory=dict)  # see `nested.shard_folders`
 
     def where(self, file: File) -> str:
         """A file's name for a message."""

@@ -1,18 +1,19 @@
 """A gandata dataset as a source, to resize or reshard it. Keys, splits and fields carry over."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gandata._errors import DatasetError
 from gandata._format import records
 from gandata._format.kinds import Field, ImageField
 from gandata._format.manifest import MANIFEST, read_manifest
-from gandata._format.schema import Example, from_payload
+from gandata._format.schema import Example, Schema, from_payload
 from gandata._format.shards import check_size
 from gandata._options import Options
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.source import Source, as_source_schema, parsing
+from gandata._sources.source import Parts, Source, as_source_schema, from_parts, parsing
 from gandata._sources.values import prepared
 from gandata._storage.location import Location
 
@@ -34,18 +35,30 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     for shard in manifest.shards:
         file = by_name.get(shard.name)
         check_size(folder / shard.name, shard, file.size if file else None)
+    shards = replace(tree, files=[by_name[shard.name] for shard in manifest.shards])
+    return from_parts(
+        _KIND, Parts(_Shards(manifest.schema), shards), as_source_schema(manifest.schema)
+    )
 
-    def examples() -> Iterator[Example]:
-        for split, shards in manifest.splits.items():
-            for file in (by_name[shard.name] for shard in shards):
-                with parsing(tree.where(file), "a shard"), tree.open(file) as stream:
-                    for payload in records.payloads(stream, file.size):
-                        stored = from_payload(payload, split, manifest.schema)
-                        for name, field in manifest.schema.items():
-                            stored.fields[name] = _unrendered(field, stored.fields[name])
-                        yield stored
 
-    return Source(_KIND, examples(), as_source_schema(manifest.schema))
+@dataclass(frozen=True)
+class _Shards:
+    schema: Schema
+
+    def survey(self, tree: Tree) -> None:
+        return None
+
+    def settle(self, files: list[File], surveys: list[None]) -> tuple[Schema, list[str]]:
+        return {}, [names.base_name(file.name).partition(".")[0] for file in files]
+
+    def read(self, tree: Tree, split: str) -> Iterator[Example]:
+        [file] = tree.files
+        with parsing(tree.where(file), "a shard"), tree.open(file) as stream:
+            for payload in records.payloads(stream, file.size):
+                key, _, stored = from_payload(payload, split, self.schema)
+                yield Example(
+                    key, split, {n: _unrendered(f, stored[n]) for n, f in self.schema.items()}
+                )
 
 
 def _unrendered(field: Field, stored: Any) -> Any:

@@ -57,7 +57,7 @@ def claim(tree: Tree, file: File) -> str | None:
 
 
 def _begins_like_idx(tree: Tree, file: File) -> bool:
-    if len(tree.files) > _MOST_TO_SNIFF:
+    if len(tree.files) > _MOST_TO_SNIFF or file.name.endswith(".tar"):
         return False
     head = tree.head(file, 4096)
     if archives.compression_of(head) == "gz":

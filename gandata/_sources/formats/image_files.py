@@ -1,6 +1,7 @@
 """Image files in folders or an archive, labelled by their folders or by tables."""
 
 import itertools
+import shlex
 from typing import Any
 
 from gandata._console import counted, say, some
@@ -10,8 +11,9 @@ from gandata._format.manifest import Reject
 from gandata._images import sniff
 from gandata._options import Options
 from gandata._parallel import overlapped
-from gandata._sources.files import hints, layout, names, patterns
+from gandata._sources.files import hints, layout, names, nested, patterns
 from gandata._sources.files.draft import Draft
+from gandata._sources.files.layout import Layout
 from gandata._sources.files.partners import Partners
 from gandata._sources.files.patterns import Pattern
 from gandata._sources.files.tree import File, Tree, locate
@@ -21,14 +23,17 @@ from gandata._sources.tables.join import TableFile
 
 KIND = "image files"
 
-_TABLES = ("dataset.json", "metadata.csv", "metadata.jsonl")
+TABLES = ("dataset.json", "metadata.csv", "metadata.jsonl")
 _SIDECARS = ("txt", "json", "xml", "caption", "cls", "npy")  # not worth a request each in a bucket
-_ARCHIVES = ("zip", "tar", "tgz", "gz", "bz2", "xz", "7z", "rar")
+_ARCHIVES = ("zip", "tar", "tgz", "7z", "rar", "zst")
 
 
-def read(tree: Tree, options: Options) -> Source:
-    images, others = _separate(tree)
+def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
+    """With a `given` layout, the tree is one part of a larger source."""
+    images, others = separate(tree)
     if not images:
+        if given:
+            return Source(KIND, [])
         raise DatasetError(_nothing_found(tree))
     table_files = _load_tables(tree, others, options)
     if not table_files:
@@ -41,10 +46,18 @@ def read(tree: Tree, options: Options) -> Source:
                 "--labels, or name files by a pattern ('B/{id}') or an extension (.txt)."
             )
     tables = join.Tables(table_files, tree, images, options)
-    wanted = [Pattern(text, "--images") for text in options.images]
+    wanted = [Pattern(nested.as_folders(text), "--images") for text in options.images]
     tied = set.intersection(*({*pattern.variables} for pattern in wanted)) if wanted else set()
     partners = [
-        Partners(name, where, tree, images, tied) for name, where in options.partners.items()
+        Partners(
+            name,
+            nested.as_folders(where) if "{" in where else where,
+            tree,
+            images,
+            tied,
+            bool(given),
+        )
+        for name, where in options.partners.items()
     ]
     draft = _choose(tree, images, wanted, partners, tables.named_files)
     has_label = tables.has_labels or "label" in options.partners
@@ -54,11 +67,16 @@ def read(tree: Tree, options: Options) -> Source:
                 [ties.get("label", "") for ties in draft.ties], options.kinds.get("label")
             )
     else:
-        draft.splits, has_splits = layout.splits(draft.keys, tree.shown, has_table=has_label)
-        if not options.fields:
+        paths = [file.name for file in draft.files]
+        wrapping, by_folder = given or layout.read_layout(paths, tree.shards, tree.shown, has_label)
+        places = [by_folder[names.folder_of(path)] for path in paths]
+        draft.keys = [path[len(wrapping) :] for path in paths] if wrapping else paths
+        draft.splits = [place.split for place in places]
+        draft.left_out = {n: place.problem for n, place in enumerate(places) if place.problem}
+        if not options.fields and not tree.shards:
             hints.warn_about_parallel_folders(tree, draft)
         if not has_label:
-            draft.add_classes(_folder_classes(draft, has_splits), options.kinds.get("label"))
+            draft.add_classes([place.label for place in places], options.kinds.get("label"))
     tables.add_to(draft)
     for partner in partners:
         partner.add_to(draft, options)
@@ -66,6 +84,11 @@ def read(tree: Tree, options: Options) -> Source:
 
     used = {*tables.named_files, *(file for partner in partners for file in partner.files)}
     unused = [f for f in others if f not in used and not tables.is_used(f)]
+    if inner := [file.name for file in nested.archives_in(unused)]:
+        say(
+            f"Not opening {counted(len(inner), 'archive')} beside the images: {some(inner, 3)}. "
+            f"Unpack them, or name them as in --images {shlex.quote(inner[0] + '/**/*')}"
+        )
     hints.warn_about_files_beside_images(draft.files, unused)
     if len(draft.files) < len(images):
         used.update(draft.files)
@@ -103,9 +126,6 @@ def _choose(
         raise DatasetError(
             f"Every image of {tree.shown} is a field of another, so none is an example."
         )
-    if not wanted:
-        wrapping = layout.wrapping(keys := [file.name for file in files])
-        keys = [path[len(wrapping) :] for path in keys] if wrapping else keys
     return Draft(files, keys, [values.get("split", "train") for values in ties], ties)
 
 
@@ -127,7 +147,7 @@ def _warn_about_classes_missing_from_train(draft: Draft) -> None:
 def _load_tables(tree: Tree, others: list[File], options: Options) -> list[TableFile]:
     """The table that was asked for, or else those in the source that have a usual name."""
     if not options.labels:
-        found = [file for file in others if names.base_name(file.name).lower() in _TABLES]
+        found = [file for file in others if names.base_name(file.name).lower() in TABLES]
         return [
             TableFile(tree.where(file), tree.read(file), names.folder_of(file.name), False)
             for file in found
@@ -138,7 +158,7 @@ def _load_tables(tree: Tree, others: list[File], options: Options) -> list[Table
     return [TableFile(options.labels, data, "", True)]
 
 
-def _separate(tree: Tree) -> tuple[list[File], list[File]]:
+def separate(tree: Tree) -> tuple[list[File], list[File]]:
     """Images and other files. A file counts as an image by its name or by its content."""
     remote = locate(tree.root, tree.files[0]).is_remote
     never = sniff.CAMERA_RAW.union(_SIDECARS if remote else ())
@@ -164,27 +184,5 @@ def _nothing_found(tree: Tree) -> str:
         f"in its {counted(len(found), 'file')} ({some(found, 3)})."
     )
     if any(names.extension(name) in _ARCHIVES for name in found):
-        message += " Archives inside it are not opened: give one as the source, or unpack them."
+        message += " Only zips and tars open, and only one level deep: unpack the others."
     return message
-
-
-def _folder_classes(draft: Draft, has_splits: bool) -> list[str]:
-    keys, left_out = draft.keys, draft.left_out
-    classes = [""] * len(keys)
-    sure = layout.sure_classes(keys) if has_splits else set()
-    by_folder = itertools.groupby(
-        range(len(keys)), lambda n: has_splits and layout.top_folder(keys[n])
-    )
-    for folder, group in by_folder:
-        numbers = list(group)
-        if folder == "":
-            left_out |= dict.fromkeys(numbers, "beside the split folders, so it is in no split")
-            continue
-        paths = [keys[n][len(folder) + 1 :] for n in numbers] if folder else keys
-        found = layout.classes(paths, folder or "", sure)
-        has_classes = any(found)
-        for number, name in zip(numbers, found, strict=True):
-            classes[number] = name
-            if has_classes and not name:
-                left_out[number] = "beside the class folders, so it has no class"
-    return classes

@@ -1,21 +1,26 @@
 """ImageNet-style TFRecords: `image/encoded`, with the class ids kept as they are stored."""
 
 import re
-from collections import Counter
+from collections import ChainMap
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from gandata._errors import DatasetError
 from gandata._format import records
 from gandata._format.kinds import UNLABELLED, ClassField, Field
-from gandata._format.schema import Example
+from gandata._format.schema import Example, Schema
 from gandata._options import Options
 from gandata._sources.arrays.rows import row_key
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.source import (
+    Parts,
     Source,
     check_complete,
     example,
+    first_rows,
+    from_parts,
     labelled_by,
     numbered_classes,
     parsing,
@@ -33,29 +38,42 @@ def claim(tree: Tree, file: File) -> str | None:
 def read(tree: Tree, files: list[File], options: Options) -> Source:
     options.refuse(_KIND)
     check_complete(tree, files)
+    return from_parts(_KIND, Parts(_Records(), replace(tree, files=files)), {})
 
-    def examples() -> Iterator[Example]:
-        rows: Counter[str] = Counter()
-        texts: dict[int | None, str] = {}
-        for file in files:
-            split = names.split_mentioned(file.name) or "train"
-            with parsing(tree.where(file), _KIND), tree.open(file) as stream:
-                for payload in records.payloads(stream, file.size):
-                    features = records.decode_example(payload)
-                    image = (features.get("image/encoded") or [None])[0]
-                    if not isinstance(image, bytes):
-                        raise ValueError(f"a record has no image/encoded, only {sorted(features)}")
-                    ids = features.get("image/class/label")
-                    label = max(int(ids[0]), UNLABELLED) if ids else None
-                    if label not in texts:
-                        text = (features.get("image/class/text") or [b""])[0]
-                        texts[label] = names.clean(text.decode(errors="surrogateescape"))
-                    yield example(row_key(split, rows[split]), split, image, label)
-                    rows[split] += 1
-        source.schema |= labelled_by(_classes(texts, tree.shown))
 
-    source = Source(_KIND, examples())
-    return source
+class _Records:
+    """A key is a record's number in its split, so every file is counted before any is read."""
+
+    def survey(self, tree: Tree) -> tuple[int, dict[int | None, str], str]:
+        count, texts = 0, dict[int | None, str]()
+        for _, label, features in _records(tree):
+            count += 1
+            if label not in texts:
+                text = (features.get("image/class/text") or [b""])[0]
+                texts[label] = names.clean(text.decode(errors="surrogateescape"))
+        return count, texts, tree.shown
+
+    def settle(self, files: list[File], surveys: list[Any]) -> tuple[Schema, list[Any]]:
+        counts, texts, shown = zip(*surveys, strict=True)
+        splits = [names.split_mentioned(file.name) or "train" for file in files]
+        label = _classes(dict(ChainMap(*texts)), shown[0])
+        return labelled_by(label), list(zip(splits, first_rows(splits, counts), strict=True))
+
+    def read(self, tree: Tree, context: tuple[str, int]) -> Iterator[Example]:
+        split, first = context
+        for row, (image, label, _) in enumerate(_records(tree), first):
+            yield example(row_key(split, row), split, image, label)
+
+
+def _records(tree: Tree) -> Iterator[tuple[bytes, int | None, dict[str, Any]]]:
+    [file] = tree.files
+    with parsing(tree.where(file), _KIND), tree.open(file) as stream:
+        for features in map(records.decode_example, records.payloads(stream, file.size)):
+            image = (features.get("image/encoded") or [None])[0]
+            if not isinstance(image, bytes):
+                raise ValueError(f"a record has no image/encoded, only {sorted(features)}")
+            ids = features.get("image/class/label")
+            yield image, max(int(ids[0]), UNLABELLED) if ids else None, features
 
 
 def _classes(texts: dict[int | None, str], where: str) -> Field:

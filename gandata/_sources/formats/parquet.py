@@ -1,17 +1,15 @@
 """Hugging Face Parquet files: an image column, and class names in the schema's metadata."""
 
-import json
 import re
-import shlex
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, UsageError
+from gandata._console import some
+from gandata._errors import DatasetError
 from gandata._format.kinds import (
     KINDS,
     UNLABELLED,
@@ -22,23 +20,25 @@ from gandata._format.kinds import (
     TagsField,
 )
 from gandata._format.manifest import Reject
-from gandata._format.schema import Example, Missing
+from gandata._format.schema import Example, Missing, Schema
 from gandata._options import Options
 from gandata._sources.arrays import meaning
 from gandata._sources.arrays.rows import row_key
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.source import (
+    Parts,
     Source,
     check_class_ids,
     check_complete,
-    example,
+    first_rows,
+    from_parts,
     parsing,
 )
+from gandata._sources.tables import arrow_columns
 from gandata._sources.values import FILE_KINDS, prepared
 
 _KIND = "Parquet"
-_PICTURES = re.compile(r"(large_)?binary|struct<.*\bbytes: ")
 _SHARD = re.compile(r"([A-Za-z][A-Za-z0-9_]{0,63})-\d{5}-of-\d{5}(-\w+)?\.parquet")
 
 
@@ -60,210 +60,136 @@ def _config_and_split(path: str) -> tuple[str, str]:
 
 
 def read(tree: Tree, files: list[File], options: Options) -> Source:
-    import pyarrow.parquet
-
     options.refuse(_KIND, "labels")
     check_complete(tree, files)
-
-    @contextmanager
-    def opened(file: File) -> Iterator[Any]:
-        with (
-            parsing(tree.where(file), "Parquet"),
-            tree.open_seekable(file) as stream,
-        ):
-            yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
-
-    with opened(files[0]) as table:
-        schema, classes = table.schema_arrow, _class_names(table)
+    with _opened(tree, files[0]) as table:
+        schema, classes = table.schema_arrow, arrow_columns.class_names(table)
     where = tree.where(files[0])
-    image_column = _image_column(schema, options, where)
-    columns = _label_columns(schema, classes, options, where)
-    fields = {name: _field(schema, classes, name, options, where) for name in options.columns}
-    _warn_about_unused(schema, {image_column, *columns, *options.columns.values()})
-    by_name = {file.name: file for file in tree.files}
-    cells: list[Any] = []
-    for file in files if columns else ():
-        with opened(file) as table:
-            if _class_names(table).get(columns[0]) != classes.get(columns[0]):
-                raise DatasetError(
-                    f"{tree.where(file)} and {where} list different classes. Convert them apart."
-                )
-            found = table.read(columns, use_threads=False)
-            values = [found[name].to_pylist() for name in columns]
-            cells += values[0] if len(columns) == 1 else zip(*values, strict=True)
-    label, labels = _labels(cells, columns, classes, tree.shown, options.kinds.get("label"))
-
-    has_label = bool(label.names) or label.kind == "tags"
-
-    def examples() -> Iterator[Example]:
-        rows: Counter[str] = Counter()
-        for file in files:
-            split = _config_and_split(file.name)[1]
-            with opened(file) as table:
-                for row in _rows(table, [image_column, *options.columns.values()]):
-                    image = prepared(ImageField(), row[image_column])
-                    key = row_key(split, rows[split])
-                    if isinstance(image, bytes) and image:
-                        found = example(
-                            key, split, image, labels[rows.total()] if has_label else None
-                        )
-                        for name, column in options.columns.items():
-                            value = row[column]
-                            if isinstance(value, str) and fields[name].kind in FILE_KINDS:
-                                value = by_name.get(value, Missing(f"there is no file {value!r}"))
-                            found.fields[name] = prepared(fields[name], tree.content(value))
-                        yield found
-                    else:
-                        reason = f"{file.name} has no image bytes in this row"
-                        source.rejects.append(Reject(key, reason))
-                    rows[split] += 1
-
-    source = Source(_KIND, examples(), ({"label": label} if has_label else {}) | fields, tree.root)
-    return source
-
-
-def _rows(table: Any, columns: list[str]) -> Iterator[dict[str, Any]]:
-    """Lists of numbers keep their type."""
-    for batch in table.iter_batches(64, columns=list(dict.fromkeys(columns)), use_threads=False):
-        dtypes = {f.name: dtype for f in batch.schema if (dtype := _list_dtype(f.type))}
-        for row in batch.to_pylist():
-            for name, dtype in dtypes.items():
-                with suppress(ValueError, TypeError):  # ragged, or with gaps: its example is named
-                    row[name] = row[name] and np.array(row[name], dtype)
-            yield row
-
-
-def _type_text(arrow_type: Any) -> str:
-    return str(getattr(arrow_type, "storage_type", arrow_type))  # Array2D is an extension type
-
-
-def _list_dtype(arrow_type: Any) -> Any:
-    is_numbers = re.match(
-        r"\w*list<.*: (u?int\d+|float|double|halffloat|bool)\b", _type_text(arrow_type)
-    )
-    named = {"float": "float32", "halffloat": "float16"}
-    return is_numbers and np.dtype(named.get(is_numbers[1], is_numbers[1]))
-
-
-def _field(
-    schema: Any, classes: dict[str, list[str]], name: str, options: Options, where: str
-) -> Field:
-    column = options.columns[name]
-    if column not in schema.names:
-        raise UsageError(
-            f"--field {name}: {where} has no column {column!r}. It has {some(schema.names, 50)}."
-        )
-    text, listed = (
-        _type_text(schema.field(column).type),
-        tuple(map(names.clean, classes.get(column, ()))),
-    )
-    if _PICTURES.match(text):
-        usual = "image"
-    elif "list<" in text:
-        usual = "tags" if listed or "string" in text else "array"
-    else:
-        usual = "class" if listed else "text" if "string" in text else "number"
-    kind = options.kinds.get(name, usual)
-    return KINDS[kind](listed if kind in ("class", "tags") else ())
-
-
-def _warn_about_unused(schema: Any, used: set[str]) -> None:
-    if unused := [name for name in schema.names if name not in used]:
-        named = {
-            "mask": "segmentation",
-            "key": "source_key",
-            "split": "source_split",
-            "z": "latent",
-        }
-        flags = " ".join(
-            f"--field {named.get(c, '_'.join(names.words(c)))}={shlex.quote(c)}" for c in unused[:3]
-        )
-        say(
-            f"Not using the columns {some(unused)}. --label-column picks labels, "
-            f"and others are stored with: {flags}"
-        )
-
-
-def _class_names(table: Any) -> dict[str, list[str]]:
-    """By column."""
-    described = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-    features = described.get("info", {}).get("features", {}).items()
-    # A list of classes is described by its items, in one of two spellings.
-    items = {n: k[0] if isinstance(k, list) else k.get("feature", k) for n, k in features}
-    return {
-        n: k["names"]
-        for n, k in items.items()
-        if isinstance(k, dict) and isinstance(k.get("names"), list)
+    image = arrow_columns.image_column(schema, options, where)
+    labels = arrow_columns.label_columns(schema, classes, options, where)
+    fields = {
+        n: arrow_columns.field_of(schema, classes, n, options, where) for n in options.columns
     }
-
-
-def _image_column(schema: Any, options: Options, where: str) -> str:
-    found = [f.name for f in schema if _PICTURES.match(str(f.type))]
-    if options.file_column and options.file_column not in found:
-        raise UsageError(f"--file-column: {where} has images in: {some(found) or 'no column'}.")
-    if not found:
-        raise DatasetError(f"{where} has no column of images ({some(schema.names)}).")
-    wanted = [options.file_column] if options.file_column else ["image", "img"]
-    chosen = (
-        [name for name in found if name in wanted]
-        or [n for n in found if n not in options.columns.values()]
-        or found
+    arrow_columns.warn_about_unused(schema, {image, *labels, *options.columns.values()})
+    names_files = any(
+        f.kind in FILE_KINDS and "string" in str(schema.field(options.columns[n]).type)[:12]
+        for n, f in fields.items()
     )
-    if len(chosen) > 1:
-        raise DatasetError(
-            f"{where} has several columns of images ({some(found)}). Choose with --file-column, "
-            "or store the others with --field NAME=COLUMN."
+    named = {file.name: file for file in tree.files} if names_files else {}
+    listed = tuple(map(names.clean, classes.get(labels[0], ()))) if len(labels) == 1 else ()
+    is_tags = len(labels) == 1 and arrow_columns.usual_kind(schema, classes, labels[0]) == "tags"
+    kind = options.kinds.get("label", "tags" if is_tags else "class")
+    reader = _Files(tree.shown, image, labels, kind, listed, options.columns, fields, named)
+    label = {"label": KINDS[kind](listed if kind != "number" else ())} if labels else {}
+    return from_parts(_KIND, Parts(reader, replace(tree, files=files)), label | fields)
+
+
+def _could_be_a_class(label: Any) -> bool:
+    if isinstance(label, tuple):
+        return (
+            sorted(label)[-2:] == [0, 1] and min(label) == 0
+            if label[1:]
+            else all(map(_could_be_a_class, label))
         )
-    return str(chosen[0])
+    return not isinstance(label, float) or label.is_integer()
 
 
-def _label_columns(
-    schema: Any, classes: dict[str, list[str]], options: Options, where: str
-) -> list[str]:
-    asked: list[str] = []
-    for name in options.label_column:
-        asked += [name] if name in schema.names else name.split(",")
-    if asked:
-        if unknown := [name for name in asked if name not in schema.names]:
-            raise UsageError(
-                f"--label-column: {where} has no column {some(unknown)}. "
-                f"It has {some(schema.names, 50)}."
-            )
-        return asked
-    for name in ("label", "labels", "fine_label", "class", "category", "target"):
-        if name in schema.names and name not in options.columns.values():
-            return [name]
-    classes = {n: listed for n, listed in classes.items() if n not in options.columns.values()}
-    if len(classes) > 1:
-        raise DatasetError(
-            f"{where} has several columns of classes ({some(list(classes))}). "
-            "Choose with --label-column."
-        )
-    return list(classes)
+@contextmanager
+def _opened(tree: Tree, file: File) -> Iterator[Any]:
+    import pyarrow.parquet
+
+    with parsing(tree.where(file), "Parquet"), tree.open_seekable(file) as stream:
+        yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
 
 
-def _labels(
-    cells: list[Any],
-    columns: list[str],
-    classes: dict[str, list[str]],
-    where: str,
-    kind: str | None,
-) -> tuple[Field, list[Any]]:
-    if not cells:
-        return ClassField(), []
-    with parsing(where, f"Parquet with labels in {some(columns)}"):
-        if len(columns) > 1:
-            return NumberField(tuple(columns)), [tuple(map(float, row)) for row in cells]
-        if kind == "tags":
-            tags = TagsField(tuple(classes.get(columns[0], ())))
-            return tags, [prepared(tags, cell) for cell in cells]
-        if kind == "number":
-            label, values = meaning.label_values(np.array(cells, float), where, kind)
-            return NumberField(tuple(columns)) if len(label.names) == 1 else label, values
-        if any(isinstance(cell, int) for cell in cells):
-            cells = [UNLABELLED if cell is None else cell for cell in cells]
-        if not (known := classes.get(columns[0])):
-            return meaning.label_values(np.array(cells), where)
-        ids = [UNLABELLED if cell is None else int(cell) for cell in cells]
-        check_class_ids([i for i in ids if i != UNLABELLED], len(known), where)
-        return ClassField(tuple(names.clean(name) for name in known)), ids
+@dataclass(frozen=True)
+class _Files:
+    shown: str
+    image_column: str
+    label_columns: list[str]
+    label_kind: str
+    classes: tuple[str, ...]  # from the metadata
+    columns: dict[str, str]
+    fields: dict[str, Field]
+    named: dict[str, File]  # the files that a column may name
+
+    def _label(self, row: dict[str, Any]) -> Any:
+        cells = [row[column] for column in self.label_columns]
+        cell = cells if cells[1:] else cells[0]
+        return tuple(np.ravel(cell).tolist()) if isinstance(cell, (list, np.ndarray)) else cell
+
+    def survey(self, tree: Tree) -> tuple[int, set[Any]]:
+        """The row count, and the distinct labels up to the first that can't be a class."""
+        seen: set[Any] = set()
+        with _opened(tree, file := tree.files[0]) as table:
+            if len(self.label_columns) == 1:
+                own = arrow_columns.class_names(table).get(self.label_columns[0], ())
+                if tuple(map(names.clean, own)) != self.classes:
+                    raise DatasetError(
+                        f"{tree.where(file)} and the files beside it list different classes. "
+                        "Convert them apart."
+                    )
+            is_vector = self.label_kind != "class" or len(self.label_columns) > 1
+            for label in map(
+                self._label,
+                arrow_columns.rows_of(table, self.label_columns) if self.label_columns else (),
+            ):
+                if not (is_vector and seen):
+                    seen.add(label)
+                    is_vector = is_vector or not _could_be_a_class(label)
+            return table.metadata.num_rows, seen
+
+    def settle(self, files: list[File], surveys: list[Any]) -> tuple[Schema, list[Any]]:
+        splits = [_config_and_split(file.name)[1] for file in files]
+        firsts = first_rows(splits, [count for count, _ in surveys])
+        cells = list(set().union(*(seen for _, seen in surveys)))
+        label, values = self._meaning(cells) if cells else (Field(), [])
+        ids = dict(zip(cells, values, strict=True)) if isinstance(label, ClassField) else {}
+        contexts = [
+            (split, first, label, {c: ids[c] for c in seen} if ids else {})
+            for split, first, (_, seen) in zip(splits, firsts, surveys, strict=True)
+        ]
+        return {"label": label} if cells else {}, contexts
+
+    def _meaning(self, cells: list[Any]) -> tuple[Field, list[Any]]:
+        """The label's field and, if that is a class, each cell's id."""
+        columns = tuple(self.label_columns)
+        if columns[1:] or (self.label_kind == "number" and not isinstance(cells[0], tuple)):
+            return (TagsField if self.label_kind == "tags" else NumberField)(columns), []
+        if self.label_kind == "tags":
+            return TagsField(self.classes), []
+        with parsing(self.shown, f"Parquet with labels in {some(columns)}"):
+            if set(cells) - {None} == {-1, 1} and not self.classes:  # beside 0, -1 means no class
+                return ClassField(("-1", "1")), [{-1: 0, 1: 1, None: UNLABELLED}[c] for c in cells]
+            if self.classes or any(isinstance(cell, int) for cell in cells):
+                cells = [UNLABELLED if cell is None else cell for cell in cells]
+            if not self.classes:
+                return meaning.label_values(np.array(cells), self.shown, self.label_kind)
+            check_class_ids([i for i in cells if i != UNLABELLED], len(self.classes), self.shown)
+            return ClassField(self.classes), list(map(int, cells))
+
+    def read(
+        self, tree: Tree, context: tuple[str, int, Field, dict[Any, int]]
+    ) -> Iterator[Example | Reject]:
+        (split, first, label, ids), [file] = context, tree.files
+        # Several columns are the tags' own 0s and 1s, and not their names.
+        label = NumberField(label.names) if self.label_columns[1:] else label
+        wanted = [self.image_column, *self.label_columns, *self.columns.values()]
+        with _opened(tree, file) as table:
+            for number, row in enumerate(arrow_columns.rows_of(table, wanted), first):
+                key, image = row_key(split, number), prepared(ImageField(), row[self.image_column])
+                if not (isinstance(image, bytes) and image):
+                    yield Reject(key, f"{file.name} has no image bytes in this row")
+                    continue
+                fields: dict[str, Any] = {"image": image}
+                if self.label_columns:
+                    cell = self._label(row)
+                    fields["label"] = ids[cell] if ids else prepared(label, cell)
+                for name, column in self.columns.items():
+                    if (
+                        isinstance(value := row[column], str)
+                        and self.fields[name].kind in FILE_KINDS
+                    ):
+                        value = self.named.get(value, Missing(f"there is no file {value!r}"))
+                    fields[name] = prepared(self.fields[name], tree.content(value))
+                yield Example(key, split, fields)

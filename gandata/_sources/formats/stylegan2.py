@@ -54,4 +54,4 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
                 f"{tree.where(largest)} has {count:,} images for {len(labels):,} labels."
             )
 
-    return Source(_KIND, examples(), labelled_by(label))
+    return Source(_KIND, examples(), labelled_by(label), tree.root, is_bulky=not largest.is_copy)

@@ -1,0 +1,208 @@
+"""Reading a source on the workers: plain functions, which `beam/transforms.py` chains."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gandata._console import collecting, say
+from gandata._convert.chunks import byte_count, fetched, with_contents
+from gandata._convert.renderer import load_array
+from gandata._errors import DatasetError, UsageError
+from gandata._format.kinds import (
+    UNLABELLED,
+    ArrayField,
+    ClassField,
+    Field,
+    ImageField,
+    NumberField,
+    TagsField,
+)
+from gandata._format.manifest import Reject
+from gandata._format.schema import Example, Schema
+from gandata._images.errors import BadImage
+from gandata._options import Options
+from gandata._parallel import overlapped
+from gandata._sources import detect
+from gandata._sources.files import downloads
+from gandata._sources.files.tree import Tree
+from gandata._sources.formats.iterables import Shaper, as_row
+from gandata._sources.source import PartReader, Parts, Source
+from gandata._sources.values import ClassName, new_field, text_of_file
+from gandata._storage.location import Location, PathLike, normalize
+
+_EXAMPLES_PER_BUNDLE = 256
+
+
+class Reading(NamedTuple):
+    """All that workers need to read a source."""
+
+    path: str
+    dest: Location  # which is left out of the source, and has the storage options
+    options: Options
+    root: Location
+    schema: dict[str, Field]  # as far as the launcher can know it
+    parts: Parts | None
+
+    @classmethod
+    def of(cls, path: PathLike, dest: Location, options: Options, source: Source) -> "Reading":
+        is_named = normalize(path) in downloads.SETS and not os.path.lexists(path)
+        whole = normalize(path) if is_named else Location.of(path).absolute().path
+        return cls(whole, dest, options, source.root, source.schema, source.parts)
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.parts.tree.files) if self.parts else 0
+
+
+class Note(NamedTuple):
+    """A worker's warning, on its way to the launcher."""
+
+    text: str
+
+
+class Found(NamedTuple):
+    """What a worker reads, with the schema that its examples have."""
+
+    schema: dict[str, Field]
+    items: list[Example | Reject | Note]
+
+
+@contextmanager
+def _scratch() -> Iterator[Location]:
+    with tempfile.TemporaryDirectory(prefix="gandata-") as folder:
+        yield Location(folder)
+
+
+def survey(part: tuple[int, Tree], reader: PartReader) -> tuple[int, tuple[int, Tree, Any]]:
+    number, tree = part
+    with _scratch() as scratch, collecting():
+        return 0, (number, tree, reader.survey(replace(tree, scratch=scratch)))
+
+
+def settle(
+    gathered: tuple[int, Iterable[Any]], reader: PartReader, known: Schema
+) -> Iterator[tuple[int, Any]]:
+    _, trees, surveys = zip(*sorted(gathered[1], key=lambda row: row[0]), strict=True)
+    with collecting() as notes:
+        schema, contexts = reader.settle([tree.files[0] for tree in trees], list(surveys))
+    for number, (tree, context) in enumerate(zip(trees, contexts, strict=True)):
+        yield number, (tree, context, {**known, **schema}, [] if number else notes)
+
+
+def read_part(grouped: tuple[int, Iterable[Any]], reader: PartReader) -> Iterator[Found]:
+    number, [(tree, context, schema, notes)] = grouped[0], list(grouped[1])
+    with _scratch() as scratch:
+        items = reader.read(replace(tree, scratch=scratch), context)
+        # Parts are alike, so the first one's warnings stand for all.
+        yield from _bundles(lambda: schema, items, notes, with_notes=not number)
+
+
+def read_whole(_: None, path: str, dest: Location, options: Options) -> Iterator[tuple[int, Found]]:
+    """For a source without parts. Its files are only listed here, and are read after regrouping."""
+    with _scratch() as scratch:
+        with collecting() as notes:
+            source = detect.open_source(path, dest, options, scratch)
+        items = itertools.chain(source.examples, source.rejects)
+        yield from enumerate(_bundles(lambda: source.schema, items, notes, with_notes=True))
+
+
+def _bundles(
+    schema: Callable[[], dict[str, Field]], items: Iterator[Any], notes: list[str], with_notes: bool
+) -> Iterator[Found]:
+    while True:
+        bundle, size = [], 0
+        with collecting() as said:
+            for item in itertools.islice(items, _EXAMPLES_PER_BUNDLE):
+                bundle.append(item)
+                size += (
+                    sum(map(byte_count, item.fields.values())) if isinstance(item, Example) else 0
+                )
+                if size > 16 << 20:
+                    break
+        texts, notes = [*notes, *said] if with_notes else [], []
+        if not bundle and not texts:
+            return
+        yield Found(schema(), [*bundle, *map(Note, texts)])
+
+
+def as_dicts(found: Found, root: Location, skip_errors: bool) -> Iterator[dict[str, Any] | None]:
+    """Examples as `gandata.beam.Read` emits them, and None for each that is skipped."""
+    for item in with_files_read(root, found.items):
+        if isinstance(item, Note):
+            say(item.text)
+            continue
+        try:
+            if isinstance(item, Reject):
+                raise BadImage(item.reason)
+            fields = with_contents(root, item).fields
+            values = {
+                name: _public(found.schema.get(name, Field()), v) for name, v in fields.items()
+            }
+        except BadImage as reason:
+            if not skip_errors:
+                raise DatasetError(
+                    f"{item.key}: {reason}. Fix it, or pass on_error='skip'."
+                ) from None
+            yield None
+        else:
+            yield {"key": item.key, "split": item.split, **values}
+
+
+def from_dicts(
+    items: Iterable[Any], known: Schema, options: Options, root: Location
+) -> Iterator[Found]:
+    """For `gandata.beam.Write`. Classes stay names, since a user's step may have added some."""
+    unlisted = {
+        n: replace(f, names=()) if f.kind in ("class", "tags") else f for n, f in known.items()
+    }
+    hints = {
+        n: f for n, f in unlisted.items() if n != "label" or f.kind != "class" or known[n].names
+    }
+    shaped = []
+    for item in items:
+        if not isinstance(item, Mapping) or item.get("key") is None:
+            raise UsageError(f"Write takes dicts that have a key, and got {str(item)[:80]}.")
+        shaper = Shaper.of(row := as_row(item), hints, options, root)
+        schema = {
+            n: replace(f, names=known[n].names) if f == unlisted.get(n) else f
+            for n, f in shaper.schema.items()
+        }
+        halves = {
+            name: new_field(name, options.kinds.get(name, "image")) for name in options.halves
+        }
+        shaped.append(
+            ({"image": schema["image"]} | halves | schema, shaper.example(row, "train", None))
+        )
+    for schema, group in itertools.groupby(shaped, lambda pair: pair[0]):
+        yield Found(schema, [example for _, example in group])
+
+
+def with_files_read(root: Location, items: Iterable[Any]) -> Iterator[Any]:
+    each = overlapped if root.is_remote else map
+    return each(lambda item: fetched(root, item) if isinstance(item, Example) else item, items)
+
+
+def _public(field: Field, value: Any) -> Any:
+    if isinstance(field, ImageField):
+        return (
+            value
+            if isinstance(value, bytes)
+            else np.frombuffer(bytearray(value[1]), np.uint8).reshape(value[0])
+        )
+    if isinstance(field, ClassField):
+        if value == UNLABELLED or isinstance(value, str):
+            return None if value == UNLABELLED else value
+        return ClassName.of(field.names[value] if field.names else str(value), value)
+    if isinstance(field, TagsField):
+        return list(itertools.compress(field.names, value) if field.names else value)
+    if isinstance(field, NumberField):
+        return field.decode(value)
+    if isinstance(field, ArrayField):
+        return load_array(value)
+    return text_of_file(value) if isinstance(value, bytes) else value

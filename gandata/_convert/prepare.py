@@ -1,0 +1,40 @@
+"""The launcher's part of a conversion: to plan it all, or to leave the reading to the workers."""
+
+import os
+import uuid
+from typing import Any, NamedTuple
+
+from gandata._convert import destination
+from gandata._convert.parts import Reading
+from gandata._convert.plan import Plan, plan
+from gandata._convert.regroup import Regrouping, bucket_count
+from gandata._options import Options
+from gandata._sources import detect
+from gandata._storage.location import Location, normalize
+
+
+class Remote(NamedTuple):
+    """A conversion that the workers read, regroup and plan."""
+
+    reading: Reading
+    job: Regrouping
+    kind: str
+
+
+def prepare(
+    source: Any, dest: Location, options: Options, runner: str, has_launcher: bool
+) -> Plan | Remote:
+    """`runner` is `local` or a cluster's name. Dataflow's workers reach only `gs://`."""
+    is_path = isinstance(source, (str, os.PathLike))
+    shown = normalize(source) if is_path else "The source"
+    apart = is_path and runner != "local" and (runner != "dataflow" or shown.startswith("gs://"))
+    with destination.scratch_folder(dest) as scratch:
+        opened = detect.open_source(source, dest, options, scratch, apart)
+        if not (apart and (opened.parts or opened.is_bulky)):
+            return plan(opened, dest, options, scratch, shown, cloud=runner == "dataflow")
+    destination.check_free(dest)
+    reading = Reading.of(source, dest, options, opened)
+    job = Regrouping(
+        uuid.uuid4().hex, dest, options, shown, bucket_count(reading.size), has_launcher
+    )
+    return Remote(reading, job, opened.kind)
