@@ -58,7 +58,7 @@ setup(
     python_requires=">=3.11",
     install_requires=[
         "apache-beam>=2.78",
-        "charset-normalizer>=3.3",
+        "chardet>=7.7",
         "click>=8.2",
         "cykooz.resizer>=4; sys_platform != 'linux' or platform_machine != 'aarch64'",
         "google-crc32c>=1.6",

@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -62,6 +63,13 @@ def some(names: Sequence[str], most: int = 5) -> str:
     """The first few names, and how many more there are."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(printable, names[:most])) + rest
+
+
+def other_files(names: Sequence[str]) -> str:
+    """How many there are, with one of each of the commonest extensions."""
+    kinds = [name.rpartition("/")[2].rpartition(".")[2] for name in names]
+    examples = [names[kinds.index(kind)] for kind, _ in Counter(kinds).most_common(3)]
+    return f"{counted(len(names), 'other file')}, such as {some(examples)}"
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> str:

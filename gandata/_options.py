@@ -1,15 +1,20 @@
 """The options of a conversion. A new one is a field here, a flag, and the public signatures."""
 
+import codecs
 import dataclasses
+import math
 import numbers
 import os
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from gandata._console import say
 from gandata._errors import UsageError, height_and_width, whole_number
 from gandata._format.kinds import KINDS
+from gandata._format.manifest import SPLIT_NAME
 from gandata._format.schema import FIELD_NAME
 from gandata._storage.location import normalize
 
@@ -52,12 +57,42 @@ def _fraction(name: str, value: Any) -> float | None:
     return float(value) or None
 
 
-def _table(name: str, value: Any) -> str:
-    if not isinstance(value, (str, os.PathLike)):
+def _tables(name: str, value: Any) -> tuple[str, ...]:
+    paths = value if isinstance(value, (list, tuple)) else [value]
+    if not all(isinstance(path, (str, os.PathLike)) for path in paths):
         raise UsageError(
             "labels is the path of a table. To label arrays, make the source (images, labels)."
         )
-    return normalize(value)
+    return tuple(map(normalize, paths))
+
+
+def _splits(name: str, value: Any) -> tuple[tuple[str, str], ...]:
+    """Each file with its split's name, which is empty for a table of several splits."""
+    pairs = list(value.items()) if isinstance(value, Mapping) else []
+    for text in () if isinstance(value, Mapping) else _texts(name, value):
+        named = re.fullmatch(rf"({SPLIT_NAME.pattern})=(.+)", text)
+        pairs.append((named[1], named[2]) if named else ("", text))
+    if wrong := [split for split, _ in pairs if split and not SPLIT_NAME.fullmatch(split)]:
+        raise UsageError(f"{wrong[0]!r} can't name a split: use letters, digits, _ and -.")
+    return tuple((split, normalize(path)) for split, path in pairs)
+
+
+def _codec(name: str, value: Any) -> str:
+    try:
+        "".encode(value)
+        return codecs.lookup(value).name
+    except (LookupError, TypeError):
+        raise UsageError(
+            f"{value!r} is not a text encoding, such as cp1252 or shift_jis."
+        ) from None
+
+
+def _range(name: str, value: Any) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        low, high = map(float, value.split(":") if isinstance(value, str) else value)
+        if math.isfinite(high - low) and low < high:
+            return low, high
+    raise UsageError(f"--pixel-range takes LOW:HIGH, such as 0:4095, not {value!r}.")
 
 
 def _texts(name: str, value: Any) -> tuple[str, ...]:
@@ -119,12 +154,15 @@ class Options:
     channels: int | None = _option(_one_of(1, 3, 4))
     encoding: str = _option(_one_of(*ENCODINGS), "auto")
     quality: int = _option(_at_most(100), DEFAULT_QUALITY)
-    labels: str | None = _option(_table)
+    labels: tuple[str, ...] = _option(_tables, ())
     file_column: str | None = _option(lambda _, value: str(value))
     label_column: tuple[str, ...] = _option(_texts, ())
     images: tuple[str, ...] = _option(_texts, ())
     fields: dict[str, str] = _option(_pairs)
     kinds: dict[str, str] = _option(_kinds)
+    splits: tuple[tuple[str, str], ...] = _option(_splits, ())
+    text_encoding: str | None = _option(_codec)
+    pixel_range: tuple[float, float] | None = _option(_range)
     holdout: float | None = _option(_fraction)
     limit: int | None = _option(whole_number)
     min_size: int | None = _option(whole_number)
@@ -135,7 +173,9 @@ class Options:
     def __init__(self, **given: Any) -> None:
         for option in dataclasses.fields(self):
             value = given.pop(option.name, option.default)
-            if value is not option.default:
+            if value is None and option.default == ():
+                value = ()
+            elif value is not option.default:
                 value = option.metadata["check"](option.name, value)
             self._set(option.name, value)
         if given:

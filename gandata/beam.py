@@ -48,12 +48,15 @@ class Convert(PTransform):  # type: ignore[misc]
         channels: int | None = None,
         encoding: str = "auto",
         quality: int = DEFAULT_QUALITY,
-        labels: PathLike | None = None,
+        labels: PathLike | Sequence[PathLike] | None = None,
         file_column: str | None = None,
         label_column: str | Sequence[str] | None = None,
         images: str | Sequence[str] | None = None,
         fields: Mapping[str, str] | None = None,
         kinds: Mapping[str, str] | None = None,
+        splits: PathLike | Mapping[str, PathLike] | None = None,
+        text_encoding: str | None = None,
+        pixel_range: tuple[float, float] | None = None,
         holdout: float | None = None,
         limit: int | None = None,
         min_size: int | None = None,
@@ -75,6 +78,9 @@ class Convert(PTransform):  # type: ignore[misc]
             images=images,
             fields=fields,
             kinds=kinds,
+            splits=splits,
+            text_encoding=text_encoding,
+            pixel_range=pixel_range,
             holdout=holdout,
             limit=limit,
             min_size=min_size,
@@ -111,12 +117,14 @@ class Read(PTransform):  # type: ignore[misc]
         self,
         source: PathLike,
         *,
-        labels: PathLike | None = None,
+        labels: PathLike | Sequence[PathLike] | None = None,
         file_column: str | None = None,
         label_column: str | Sequence[str] | None = None,
         images: str | Sequence[str] | None = None,
         fields: Mapping[str, str] | None = None,
         kinds: Mapping[str, str] | None = None,
+        splits: PathLike | Mapping[str, PathLike] | None = None,
+        text_encoding: str | None = None,
         on_error: str = "stop",
     ) -> None:
         super().__init__()
@@ -128,6 +136,8 @@ class Read(PTransform):  # type: ignore[misc]
             images=images,
             fields=fields,
             kinds=kinds,
+            splits=splits,
+            text_encoding=text_encoding,
             on_error=on_error,
         )
         if self._options.halves:
@@ -149,7 +159,7 @@ class Read(PTransform):  # type: ignore[misc]
         )
         is_files = isinstance(first.fields["image"], File) if first else source.is_bulky
         self._origin = _Origin(source.schema, reading.size, is_files)
-        emit = import_beam().FlatMap(_emit, reading.root, self._options.on_error == "skip")
+        emit = import_beam().FlatMap(_emit, reading.root, self._options)
         return transforms.read_source(root, reading) | "Examples" >> emit
 
 
@@ -171,6 +181,7 @@ class Write(PTransform):  # type: ignore[misc]
         quality: int = DEFAULT_QUALITY,
         fields: Mapping[str, str] | None = None,
         kinds: Mapping[str, str] | None = None,
+        pixel_range: tuple[float, float] | None = None,
         holdout: float | None = None,
         limit: int | None = None,
         min_size: int | None = None,
@@ -188,6 +199,7 @@ class Write(PTransform):  # type: ignore[misc]
             quality=quality,
             fields=fields,
             kinds=kinds,
+            pixel_range=pixel_range,
             holdout=holdout,
             limit=limit,
             min_size=min_size,
@@ -237,8 +249,8 @@ def _origin_of(collection: Any) -> _Origin:
     return origins.popitem()[1] if len(origins) == 1 else _Origin({}, 0, False)
 
 
-def _emit(found: Any, root: Location, skip_errors: bool) -> Iterator[Any]:
-    for example in parts.as_dicts(found, root, skip_errors):
+def _emit(found: Any, root: Location, options: Options) -> Iterator[Any]:
+    for example in parts.as_dicts(found, root, options):
         transforms.count("examples_read" if example else "examples_skipped")
         if example:
             yield example

@@ -17,6 +17,10 @@ def size(text: str) -> tuple[int, int]:
     return int(height or width), int(width)
 
 
+def several(text: str) -> list[str]:
+    return text.split(";")
+
+
 def boolean(text: str) -> bool:
     """A template's parameters always have a value."""
     return bool(("false", "true").index(text))
@@ -28,13 +32,21 @@ def make_parser() -> argparse.ArgumentParser:
     )
     for name in ("source", "dest"):
         parser.add_argument(f"--{name}", required=True)
-    for name in ("fit", "encoding", "file_column", "label_column", "on_error"):
+    for name in (
+        "fit",
+        "encoding",
+        "file_column",
+        "label_column",
+        "on_error",
+        "text_encoding",
+        "pixel_range",
+    ):
         parser.add_argument(f"--{name}")
     for name in ("channels", "quality", "limit", "min_size", "shards"):
         parser.add_argument(f"--{name}", type=int)
-    parser.add_argument("--label_table", dest="labels")  # --labels is Dataflow's own
-    for name in ("images", "fields", "kinds"):  # a template's parameter can't be repeated
-        parser.add_argument(f"--{name}", type=lambda text: text.split(";"))
+    parser.add_argument("--label_table", dest="labels", type=several)  # --labels is Dataflow's own
+    for name in ("images", "fields", "kinds", "splits"):  # a template's parameter can't be repeated
+        parser.add_argument(f"--{name}", type=several)
     parser.add_argument("--size", type=size)
     parser.add_argument("--holdout", type=float)
     parser.add_argument("--overwrite", type=boolean)

@@ -212,7 +212,7 @@ def test_emnist_letters_are_turned_upright_and_count_from_one(tmp_path, out):
     [
         (idx(DIGITS)[:-1], "promises 7,840 bytes, and it holds 7,839"),
         (gzip.compress(idx(DIGITS))[:-20], "cut off"),
-        (struct.pack(">4I", 2051, 2**31, 2**15, 2**15), "and it holds 0"),
+        (struct.pack(">4I", 2051, 2**31, 2**15, 2**15), "over the limit of 1 GiB"),
         (idx(DIGITS[:9]), "10 train labels and 9 train images"),
     ],
     ids=["cut", "cut gzip", "vast", "uneven"],

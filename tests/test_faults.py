@@ -66,7 +66,7 @@ def test_sigkill_before_every_single_change_on_disk(pets, tmp_path, overwriting)
                 states.append(None)
             receipts = len(list(dest.glob(".gandata-work/" + "?" * 64 + ".json")))
             before = set(identities(dest, "**/*tfrecord*").values())
-            convert(pets, dest, shards=2, overwrite=overwriting)
+            convert(pets, dest, shards=2, overwrite=overwriting and states[-1] != new)
             assert contents(dest) == contents(tmp_path / "undisturbed")
             assert len(before & set(identities(dest, "train*").values())) >= receipts
     assert [state for state, _ in itertools.groupby(states)] == [old, None, new][not overwriting :]

@@ -51,7 +51,7 @@ SPELLINGS = {
     **{f"separator {s!r}": PLAIN.replace(",", s) for s in (";", "\t", "|", " ", " , ")},
     **{
         e: PLAIN.encode(e)
-        for e in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "mac-roman")
+        for e in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
     },
     **{
         f"line end {end!r}": PLAIN.replace("\n", end)

@@ -2,12 +2,11 @@
 
 import re
 import time
-from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gandata._console import columns, counted, printable, some
+from gandata._console import columns, counted, other_files, printable, printable_lines, some
 from gandata._convert.beam.process import beam_process
 
 if TYPE_CHECKING:
@@ -68,7 +67,10 @@ def _size(
     "--quality", metavar="N", type=click.IntRange(1, 100), default=95, help="For jpeg. Default 95."
 )
 @click.option(
-    "--labels", metavar="FILE", help="A label table: CSV, TSV, JSON Lines, xlsx or dataset.json."
+    "--labels",
+    metavar="FILE",
+    multiple=True,
+    help="A label table: CSV, TSV, JSON Lines, xlsx or dataset.json. Repeatable.",
 )
 @click.option(
     "--file-column", metavar="NAME", help="The table's column of file names, by name or number."
@@ -101,6 +103,20 @@ def _size(
     help="A field's kind: image, mask, text, class, number, array or tags. Repeatable.",
 )
 @click.option(
+    "--splits",
+    metavar="[NAME=]FILE",
+    multiple=True,
+    help="A table of files and splits, or a list of one split's files. Repeatable.",
+)
+@click.option(
+    "--text-encoding", metavar="NAME", help="Of tables, captions and zip names, such as cp932."
+)
+@click.option(
+    "--pixel-range",
+    metavar="LOW:HIGH",
+    help="The values that become 0 and 255, in 16-bit, 32-bit and float images.",
+)
+@click.option(
     "--holdout", metavar="F", type=float, help="Move about this fraction of train to validation."
 )
 @click.option("--limit", metavar="N", type=_COUNT, help="Keep an unbiased sample of N per split.")
@@ -122,9 +138,16 @@ def _size(
     "--workers", metavar="N", type=_COUNT, help="Local processes. Default: all usable cores."
 )
 @click.option("--overwrite", is_flag=True, help="Replace a finished dataset.")
+@click.option("--dry-run", is_flag=True, help="Say how SOURCE would be read, and write nothing.")
 @click.pass_context
 def convert(
-    context: click.Context, /, source: str, dest: str, workers: int | None, **options: Any
+    context: click.Context,
+    /,
+    source: str,
+    dest: str,
+    workers: int | None,
+    dry_run: bool,
+    **options: Any,
 ) -> None:
     """Turn SOURCE into a dataset in the folder DEST.
 
@@ -141,6 +164,12 @@ def convert(
       gandata convert gs://in gs://out -- --runner=DataflowRunner \\
           --project=P --region=R --temp_location=gs://out-tmp/t
     """
+    if dry_run:
+        from gandata._convert.dry_run import preview
+        from gandata._options import Options
+
+        click.echo(printable_lines(preview(source, dest, Options(**options))[0]))
+        return
     started = time.monotonic()
     with beam_process() as in_beam:  # first, so that Beam's import overlaps ours
         from gandata._convert.launch import launch
@@ -172,10 +201,7 @@ def _summary(outcome: "Outcome", manifest: "Manifest") -> list[tuple[str, str]]:
     if manifest.skipped:
         rows.append(("skipped", f"{manifest.skipped:,}, listed in skipped.jsonl"))
     if others := getattr(outcome.work, "passed_over", None):
-        kinds = Counter(name.rpartition("/")[2].rpartition(".")[2] for name in others)
-        firsts = {name.rpartition("/")[2].rpartition(".")[2]: name for name in reversed(others)}
-        examples = some([firsts[kind] for kind, _ in kinds.most_common(3)])
-        rows.append(("passed over", f"{counted(len(others), 'other file')}, such as {examples}"))
+        rows.append(("passed over", other_files(others)))
     return rows
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from gandata._console import say
 from gandata._convert.beam.process import beam_process
+from gandata._convert.dry_run import preview
 from gandata._convert.launch import Outcome, launch
 from gandata._convert.prepare import Remote
 from gandata._format.manifest import Info, Manifest
@@ -22,12 +23,15 @@ def convert(
     channels: int | None = None,
     encoding: str = "auto",
     quality: int = DEFAULT_QUALITY,
-    labels: PathLike | None = None,
+    labels: PathLike | Sequence[PathLike] | None = None,
     file_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
     images: str | Sequence[str] | None = None,
     fields: Mapping[str, str] | None = None,
     kinds: Mapping[str, str] | None = None,
+    splits: PathLike | Mapping[str, PathLike] | None = None,
+    text_encoding: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
     holdout: float | None = None,
     limit: int | None = None,
     min_size: int | None = None,
@@ -35,6 +39,7 @@ def convert(
     shards: int | None = None,
     workers: int | None = None,
     overwrite: bool = False,
+    dry_run: bool = False,
     beam_options: Any = None,
 ) -> Info:
     """Turn `source` into a dataset in the folder `dest`, and describe the result.
@@ -49,12 +54,15 @@ def convert(
         channels: 1, 3 or 4. Arrays keep theirs, and image files become RGB.
         encoding: `auto`, which loses nothing; `raw`, `png` or `jpeg`.
         quality: For `jpeg`.
-        labels: A label table.
+        labels: A label table, or several.
         file_column: The table's column of file names, if it can't be inferred.
         label_column: Its column of labels; several make a vector label.
         images: Patterns that say which files are the examples, and what their paths mean.
         fields: Where each further field comes from: a pattern, an extension, a column or a half.
         kinds: The kind of each field whose default is not the one meant.
+        splits: A table of files and their splits, or a list of files for each split's name.
+        text_encoding: Of tables, captions and unmarked names in archives.
+        pixel_range: The values that become 0 and 255, in images of more than 8 bits.
         holdout: The fraction of `train` to move to `validation`.
         limit: Keep an unbiased sample of this many examples per split.
         min_size: Leave out images whose short side is smaller.
@@ -62,6 +70,7 @@ def convert(
         shards: Shards per split.
         workers: Local processes. The default is the cores that this process may use.
         overwrite: Replace a finished dataset.
+        dry_run: Only say how the source would be read. The `Info` has no fingerprint.
         beam_options: Flags such as `["--runner=DaskRunner"]`, a dict, or a `PipelineOptions`.
 
     Raises:
@@ -81,6 +90,9 @@ def convert(
         images=images,
         fields=fields,
         kinds=kinds,
+        splits=splits,
+        text_encoding=text_encoding,
+        pixel_range=pixel_range,
         holdout=holdout,
         limit=limit,
         min_size=min_size,
@@ -88,6 +100,10 @@ def convert(
         shards=shards,
         overwrite=overwrite,
     )
+    if dry_run:
+        text, info = preview(source, dest, options)
+        say(text)
+        return info
     with beam_process() as in_beam:
         outcome = launch(source, dest, options, workers, beam_options, in_beam)
     if outcome.manifest is None:

@@ -91,8 +91,13 @@ class Census:
                 if other.kind == "image" and (options.channels or name in options.halves):
                     other = replace(other, shape=(None, None, channels))
                 others.append((name, replace(other, names=())))
-        rendering = Rendering(size, options.fit, channels, encoding, quality, options.min_size)
-        return Renderer(rendering, tuple(others), tuple(options.halves.items()))
+        encoding_of_text = (
+            options.text_encoding if any(f.kind == "text" for _, f in others) else None
+        )
+        rendering = Rendering(
+            size, options.fit, channels, encoding, quality, options.min_size, options.pixel_range
+        )
+        return Renderer(rendering, tuple(others), tuple(options.halves.items()), encoding_of_text)
 
     def copies_only(self, renderer: Renderer) -> bool:
         """Whether no example needs decoding or resizing."""
@@ -103,10 +108,19 @@ class Census:
         used = () if self.copies_only(renderer) else LIBRARIES
         libraries = {name: importlib.metadata.version(name) for name in used}
         selection = {"holdout": options.holdout, "limit": options.limit, "libraries": libraries}
-        recipe = {name: value for name, value in asdict(renderer.image).items() if name != "cell"}
+        recipe = {
+            name: value
+            for name, value in asdict(renderer.image).items()
+            if name not in ("cell", "pixel_range")
+        }
         # What later releases added is left out while it has its default.
         fields = {name: field_to_json(other) for name, other in renderer.others}
-        added = {"fields": fields, "halves": dict(renderer.halves)}
+        added = {
+            "fields": fields,
+            "halves": dict(renderer.halves),
+            "pixel_range": options.pixel_range,
+            "text_encoding": renderer.text_encoding,
+        }
         recipe |= selection | {name: value for name, value in added.items() if value}
         return dict(json.loads(json.dumps(recipe)))
 
@@ -139,7 +153,7 @@ def _class_names(seen: set[Any], listed: tuple[str, ...], shown: str) -> tuple[s
     by_id = {value[1] if isinstance(value, tuple) else value: value for value in seen}
     if len(by_id) < len(seen) or not all(isinstance(number, int) for number in by_id):
         return class_order(texts)
-    numbered = numbered_classes(max(by_id, default=-1) + 1, shown).names
+    numbered = numbered_classes(max(by_id, default=-1) + 1, shown, by_id).names
     return tuple(
         v[0] if isinstance(v := by_id.get(n), tuple) else text for n, text in enumerate(numbered)
     )

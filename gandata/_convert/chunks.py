@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from gandata._convert.renderer import Done, Form, Renderer, about
+from gandata._convert.renderer import Done, Form, Notes, Renderer, about
 from gandata._errors import DatasetError
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Missing, to_record
@@ -28,6 +28,7 @@ class Encoded:
     lengths: list[int] = field(default_factory=list)
     labels: list[int] = field(default_factory=list)  # if they are classes
     rejects: list[Reject] = field(default_factory=list)
+    notes: Notes = field(default_factory=Notes)
     forms: dict[Form, str] = field(default_factory=dict)  # the first key of each
 
 
@@ -90,7 +91,7 @@ def encode_chunk(root: Location, renderer: Renderer, chunk: list[Example]) -> En
                 if type(image) is tuple and copies(image[0]):
                     forms, fields["image"] = [("image", image[0], "raw")], image[1]
                 else:
-                    forms = renderer.render(example)
+                    forms = renderer.render(example, result.notes)
             except BadImage as reason:
                 result.rejects.append(Reject(key, str(reason), split, reason.cause))
                 continue

@@ -10,15 +10,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-from gandata._console import columns, counted
+from gandata._console import columns, counted, say
 from gandata._convert import destination
 from gandata._convert.job import Job, Outline, Receipt
+from gandata._convert.renderer import Notes
 from gandata._errors import DatasetError
 from gandata._format import tfds
 from gandata._format.kinds import ImageField
 from gandata._format.manifest import (
     MANIFEST,
     SKIPPED,
+    WORK,
     Cause,
     Info,
     Manifest,
@@ -33,13 +35,21 @@ from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
 _ATTEMPTS = 10
+_MOST_LISTED = 50
 
 
-def list_rejects(rejects: Sequence[Reject]) -> str:
-    return columns([(reject.key, reject.reason) for reject in rejects])
+def list_rejects(rejects: Sequence[Reject], dest: Location) -> str:
+    """A long list goes to a file, and only its start to the terminal."""
+    text = columns([(reject.key, reject.reason) for reject in rejects[:_MOST_LISTED]])
+    if len(rejects) <= _MOST_LISTED:
+        return text
+    (file := dest / WORK / "problems.jsonl").write(skipped_text(rejects), via=dest / WORK)
+    return f"{text}\n  and {len(rejects) - _MOST_LISTED:,} more. All are listed in {file}"
 
 
-def judge(outline: Outline, receipts: Sequence[Receipt]) -> tuple[Manifest, list[Reject]]:
+def judge(
+    dest: Location, outline: Outline, receipts: Sequence[Receipt]
+) -> tuple[Manifest, list[Reject]]:
     """The manifest that these shards make and all that was left out, or why they make none."""
     by_name = {receipt.shard.name: receipt for receipt in receipts}
     ordered = [by_name[task.name] for task in outline.tasks]
@@ -50,7 +60,7 @@ def judge(outline: Outline, receipts: Sequence[Receipt]) -> tuple[Manifest, list
     if bad and not outline.skip_errors:
         raise DatasetError(
             f"{len(bad):,} of {counted(total, 'image')} could not be read:\n"
-            f"{list_rejects(bad)}\n"
+            f"{list_rejects(bad, dest)}\n"
             "Fix or remove them, or add --on-error skip, and run again. Finished shards are kept."
         )
     shards = [receipt.shard for receipt in ordered]
@@ -58,7 +68,7 @@ def judge(outline: Outline, receipts: Sequence[Receipt]) -> tuple[Manifest, list
     pictures = common_forms(forms + [(n, *f) for s in shards for n, f in s.pictures.items()])
     if not pictures:
         raise DatasetError(
-            f"No image is left to convert. For example:\n{list_rejects(rejects[:5])}"
+            f"No image is left to convert. For example:\n{list_rejects(rejects[:5], dest)}"
         )
     if any(encoding == "raw" and None in shape for shape, encoding in pictures.values()):
         sizes = {size: f"{key} ({size})" for r in ordered for size, key in r.sizes.items()}
@@ -85,7 +95,7 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
         if finished is None or not all(written.get(s.name) == s for s in finished.shards):
             raise DatasetError(f"Nothing was committed: another run has taken over {job.dest}.")
         return finished.info()
-    manifest, rejects = judge(outline := Outline.from_bytes(described), receipts)
+    manifest, rejects = judge(job.dest, outline := Outline.from_bytes(described), receipts)
     if (
         not outline.may_differ
         and (old := find_manifest(job.dest))
@@ -100,6 +110,11 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
             if not remaining:
                 raise
             time.sleep(0.1)
+    notes = Notes()
+    for receipt in receipts:
+        notes.merge(receipt.notes)
+    for line in notes.lines():
+        say(line)
     job.work.delete_folder()
     return manifest.info()
 

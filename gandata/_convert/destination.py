@@ -23,6 +23,7 @@ from gandata._format.manifest import (
     index_name,
     labels_name,
 )
+from gandata._parallel import overlapped
 from gandata._sources.files.names import is_junk
 from gandata._storage.local import naming
 from gandata._storage.location import Location, PathLike
@@ -150,6 +151,25 @@ def warn_about_foreign_files(dest: Location) -> None:
         return
     if others := sorted(name for name in os.listdir(dest.path) if not is_junk(name)):
         say(f"{dest} is not empty ({some(others, 3)}). The dataset goes beside those files.")
+
+
+def remove_abandoned(
+    dest: Location, shards: Iterable[str] = (), inputs: Collection[str] | None = None
+) -> None:
+    """Free the room that unfinished runs have taken, but for these shards and inputs."""
+    manifest = find_manifest(dest)
+    kept = {name for shard in shards for name in (shard, index_name(shard), labels_name(shard))}
+    names = owned(dest) - kept - (files_of(manifest) if manifest else set())
+    if manifest is None and any(name.endswith(".tfrecord") for name, _ in (dest / WORK).listing()):
+        names = set()  # a commit was cut short, and the next one needs the files that it kept
+    if inputs is not None:
+        needed = set(inputs)
+        left = (
+            name for name, _ in (dest / WORK).listing() if re.match(r"\w{64}\.|\w{32}\.tmp", name)
+        )
+        names |= {f"{WORK}/{name}" for name in left if name[:64] not in needed}
+    present = {name for name, _ in dest.listing()} if dest.is_remote else names
+    list(overlapped(Location.delete, (dest / name for name in names & present)))
 
 
 def claim(dest: Location, names: Collection[str]) -> None:

@@ -2,6 +2,8 @@
 
 DEST/.gandata-work/
   owned.json          every file in DEST that gandata made, and so may replace or remove
+  rendering           the size and encoding that the last run asked for
+  problems.jsonl      every bad example, where there were too many to print
   scratch/            the launcher's temporary files, while it plans
   plan/<id>.json      the job's outline; gone once the job is committed or superseded
   plan/<id>.spool     on a disk, all the examples before rendering
@@ -13,7 +15,7 @@ DEST/.gandata-work/
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gandata._convert.renderer import Renderer
@@ -41,6 +43,7 @@ class Job:
     renderer: Renderer
     replaces: bool  # a finished dataset is in DEST, and stays whole until the commit
     named: tuple[str, ...] = ()  # the fields whose values still name their classes
+    rewrites: bool = False  # no shard is kept, since the source may differ in unseen ways
 
     @property
     def work(self) -> Location:
@@ -91,7 +94,7 @@ class Outline:
         return [task.inputs for task in self.tasks] == [shard.inputs for shard in manifest.shards]
 
     def to_bytes(self) -> bytes:
-        schema = {name: field_to_json(field) for name, field in self.schema.items()}
+        schema = {name: field_to_json(f) for name, f in self.schema.items()}
         parts = (
             self.tasks,
             schema,
@@ -105,7 +108,7 @@ class Outline:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Outline":
         tasks, described, recipe, rejects, *flags = json.loads(data)
-        schema = {name: field_from_json(field) for name, field in described.items()}
+        schema = {name: field_from_json(f) for name, f in described.items()}
         return cls([Task(*t) for t in tasks], schema, recipe, _rejects_from_json(rejects), *flags)
 
 
@@ -116,15 +119,18 @@ class Receipt:
     shard: Shard
     rejects: list[Reject]
     sizes: dict[str, str]  # a key for each of up to two image sizes, to name in an error
+    notes: dict[str, Any] = field(default_factory=dict)  # see `Notes`
 
     def to_text(self) -> str:
         rejects = _rejects_to_json(self.rejects)
-        return json.dumps([self.shard.name, self.shard.to_json(), rejects, self.sizes])
+        return json.dumps([self.shard.name, self.shard.to_json(), rejects, self.sizes, self.notes])
 
     @classmethod
     def from_text(cls, text: str | bytes) -> "Receipt":
-        name, shard, rejects, sizes = json.loads(text)
-        return cls(Shard.from_json(name, shard), _rejects_from_json(rejects), dict(sizes))
+        name, shard, rejects, sizes, notes = json.loads(text)
+        return cls(
+            Shard.from_json(name, shard), _rejects_from_json(rejects), dict(sizes), dict(notes)
+        )
 
 
 def read_receipt(job: Job, task: Task) -> Receipt | None:

@@ -55,7 +55,7 @@ def launch(
         work = prepare(source, folder, options, "local" if runner.is_local else runner.name, True)
         run = partial(in_beam, runners.run, runner, work)
         if isinstance(work, Remote):
-            old = find_manifest(folder)
+            old = None if options.overwrite else find_manifest(folder)
             say(
                 f"Found {work.kind}: {byte_size(work.reading.size)} for the workers to read"
                 if work.reading.parts
@@ -183,7 +183,7 @@ def _explain(planned: Plan, failure: Exception | None) -> Exception:
     """The plain cause of a failed run."""
     receipts = list(overlapped(partial(read_receipt, planned.job), planned.outline.tasks))
     if all(receipts):
-        judge(planned.outline, [receipt for receipt in receipts if receipt])
+        judge(planned.job.dest, planned.outline, [receipt for receipt in receipts if receipt])
     return _plain(failure)
 
 

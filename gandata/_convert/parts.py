@@ -131,7 +131,7 @@ def _bundles(
         yield Found(schema(), [*bundle, *map(Note, texts)])
 
 
-def as_dicts(found: Found, root: Location, skip_errors: bool) -> Iterator[dict[str, Any] | None]:
+def as_dicts(found: Found, root: Location, options: Options) -> Iterator[dict[str, Any] | None]:
     """Examples as `gandata.beam.Read` emits them, and None for each that is skipped."""
     for item in with_files_read(root, found.items):
         if isinstance(item, Note):
@@ -142,10 +142,11 @@ def as_dicts(found: Found, root: Location, skip_errors: bool) -> Iterator[dict[s
                 raise BadImage(item.reason)
             fields = with_contents(root, item).fields
             values = {
-                name: _public(found.schema.get(name, Field()), v) for name, v in fields.items()
+                name: _public(found.schema.get(name, Field()), v, options)
+                for name, v in fields.items()
             }
         except BadImage as reason:
-            if not skip_errors:
+            if options.on_error != "skip":
                 raise DatasetError(
                     f"{item.key}: {reason}. Fix it, or pass on_error='skip'."
                 ) from None
@@ -188,7 +189,7 @@ def with_files_read(root: Location, items: Iterable[Any]) -> Iterator[Any]:
     return each(lambda item: fetched(root, item) if isinstance(item, Example) else item, items)
 
 
-def _public(field: Field, value: Any) -> Any:
+def _public(field: Field, value: Any, options: Options) -> Any:
     if isinstance(field, ImageField):
         return (
             value
@@ -205,4 +206,4 @@ def _public(field: Field, value: Any) -> Any:
         return field.decode(value)
     if isinstance(field, ArrayField):
         return load_array(value)
-    return text_of_file(value) if isinstance(value, bytes) else value
+    return text_of_file(value, options.text_encoding) if isinstance(value, bytes) else value

@@ -4,6 +4,7 @@ Nothing outside the work folder is touched.
 """
 
 import hashlib
+import itertools
 import json
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -29,7 +30,8 @@ from gandata._format.manifest import (
     labels_name,
     shard_name,
 )
-from gandata._format.schema import Example
+from gandata._format.schema import Example, from_payload
+from gandata._format.shards import read_shard
 from gandata._options import Options
 from gandata._sources.files.tree import File
 from gandata._sources.source import NOWHERE, Source
@@ -69,7 +71,7 @@ def plan(
         source.examples = (_reachable(source.root, example, shown) for example in source.examples)
     spool = Spool(scratch / "spool", source, options)
     census = spool.census
-    schema, renderer, recipe, made_of = choose(source, census, spool.first, options, shown)
+    schema, renderer, recipe, made_of = choose(source, census, spool.first, options, shown, dest)
     root = source.root if census.has_files or renderer.others else NOWHERE
     job = Job(uuid.uuid4().hex, dest, root, renderer, old is not None, tuple(census.classes))
     dealt = {}
@@ -82,13 +84,28 @@ def plan(
     change = old and (recipe_change(old, outline) or _input_change(old, outline))
     if change and not options.overwrite:
         raise destination.taken(dest, change)
+    if old and options.holdout and change:
+        _warn_about_moved_keys(dest, old, spool)
+    job = replace(job, rewrites=bool(old) and options.overwrite and not change)
     if not destination.check_free(dest):
         destination.warn_about_foreign_files(dest)
     with _replacing_plans(job):
+        written = {name for name, _ in job.work.listing()}
+        kept = [task for task in dealt if f"{task.inputs}.json" in written]
+        destination.remove_abandoned(
+            dest, [task.name for task in kept], [task.inputs for task in kept]
+        )
         claim_shards(dest, outline)
         spool.write_plans(job, dealt)
         job.outline_file.write(outline.to_bytes(), via=job.work)
-    return Plan(job, outline, source.kind, source.passed_over, census, bool(old) and not change)
+    return Plan(
+        job,
+        outline,
+        source.kind,
+        source.passed_over,
+        census,
+        bool(old) and not change and not options.overwrite,
+    )
 
 
 def choose(
@@ -97,9 +114,10 @@ def choose(
     first: Callable[[int], Iterable[Example]],
     options: Options,
     shown: str,
+    dest: Location,
 ) -> Choices:
     """`first` gives that many examples, in their stored order."""
-    _check(source, census, options, shown)
+    _check(source, census, options, shown, dest)
     schema = census.closed(source.schema, shown)
     renderer = census.renderer(options, schema, shown)
     renderer = sampling.measure(renderer, source.root, first(sampling.MOST_TRIED), options)
@@ -118,11 +136,11 @@ def claim_shards(dest: Location, outline: Outline) -> None:
     destination.claim(dest, [*names, *map(index_name, names), *map(labels_name, names)])
 
 
-def _check(source: Source, census: Census, options: Options, shown: str) -> None:
+def _check(source: Source, census: Census, options: Options, shown: str, dest: Location) -> None:
     if source.rejects and options.on_error != "skip":
         raise DatasetError(
             f"{shown} has {counted(len(source.rejects), 'problem')} with labels or layout:\n"
-            f"{list_rejects(source.rejects)}\n"
+            f"{list_rejects(source.rejects, dest)}\n"
             "Fix them, or add --on-error skip to leave these out, and run again."
         )
     if not census.counts:
@@ -132,6 +150,21 @@ def _check(source: Source, census: Census, options: Options, shown: str) -> None
         raise UsageError(f"--holdout needs a train split to take from. {shown} gives {splits}.")
     if options.holdout and "validation" not in census.counts:
         say(f"With so few images, --holdout {options.holdout} moves none to validation.")
+
+
+def _warn_about_moved_keys(dest: Location, old: Manifest, spool: Spool) -> None:
+    """--holdout goes by key, and a key changes with the folders that wrap the source."""
+    for shard in [shard for shard in old.splits.get("train", ()) if shard.count][:1]:
+        with suppress(DatasetError):
+            payloads = itertools.islice(read_shard(dest / shard.name, shard), 50)
+            keys = [from_payload(payload, "train", {}).key for payload in payloads]
+            if not any(map(spool.holds, keys)):
+                say(
+                    f"The keys have changed: the source no longer has {keys[0]}. "
+                    "So --holdout may move "
+                    "images that were trained on to validation. A pattern such as --images "
+                    "'{label}/*' gives keys that stay the same as folders are added."
+                )
 
 
 def _reachable(root: Location, example: Example, shown: str) -> Example:

@@ -254,7 +254,9 @@ def plan_shards(gathered: tuple[int, Iterable[Tally]], job: Regrouping) -> list[
 
     with collecting() as notes:
         source = Source("", [], schema, rejects=sorted(tally.rejects))
-        schema, renderer, recipe, made_of = plan.choose(source, census, first, options, job.shown)
+        schema, renderer, recipe, made_of = plan.choose(
+            source, census, first, options, job.shown, dest
+        )
         shared = Job(
             job.id,
             dest,
@@ -262,6 +264,7 @@ def plan_shards(gathered: tuple[int, Iterable[Tally]], job: Regrouping) -> list[
             renderer,
             old is not None,
             tuple(n for n in census.classes if n in usual),
+            options.overwrite and old is not None,
         )
         spans = []
         for split, buckets in pieces.items():
@@ -302,6 +305,7 @@ def plan_shards(gathered: tuple[int, Iterable[Tally]], job: Regrouping) -> list[
             raise destination.taken(dest, change)
         destination.check_free(dest)
         plan.claim_shards(dest, outline)
+        destination.remove_abandoned(dest, [task.name for task in outline.tasks])
     for name, _ in list((shared.work / "plan").listing()):
         if not name.startswith(job.id):  # which tells any writer of an earlier job to stop
             (shared.work / "plan" / name).delete()
@@ -342,11 +346,11 @@ def write_span(grouped: tuple[str, Iterable[Span]], job: Regrouping) -> tuple[Jo
 
 def commit_spans(written: Sequence[tuple[Job, str, list[str]]], job: Regrouping) -> Info:
     notes = [note for *_, own in written for note in own]
-    for note in notes:
-        say(note)
-    with job.reporting():
+    with job.reporting(), collecting() as said:
         if not written:
             raise DatasetError(f"{job.shown} has no images to convert.")
         info = commit(written[0][0], [Receipt.from_text(text) for _, text, _ in written])
-    job.report(notes=notes)
+    for note in () if job.has_launcher else (*notes, *said):
+        say(note)
+    job.report(notes=[*notes, *said])
     return info

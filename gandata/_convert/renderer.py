@@ -1,6 +1,6 @@
 """One example, from the values that its source gives to those that its record stores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gandata._console import counted, some
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import ArrayField, Field, ImageField, MaskField, TextField
 from gandata._format.schema import Example, cells, in_cells
-from gandata._images.decode import Decoded, as_ids, decode_mask
+from gandata._images.decode import Decoded, Note, as_ids, decode_mask
 from gandata._images.errors import BadImage
 from gandata._images.fit import PUBLISHED
 from gandata._images.render import Dimensions, Rendering, finish, half, open_picture
@@ -23,6 +24,24 @@ from gandata._sources.values import text_of_file
 Form = tuple[str, Dimensions, str]  # a picture's name, and its stored shape and encoding
 
 
+class Notes(dict[str, tuple[int, list[str]]]):
+    """For each kind of `Note`, by its name: how many examples have it, and a few of their keys."""
+
+    def add(self, name: str, count: int, keys: list[str]) -> None:
+        before, known = self.get(name, (0, []))
+        self[name] = before + count, sorted([*known, *keys])[:3]
+
+    def merge(self, other: Mapping[str, Any]) -> None:
+        for name, (count, keys) in other.items():
+            self.add(name, count, keys)
+
+    def lines(self) -> list[str]:
+        return [
+            f"{counted(n, 'image')}, such as {some(keys)}: {Note[name].value}."
+            for name, (n, keys) in self.items()
+        ]
+
+
 class Done(NamedTuple):
     """A picture that a worker rendered before the examples were regrouped."""
 
@@ -30,6 +49,7 @@ class Done(NamedTuple):
     shape: Dimensions
     encoding: str
     size: tuple[int, int]  # the width and height that it had
+    note: str | None = None  # a `Note`'s name
 
 
 @dataclass(frozen=True)
@@ -37,6 +57,7 @@ class Renderer:
     image: Rendering
     others: tuple[tuple[str, Field], ...] = ()  # with their scales and shapes, without their names
     halves: tuple[tuple[str, str], ...] = ()
+    text_encoding: str | None = None
 
     def copies(self, shape: Dimensions | None) -> bool:
         """Whether an example with raw pixels of this shape is stored just as it is."""
@@ -59,7 +80,7 @@ class Renderer:
             )
         return found
 
-    def render(self, example: Example) -> list[Form]:
+    def render(self, example: Example, notes: Notes) -> list[Form]:
         """Replace the values, whose files must have been read. Call it under `strict_pillow`."""
         fields, forms = example.fields, []
         source, opened = fields["image"], self.open(example)
@@ -78,6 +99,8 @@ class Renderer:
                 done = picture[:3] if type(picture) is Done else finish(picture, given, rendering)
             fields[name], shape, encoding = done
             forms.append((name, shape, encoding))
+        for note in {opened[name].note for name in self.renderings} - {None}:
+            notes.add(getattr(note, "name", note), 1, [example.key])
         return forms
 
     def render_pictures(self, example: Example) -> dict[str, Done]:
@@ -98,7 +121,10 @@ class Renderer:
         for name, rendering in own.renderings.items():
             with about(name):
                 source = example.fields.get(name, example.fields["image"])
-                done[name] = Done(*finish(opened[name], source, rendering), opened[name].size)
+                note = opened[name].note
+                done[name] = Done(
+                    *finish(opened[name], source, rendering), opened[name].size, note and note.name
+                )
         return done
 
     def open(self, example: Example) -> dict[str, Any]:
@@ -126,7 +152,7 @@ class Renderer:
         if isinstance(field, ImageField):
             return open_picture(value, self.renderings[name])
         if isinstance(field, TextField) and isinstance(value, bytes):
-            return text_of_file(value)
+            return text_of_file(value, self.text_encoding)
         return load_array(value) if isinstance(field, ArrayField) else value
 
 

@@ -66,6 +66,12 @@ class Spool:
             check_keys(self._file, split, rows[places])
             yield rows[places]
 
+    def holds(self, key: str) -> bool:
+        hashes = (
+            np.frombuffer(rows, np.uint64)[:: len(Row._fields)] for rows in self._rows.values()
+        )
+        return any(placement.place_hash(key) in own for own in hashes)
+
     def first(self, count: int) -> Iterator[Example]:
         """The first examples of the first split, in their stored order."""
         split = in_usual_order(self._rows)[0]

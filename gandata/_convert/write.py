@@ -12,7 +12,7 @@ import numpy as np
 from gandata._convert import chunks
 from gandata._convert.chunks import Encoded
 from gandata._convert.job import Job, Outline, Receipt, Task, read_receipt
-from gandata._convert.renderer import Form
+from gandata._convert.renderer import Form, Notes
 from gandata._convert.spool import read_plan
 from gandata._errors import DatasetError
 from gandata._format import records, shards
@@ -43,17 +43,19 @@ def write_shard(
     read: Planned = read_plan,
 ) -> Receipt:
     """Write a shard, unless a whole one from the same inputs is there already."""
-    if receipt := _reuse(job, task, mapper, read):
+    if not job.rewrites and (receipt := _reuse(job, task, mapper, read)):
         advance(task.count)
         return receipt
     digest, lengths, labels, rejects = hashlib.sha256(), [], [], []
     forms: dict[Form, str] = {}
+    notes = Notes()
     attempt = job.work.temporary()
     with attempt.create() as file:
         for encoded in _encode(job, read(job, task), mapper):
             file.write(encoded.data)
             digest.update(encoded.data)
             lengths += encoded.lengths
+            notes.merge(encoded.notes)
             labels += encoded.labels
             rejects += encoded.rejects
             forms = encoded.forms | forms
@@ -83,7 +85,7 @@ def write_shard(
     if labels and not np.array_equal(cast(Any, shards.read_labels(job.dest, shard)), labels):
         name = path + ".labels" if job.replaces else job.dest / labels_name(task.name)
         name.write(shards.label_file(shard, labels), via=job.work)
-    return _issue(job, Receipt(shard, rejects, sizes))
+    return _issue(job, Receipt(shard, rejects, sizes, notes))
 
 
 def _encode(job: Job, examples: Iterable[Example], mapper: Mapper) -> Iterator[Encoded]:

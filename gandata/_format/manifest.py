@@ -218,7 +218,14 @@ def _from_json(document: Mapping[str, Any]) -> Manifest:
             raise ValueError(f"{name!r} is not a field's name")
         schema.setdefault(name, field_from_json(described))
     skipped = _count(document.get("skipped", 0))
-    return Manifest(schema, dict(document["recipe"]), splits, skipped)
+    recipe = dict(document["recipe"])
+    if recipe.get("size") is not None:
+        _shape([*recipe["size"], 3])
+    if not all(
+        isinstance(recipe.get(name, {}), dict) for name in ("libraries", "fields", "halves")
+    ):
+        raise ValueError("its recipe has a value of the wrong type")
+    return Manifest(schema, recipe, splits, skipped)
 
 
 def find_manifest(

@@ -3,15 +3,23 @@
 import io
 import itertools
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
 from gandata._format.pixels import MODES, Pixels, to_array, to_image
 from gandata._images.errors import BadImage
 
 
-def _to_8_bit(image: Image.Image) -> Image.Image:
+def scaled(values: NDArray[Any], low: float, high: float) -> Pixels:
+    """`low` becomes 0 and `high` 255. What lies outside is clipped, and NaN is black."""
+    levels = (values.astype(np.float64) - low) * (255 / (high - low))
+    return np.array(np.rint(np.nan_to_num(levels).clip(0, 255)), np.uint8)
+
+
+def _to_8_bit(image: Image.Image, given: tuple[float, float] | None) -> Image.Image:
     """Scale deep grey images, which Pillow's `convert` would clip to white."""
     if not image.mode.startswith(("I", "F")):
         return image
@@ -21,12 +29,16 @@ def _to_8_bit(image: Image.Image) -> Image.Image:
     else:
         bits = getattr(image, "tag_v2", {}).get(258, (16,))[0]  # a TIFF may have 12
         white = 2 ** min(bits, 16) - 1
-    if not 0 <= values.min() <= values.max() <= white:
+    if not given and not 0 <= values.min() <= values.max() <= white:
         raise BadImage(
             f"its values run from {values.min()} to {values.max()}, outside 0 to {white}: "
-            "scale it to 8 bits first"
+            "give --pixel-range"
         )
-    grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
+    grey = (
+        scaled(values, *given)
+        if given
+        else np.rint(values * np.float32(255 / white)).astype(np.uint8)
+    )
     if getattr(image, "tag_v2", {}).get(262) == 0:  # a TIFF whose zero is white
         grey = 255 - grey
     if (key := image.info.get("transparency")) is not None:
@@ -34,9 +46,11 @@ def _to_8_bit(image: Image.Image) -> Image.Image:
     return Image.fromarray(grey)
 
 
-def to_pixels(image: Image.Image, profile: bytes | None) -> tuple[Pixels, bytes | None]:
+def to_pixels(
+    image: Image.Image, profile: bytes | None, pixel_range: tuple[float, float] | None = None
+) -> tuple[Pixels, bytes | None]:
     """Grey or RGB, with alpha if there is any; and the profile that is still to be applied."""
-    image = _to_8_bit(image)
+    image = _to_8_bit(image, pixel_range)
     if image.mode == "CMYK":
         transform = _to_srgb(profile, "CMYK") if profile else None
         return to_array(transform.apply(image) if transform else image.convert("RGB")), None

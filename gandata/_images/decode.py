@@ -1,22 +1,23 @@
 """Decoding a file fully, or saying why that can't be done. Nothing here reads from a disk."""
 
+import enum
 import io
 import re
 import threading
 import warnings
-import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from gandata._errors import DatasetError, import_extra
 from gandata._format.pixels import Pixels, contiguous, to_array
-from gandata._images import color, sniff
+from gandata._images import color, png, sniff
 from gandata._images.errors import BadImage
 
 MAX_PIXELS = 256_000_000
@@ -30,6 +31,21 @@ _JPEG_DAMAGE = re.compile("premature end|bad huffman|bad arithmetic|instead of R
 _SWAPPED, _MIRRORED_X, _MIRRORED_Y = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 
 
+class Note(enum.Enum):
+    """What the user should hear of an image that was converted all the same."""
+
+    DARK = "few of the 16 bits are used, so the result is dark. Give --pixel-range, as in 0:4095"
+    PAGES = "only the first page or frame is kept. Save the others as files of their own"
+    BAND = "a fourth band that is not alpha is left out. --channels 4 keeps it"
+
+
+class Wanted(NamedTuple):
+    at_least: int | None = None  # a JPEG may shrink, as long as each side keeps this many pixels
+    metadata: bool = True  # whether the orientation and the colour profile count
+    pixel_range: tuple[float, float] | None = None
+    channels: int = 3
+
+
 class Decoded(NamedTuple):
     """An upright image, perhaps decoded at a fraction of its size."""
 
@@ -39,6 +55,7 @@ class Decoded(NamedTuple):
     scale: int = 1
     origin: tuple[float, float] = (0.0, 0.0)  # where the full image's corner lies in `pixels`
     portable: bool = False  # every reader decodes the file to just these pixels
+    note: Note | None = None
 
 
 _strict_lock = threading.Lock()
@@ -70,25 +87,42 @@ def strict_pillow() -> Iterator[None]:
                 _strict_undo.close()
 
 
-def decode(data: bytes, at_least: int | None = None, metadata: bool = True) -> Decoded:
-    """Decode the first frame. A JPEG may shrink, as long as each side keeps `at_least` pixels.
+def decode(data: bytes, wanted: Wanted) -> Decoded:
+    """Decode the first frame."""
+    return _forgiving(partial(_decode, wanted=wanted), data)
 
-    Without `metadata`, the orientation and the colour profile are ignored.
-    """
+
+def _forgiving(function: Callable[[bytes], Decoded], data: bytes) -> Decoded:
+    try:
+        return function(data)
+    except BadImage:
+        for keep in (
+            ((b"tRNS", b"eXIf", b"iCCP"), (b"tRNS",)) if data.startswith(b"\x89PNG") else ()
+        ):
+            with suppress(BadImage):
+                return function(png.without_optional_chunks(data, keep))._replace(portable=False)
+        raise
+
+
+def _decode(data: bytes, wanted: Wanted) -> Decoded:
     with _opened(data) as image:
-        profile = image.info.get("icc_profile") if metadata else None
+        profile = image.info.get("icc_profile") if wanted.metadata else None
         if image.format in ("JPEG", "MPO"):
-            decoded = _decode_jpeg(image, data, at_least, profile)
+            decoded = _decode_jpeg(image, data, wanted.at_least, profile)
         else:
-            decoded = _decode_other(image, data, profile)
-        return _upright(decoded, _orientation(image) if metadata else 1)
+            decoded = _decode_other(image, data, profile, wanted)
+        return _upright(decoded, _orientation(image) if wanted.metadata else 1)
 
 
 def decode_mask(data: bytes) -> Decoded:
     """The ids of a grey or palette image, as uint16. No palette, profile or alpha is applied."""
+    return _forgiving(_decode_mask, data)
+
+
+def _decode_mask(data: bytes) -> Decoded:
     with _opened(data) as image:
         if image.format == "PNG":
-            _is_plain_png(data)
+            png.is_plain(data)
         ids = to_array(image)
         if image.format == "PNG" and image.mode == "L" and data[24] < 8:
             ids = ids // (255 // (2 ** data[24] - 1))  # Pillow stretches 2 and 4 bits to 8
@@ -131,6 +165,10 @@ def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     except Exception as error:  # Pillow's decoders raise a dozen types
         if re.search("truncated|premature end", str(error), re.IGNORECASE):
             raise BadImage(f"truncated {kind}") from None
+        if isinstance(error, NotImplementedError) or re.search(
+            "(?i)unsupported|not available", str(error)
+        ):
+            raise BadImage(f"a kind of {kind} that is not supported ({error})") from None
         raise BadImage(f"damaged {kind} ({error})") from None
 
 
@@ -145,9 +183,25 @@ def _open(data: bytes) -> ImageFile.ImageFile:
     try:
         return Image.open(io.BytesIO(data), formats=formats)
     except UnidentifiedImageError:
+        if kind := sniff.unsupported(data) or _unsupported_variant(data):
+            raise BadImage(f"{kind} is not supported") from None
         if sniff.is_image(data):
-            raise BadImage("its header is damaged, cut off or of an unsupported kind") from None
+            raise BadImage("its header is damaged or cut off") from None
         raise BadImage(f"not an image{sniff.lookalike(data)}") from None
+
+
+def _unsupported_variant(data: bytes) -> str | None:
+    """Pillow's plugins know why they refuse a sound file, and `Image.open` drops the reason."""
+    for kind, plugin in (
+        ("TIFF", TiffImagePlugin.TiffImageFile),
+        ("JPEG", JpegImagePlugin.JpegImageFile),
+    ):
+        try:
+            plugin(io.BytesIO(data))
+        except Exception as error:
+            if re.search("unknown pixel mode|cannot handle|Invalid value for samples", str(error)):
+                return f"this kind of {kind}, with its depth or number of bands,"
+    return None
 
 
 def _check_promise(image: ImageFile.ImageFile, length: int, kind: str) -> None:
@@ -177,17 +231,48 @@ def _decode_jpeg(
         if image.mode != "CMYK" and pixels.shape[:2] == scaled:
             profile = color.if_needed(profile, image.mode)
             return Decoded(pixels, image.size, profile, scale, portable=_is_huffman_jpeg(data))
-    return _decode_other(image, data, profile)
+    return _decode_other(image, data, profile, Wanted())
 
 
-def _decode_other(image: Image.Image, data: bytes, profile: bytes | None) -> Decoded:
-    portable = False
+def _decode_other(image: Any, data: bytes, profile: bytes | None, wanted: Wanted) -> Decoded:
+    portable, tags = False, getattr(image, "tag_v2", {})
+    note = Note.PAGES if getattr(image, "is_animated", False) and image.format != "MPO" else None
     if image.format == "PNG":
-        portable = _is_plain_png(data)
-        _scale_color_key(image, depth=data[24])
+        portable = png.is_plain(data)
+        png.scale_color_key(image, depth=data[24])
+    has_16_bits = ";16" in str(image.tile[0].args if image.tile else "") and image.format != "BMP"
     image.load()
-    pixels, profile = color.to_pixels(image, profile)
-    return Decoded(pixels, image.size, profile, portable=portable)
+    if has_16_bits and wanted.pixel_range and image.mode in ("RGB", "RGBA"):
+        image = _with_low_bytes(image, data, wanted.pixel_range)
+    if tags and image.mode == "RGBA" and not any(tags.get(338, ())) and wanted.channels != 4:
+        image, note = image.convert("RGB"), Note.BAND  # a TIFF declares an alpha band as one
+    pixels, profile = color.to_pixels(image, profile, wanted.pixel_range)
+    is_deep = has_16_bits or image.mode == "I"
+    if (
+        is_deep
+        and not wanted.pixel_range
+        and pixels[..., :3].max() <= 64
+        and np.asarray(image).any()
+    ):
+        note = Note.DARK
+    return Decoded(pixels, image.size, profile, portable=portable, note=note)
+
+
+def _with_low_bytes(high: Image.Image, data: bytes, given: tuple[float, float]) -> Image.Image:
+    """Pillow keeps the high byte of 16-bit colour. With the order swapped, it keeps the low."""
+    swapped = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}
+
+    def swap(mode: Any) -> Any:
+        return re.sub(";16[BLN]", lambda m: swapped[m[0]], mode) if isinstance(mode, str) else mode
+
+    low = _open(data)
+    low.tile = [
+        t._replace(args=tuple(map(swap, t.args)) if isinstance(t.args, tuple) else swap(t.args))
+        for t in low.tile
+    ]
+    pixels = np.array(high)
+    pixels[..., :3] = color.scaled((pixels.astype(np.uint16) << 8 | to_array(low))[..., :3], *given)
+    return Image.fromarray(pixels)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -210,7 +295,14 @@ def _upright(decoded: Decoded, orientation: int) -> Decoded:
         pixels, left = pixels[:, ::-1], pixels.shape[1] - width / decoded.scale
     if orientation in _MIRRORED_Y:
         pixels, top = pixels[::-1], pixels.shape[0] - height / decoded.scale
-    return Decoded(contiguous(pixels), (width, height), decoded.profile, decoded.scale, (left, top))
+    return Decoded(
+        contiguous(pixels),
+        (width, height),
+        decoded.profile,
+        decoded.scale,
+        (left, top),
+        note=decoded.note,
+    )
 
 
 def _is_huffman_jpeg(data: bytes) -> bool:
@@ -222,37 +314,3 @@ def _is_huffman_jpeg(data: bytes) -> bool:
             return marker <= 0xC2
         position += 2 + int.from_bytes(data[position + 2 : position + 4])
     return False
-
-
-def _is_plain_png(data: bytes) -> bool:
-    """Check the chunks' CRCs, as Pillow doesn't; say whether it is whole, still and 8-bit."""
-    view, position = memoryview(data), 8
-    plain = data[12:16] == b"IHDR" and data[24] == 8 and data[25] != 3
-    previous, seen_data = b"", False
-    while position + 12 <= len(data):
-        end = position + 8 + int.from_bytes(view[position : position + 4])
-        tag = data[position + 4 : position + 8]
-        if end + 4 > len(data):
-            break
-        if zlib.crc32(view[position + 4 : end]) != int.from_bytes(view[end : end + 4]):
-            if tag == b"IDAT":
-                raise BadImage("damaged PNG (its pixels fail their checksum)")
-            plain = False
-        if tag == b"IEND":
-            return plain
-        if tag == b"IDAT":
-            plain &= previous == b"IDAT" or not seen_data
-            seen_data = True
-        elif tag in (b"tRNS", b"acTL") or (tag[:1].isupper() and position > 8):
-            plain = False
-        previous, position = tag, end + 4
-    return False
-
-
-def _scale_color_key(image: Image.Image, depth: int) -> None:
-    """Pillow brings a PNG's samples to 8 bits, and leaves its transparent colour as it was."""
-    key = image.info.get("transparency")
-    if image.mode == "L" and isinstance(key, int) and depth < 8 and key < 2**depth:
-        image.info["transparency"] = key * 255 // (2**depth - 1)
-    elif image.mode == "RGB" and isinstance(key, tuple) and depth == 16:
-        image.info["transparency"] = tuple(sample >> 8 for sample in key)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gandata._format.pixels import Pixels, to_array, to_image
 from gandata._images import color, encode, fit, resample
-from gandata._images.decode import Decoded, decode
+from gandata._images.decode import Decoded, Wanted, decode
 from gandata._images.errors import BadImage, TooSmall
 
 # The libraries that decide the stored bytes. The manifest records their versions.
@@ -34,6 +34,7 @@ class Rendering:
     encoding: str  # raw, png, jpeg, or auto: the file's own bytes if they will do, else PNG
     quality: int | None = None
     min_size: int | None = None
+    pixel_range: tuple[float, float] | None = None
     cell: int = 1  # see `schema.cells`
 
     def copies(self, shape: Dimensions | None) -> bool:
@@ -57,7 +58,15 @@ def open_picture(source: bytes | Raw, rendering: Rendering) -> Decoded:
     if isinstance(source, bytes):
         published = rendering.fit in fit.PUBLISHED
         at_least = rendering.size and max(_HEADROOM * max(rendering.size), _LEAST_DECODED)
-        decoded = decode(source, None if published else at_least, metadata=not published)
+        decoded = decode(
+            source,
+            Wanted(
+                None if published else at_least,
+                not published,
+                rendering.pixel_range,
+                rendering.channels,
+            ),
+        )
     else:
         shape, data = source
         decoded = Decoded(np.frombuffer(data, np.uint8).reshape(shape), (shape[1], shape[0]))
@@ -69,7 +78,7 @@ def half(decoded: Decoded, side: str) -> Decoded:
     if width % 2:
         raise BadImage(f"its width of {width} is odd, so it has no halves")
     part = decoded.pixels[:, : width // 2] if side == "left" else decoded.pixels[:, width // 2 :]
-    return Decoded(part, (width // 2, height), decoded.profile)
+    return Decoded(part, (width // 2, height), decoded.profile, note=decoded.note)
 
 
 def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rendered:

@@ -11,6 +11,11 @@ EXTENSIONS = frozenset(
 )
 # Camera raw files begin like a TIFF, of which Pillow would decode only the thumbnail.
 CAMERA_RAW = frozenset({"arw", "cr2", "dng", "nef", "nrw", "orf", "pef", "rw2", "sr2", "srw"})
+UNSUPPORTED = (
+    CAMERA_RAW
+    | {"jxl", "dcm", "dicom", "exr", "hdr", "psd", "nii", "cr3", "raf"}
+    | {"dds", "sgi", "ico", "svg", "fits"}
+)
 
 _HEIC = rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)"
 _SIGNATURES = re.compile(
@@ -35,6 +40,16 @@ def is_image(head: bytes) -> bool:
 
 def is_heic(head: bytes) -> bool:
     return re.match(_HEIC, head, re.DOTALL) is not None and b"avif" not in head[:HEAD]
+
+
+def unsupported(head: bytes) -> str | None:
+    """The kind of an image that gandata knows and can't decode."""
+    kinds = {
+        rb"\xff\x0a|\0\0\0\x0cJXL ": "JPEG XL",
+        rb".{128}DICM": "DICOM",
+        rb"v/1\x01": "OpenEXR",
+    }
+    return next((kind for start, kind in kinds.items() if re.match(start, head, re.DOTALL)), None)
 
 
 def lookalike(head: bytes) -> str:

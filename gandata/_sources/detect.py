@@ -83,7 +83,7 @@ def open_source(
         path = downloads.fetch(path)
     if os.path.isdir(f"{path}/{WORK}"):
         read_manifest(Location(path))  # says so if it is unfinished
-    tree = listing.list_source(path, dest, scratch)
+    tree = listing.list_source(path, dest, scratch, options.text_encoding)
     if inner := _archives_to_open(tree, options):
         if apart and not any(file.is_copy for file in inner):
             return _unopened(tree, inner, options)
@@ -121,6 +121,8 @@ def _checked(source: Source, options: Options) -> Source:
         source.schema.setdefault(name, KINDS[options.kinds.get(name, "image")]())
     if source.kind != image_files.KIND and (options.images or options.partners):
         raise UsageError(f"Patterns and extensions apply to image files, not to {source.kind}.")
+    if source.kind != image_files.KIND:
+        options.refuse(source.kind, "splits")
     for name in options.fields.keys() - source.schema.keys():
         raise UsageError(f"--field {name}={options.fields[name]} does not apply to {source.kind}.")
     for name, kind in options.kinds.items():

@@ -95,12 +95,12 @@ def labelled_by(label: Field) -> dict[str, Field]:
     return {"label": label} if label.names else {}
 
 
-def numbered_classes(count: int, where: str) -> ClassField:
-    """Classes named by their ids, so that the ids stay what they were."""
-    if count > MAX_CLASSES:
+def numbered_classes(count: int, where: str, used: Iterable[Any] = ()) -> ClassField:
+    """Classes named by their ids, so that the ids stay what they were. `used` has those in use."""
+    if count > MAX_CLASSES or (count > 1_000_000 and len(set(used)) < count // 100):
         raise DatasetError(
             f"{where} has the label {count - 1:,}, too large for a class id. "
-            "Number the classes from 0, or give them as text."
+            "Number the classes from 0, give them as text, or add --kind label=number."
         )
     return ClassField(tuple(map(str, range(count))))
 
@@ -126,8 +126,10 @@ def parsing(where: str, kind: str) -> Iterator[None]:
     """Turn whatever a parser raises into one line. A failing disk stays what it is."""
     try:
         yield
-    except (DatasetError, UsageError, MemoryError):
+    except (DatasetError, UsageError):
         raise
+    except MemoryError:
+        raise DatasetError(f"There is not enough memory to read {where}.") from None
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
             raise

@@ -50,12 +50,12 @@ def parse_number(cell: str, decimal_comma: bool = False) -> float | None:
     return float(cell) if _NUMBER.fullmatch(cell) and abs(float(cell)) <= _FLOAT32_MAX else None
 
 
-def text_of_file(data: bytes) -> str:
+def text_of_file(data: bytes, encoding: str | None) -> str:
     """A caption, or a class's name."""
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+        return data.decode(encoding or "utf-8").removeprefix("\ufeff").replace("\r\n", "\n").strip()
     except UnicodeDecodeError:
-        raise BadImage("it is not UTF-8 text") from None
+        raise BadImage(f"it is not {encoding or 'UTF-8'} text: give --text-encoding") from None
 
 
 def new_field(name: str, kind: str, columns: Sequence[str] = ()) -> Field:
@@ -149,7 +149,8 @@ def _picture(value: Any, field: Field) -> bytes | Raw:
     pixels = np.atleast_3d(value)
     if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,), (4,)) or not pixels.size:
         raise BadImage(
-            f"an image must be uint8 and HWC, and this is {pixels.dtype} {np.shape(value)}"
+            f"an image must be uint8 and HWC, or have --pixel-range, "
+            f"and this is {pixels.dtype} {np.shape(value)}"
         )
     return pixels.shape, pixels.tobytes()
 

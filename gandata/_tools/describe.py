@@ -58,6 +58,8 @@ def recipe_flags(manifest: Manifest) -> str:
     given = {name: value for name, value in manifest.recipe.items() if value is not None}
     libraries, halves = given.pop("libraries", {}), given.pop("halves", {})
     given.pop("fields", None)
+    if isinstance(given.get("pixel_range"), list):
+        given["pixel_range"] = ":".join(map(str, given["pixel_range"]))
     if "size" in given:
         given["size"] = "{1}x{0}".format(*given["size"])
     else:

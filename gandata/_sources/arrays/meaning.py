@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._format.manifest import SPLIT_NAME
 from gandata._format.pixels import MODES
+from gandata._images import color
 from gandata._options import Options
 from gandata._sources.arrays.rows import row_examples
 from gandata._sources.files import names
@@ -74,7 +76,7 @@ def from_arrays(
             )
     if not images:
         raise DatasetError(f"{where} is empty.")
-    to_bytes = _scaling(list(images.values()), where)
+    to_bytes = _scaling(list(images.values()), where, options.pixel_range)
     label, values = _labels(labels, where, options.kinds.get("label"))
     for split in images.keys() - values.keys() if label.names else ():
         if isinstance(label, NumberField):
@@ -118,10 +120,14 @@ def _nhwc(array: Array, where: str) -> Array:
     raise DatasetError(f"{where} has images of shape {shape}. {fix}")
 
 
-def _scaling(arrays: list[Array], where: str) -> Callable[[Array], Array] | None:
+def _scaling(
+    arrays: list[Array], where: str, given: tuple[float, float] | None
+) -> Callable[[Array], Array] | None:
     """One mapping to bytes for all the splits."""
     if all(array.dtype == np.uint8 for array in arrays):
         return None
+    if given:
+        return partial(color.scaled, low=given[0], high=given[1])
     ranges = {_range(array, where) for array in arrays}
     if len(ranges) > 1:
         found = " and ".join(f"{black}..{white}" for black, white in sorted(ranges))
@@ -145,7 +151,7 @@ def _range(array: Array, where: str) -> tuple[int, int]:
     raise DatasetError(
         f"{where} has pixels from {low:g} to {high:g}, so its scale is not clearly 0..255, 0..1 "
         "or -1..1. Undo any normalisation, and pass uint8: np.rint(255 * x).astype(np.uint8) "
-        "for x in 0..1."
+        "for x in 0..1. Or give --pixel-range."
     )
 
 
@@ -200,7 +206,9 @@ def label_values(array: Array, where: str, kind: str | None = None) -> tuple[Fie
             raise DatasetError(
                 f"{where} has the label {array.min()}. Classes count from 0; -1 is none."
             )
-        return numbered_classes(int(array.max()) + 1, where), array.astype(np.int64).tolist()
+        return numbered_classes(int(array.max()) + 1, where, array.flat), array.astype(
+            np.int64
+        ).tolist()
     vectors = floats.reshape(len(array), -1)
     columns = tuple(map(str, range(vectors.shape[1])))
     is_tags = kind == "tags" and np.isin(array, (0, 1)).all()

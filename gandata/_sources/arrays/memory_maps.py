@@ -40,6 +40,10 @@ def from_bytes(data: bytes, where: str) -> NDArray[Any]:
 
 def _read_array(stream: IO[bytes], size: int, where: str, path: str | None = None) -> NDArray[Any]:
     version = np.lib.format.read_magic(stream)
+    if version != (1, 0):  # NumPy would make room for whatever length this gives
+        if (length := int.from_bytes(stream.read(4), "little")) > 1 << 20:
+            raise ValueError(f"its header promises to be {length:,} bytes long")
+        stream.seek(-4, os.SEEK_CUR)
     read_header = (
         np.lib.format.read_array_header_1_0
         if version == (1, 0)

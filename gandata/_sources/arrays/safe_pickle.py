@@ -37,11 +37,39 @@ def load(data: bytes) -> dict[str, Any]:
             raise pickle.UnpicklingError("an index is out of range")
         if operation.name == "FRAME" and int(argument or 0) > len(data):
             raise pickle.UnpicklingError("it is cut off")
+    _check_depth(data)
     loaded = _Unpickler(io.BytesIO(data), encoding="bytes").load()
     return {
         text(key): _array(value) if isinstance(value, _Recorded) else value
         for key, value in loaded.items()
     }
+
+
+def _check_depth(data: bytes) -> None:
+    """Hashing or printing a deeply nested value overflows the C stack. This follows the nesting."""
+    depths, marks, memo = list[int](), list[int](), dict[Any, int]()
+    for operation, argument, _ in pickletools.genops(data):
+        name, taken = operation.name, operation.stack_before
+        if name == "MARK":
+            marks.append(len(depths))
+        elif name.endswith("PUT") or name == "MEMOIZE":
+            memo[len(memo) if argument is None else argument] = depths[-1]
+        elif name.endswith("GET"):
+            depths.append(memo[argument])
+        else:
+            has_mark = pickletools.markobject in taken
+            start = (
+                marks.pop() - taken.index(pickletools.markobject)
+                if has_mark
+                else len(depths) - len(taken)
+            )
+            parts, fills = depths[start:], name.startswith(("APPEND", "SETITEM", "ADDITEMS"))
+            depth = (
+                max([parts[0], *(n + 1 for n in parts[1:])]) if fills else max(parts, default=0) + 1
+            )
+            depths[start:] = [depth] * len(operation.stack_after)
+            if depth > 100:
+                raise pickle.UnpicklingError("its values are nested more than 100 deep")
 
 
 def text(value: Any) -> str:

@@ -4,6 +4,7 @@ import bz2
 import io
 import lzma
 import posixpath
+import re
 import stat
 import tarfile
 import zipfile
@@ -13,6 +14,7 @@ from typing import IO, Any
 
 from isal import igzip
 
+from gandata._console import counted, say
 from gandata._errors import DatasetError
 from gandata._parallel import appending
 from gandata._sources.files import names
@@ -82,7 +84,7 @@ def _list_zip(tree: Tree, archive: File) -> Iterator[File]:
         for entry in zip.infolist():
             raw = entry.orig_filename
             if not entry.flag_bits & 0x800:  # unflagged names are the maker's own bytes
-                raw = raw.encode("cp437").decode(errors="surrogateescape")
+                raw = raw.encode("cp437").decode(tree.text_encoding or "utf-8", "surrogateescape")
             if raw.endswith(("/", "\\")) or not (name := _member_name(raw)):
                 continue
             if entry.flag_bits & 1 or entry.compress_type not in _ZIP_METHODS:
@@ -116,7 +118,9 @@ def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
             spool = tree.scratch.temporary()
             append = stack.enter_context(appending(stack.enter_context(spool.create(sync=False))))
             path, is_copy, stream = spool.path, True, _Forward(inflated(stream, kind))
-        with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as tar:
+        with tarfile.open(
+            fileobj=stream, mode="r:", tarinfo=_Header, encoding=tree.text_encoding or "utf-8"
+        ) as tar:
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]
                 name = _member_name(member.name)
@@ -154,6 +158,15 @@ def _place(
     return offset
 
 
+class _Header(tarfile.TarInfo):
+    """tarfile reads a long name, or extended attributes, at whatever length the header gives."""
+
+    def _proc_member(self, tar: tarfile.TarFile) -> Any:
+        if self.type in b"LKxgX" and self.size > 1 << 20:
+            raise ValueError(f"a header promises {self.size:,} bytes of names")
+        return super()._proc_member(tar)  # type: ignore[misc]
+
+
 class _Forward(io.BufferedReader):
     """Keeps the last short read, since going back in a compressed stream starts it over."""
 
@@ -186,6 +199,15 @@ def _finished(shown: str, files: dict[str, File], links: dict[str, str]) -> Iter
         if not linked and names.extension(name) and not _is_junk(name):
             raise DatasetError(f"{shown}: {names.clean(name)} links to {target}, which it lacks.")
         found += linked
+    if unreadable := [
+        names.clean(f.name)
+        for f in found
+        if not f.name.isascii() and re.search("[\udc80-\udcff]", f.name)
+    ]:
+        say(
+            f"{shown} has {counted(len(unreadable), 'name')} in another encoding, such as "
+            f"{unreadable[0]}. Name it with --text-encoding, as in cp932, gbk, cp866 or cp437."
+        )
     for file in found:
         if not _is_junk(file.name):
             yield file if file.name.isascii() else file._replace(name=names.clean(file.name))

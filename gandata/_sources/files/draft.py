@@ -1,6 +1,6 @@
 """The examples of a source of image files, while patterns, folders and tables fill them in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ class Draft:
     keys: list[str]
     splits: list[str]
     ties: list[dict[str, str]] = field(default_factory=list)  # the values of --images' variables
+    classes: list[str] = field(default_factory=list)  # by folder or pattern; "" is none
     schema: dict[str, Field] = field(default_factory=dict)
     columns: dict[str, list[Any]] = field(default_factory=dict)
     left_out: dict[int, str] = field(default_factory=dict)  # why, by the example's number
@@ -28,8 +29,8 @@ class Draft:
     def add(self, name: str, described: Field, values: list[Any]) -> None:
         self.schema[name], self.columns[name] = described, values
 
-    def add_classes(self, classes: Sequence[str], kind: str | None) -> None:
-        """Label each example by its class's name, where "" is none."""
+    def add_classes(self, kind: str | None) -> None:
+        classes = self.classes
         if kind in ("number", "tags"):
             label = new_field("label", kind)
             self.add("label", label, [prepared(label, name) for name in classes])

@@ -3,15 +3,17 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 
-from gandata._console import say
+from gandata._console import counted, say, some
+from gandata._images import sniff
 from gandata._images.decode import size_of, strict_pillow
 from gandata._images.errors import BadImage
 from gandata._sources.files import names
 from gandata._sources.files.draft import Draft
+from gandata._sources.files.layout import Place
 from gandata._sources.files.tree import File, Tree
 
 _MASKS = re.compile(r"masks?|seg\w*|labels?|annotations?|trimaps?|gt|groundtruth")
@@ -85,3 +87,52 @@ def _patterns(*folders: str) -> list[str]:
     while a and b and a[-1] == b[-1] and "{split}" not in a[-1]:
         a, b = a[:-1], b[:-1]
     return ["/".join(filter(None, [*parts, "{id}"])) for parts in (a, b)]
+
+
+def warn_about_unused_folders(places: Mapping[str, Place], wrapping: str, has_table: bool) -> None:
+    """Folders below the classes, and folders that are named like splits and are none."""
+    folders = {folder[len(wrapping) :]: place for folder, place in sorted(places.items())}
+    ignored = [
+        folder
+        for folder, place in folders.items()
+        if {names.split_of_folder(part) for part in folder.split("/") if part != place.label}
+        - {None, place.split}
+    ]
+    if ignored:
+        parts = [
+            "{split}" if names.split_of_folder(part) else "*" for part in ignored[0].split("/")
+        ]
+        place = -1 if parts[-1] == "*" else 0
+        parts[place] = "{label}" if parts[place] == "*" else parts[place]
+        say(
+            f"The splits in {counted(len(ignored), 'folder')} go unused: {some(ignored, 3)}. "
+            f"Say what the folders mean, as in --images '{'/'.join(parts)}/*'"
+        )
+        return
+    below = Counter(place[:2] for place in folders.values() if place.label and not has_table)
+    if merged := [folder for folder, place in folders.items() if below[place[:2]] > 1]:
+        pattern = (
+            "{split}/{label}/*"
+            if names.split_of_folder(merged[0].partition("/")[0])
+            else "{label}/*"
+        )
+        say(
+            f"{counted(len(merged), 'folder')} count as the class above them: {some(merged, 3)}. "
+            f"To make each a class of its own, add: --images '{pattern}'"
+        )
+
+
+def warn_about_unsupported(tree: Tree, images: Sequence[File], others: Sequence[File]) -> None:
+    """A raw file beside its JPEG is no loss."""
+    found = [file.name for file in others if names.extension(file.name) in sniff.UNSUPPORTED]
+    bare = [file for file in others if not names.extension(file.name).isalpha()]
+    if bare and sniff.unsupported(
+        tree.head(bare[len(bare) // 2], 132)
+    ):  # DICOM often has no extension
+        found += [file.name for file in bare]
+    stems = {names.stem(file.name) for file in images} if found else set()
+    if found := [name for name in found if names.stem(name) not in stems]:
+        say(
+            f"Passing over {counted(len(found), 'image')} of a kind that is not supported: "
+            f"{some(found, 3)}. Save them as PNG, or decode them in a Python iterable."
+        )

@@ -47,7 +47,7 @@ def read_layout(
     around = wrapping(meant)
     keys = [path[len(around) :] for path in meant] if around else meant
     found, has_splits = splits(keys, shown, has_table)
-    labels, problems = ([""] * len(keys), {}) if has_table else _folder_classes(keys, has_splits)
+    labels, problems = _folder_classes(keys, has_splits)
     last = {path[: path.rfind("/") + 1]: number for number, path in enumerate(meant)}
     numbers = {folder: last[plain(folder)] for folder in set(map(names.folder_of, paths))}
     places = {f: Place(found[n], labels[n], problems.get(n, "")) for f, n in numbers.items()}

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gandata._console import progress, say, some
 from gandata._errors import DatasetError, UsageError
@@ -13,7 +14,7 @@ from gandata._sources.files.tree import File, Tree
 from gandata._storage.location import Location
 
 
-def list_source(source: str, dest: Location, scratch: Location) -> Tree:
+def list_source(source: str, dest: Location, scratch: Location, encoding: str | None) -> Tree:
     """List `source`, leaving out `dest` if it lies inside."""
     root = dest.elsewhere(source).absolute()
     if os.path.isdir(root.path):
@@ -22,11 +23,11 @@ def list_source(source: str, dest: Location, scratch: Location) -> Tree:
         tree = Tree(source, root, files, scratch)
     else:
         file = _single(source, root)
-        tree = Tree(source, root, [file], scratch, single=True)
+        tree = Tree(source, root, [file], scratch, single=True, text_encoding=encoding)
         if kind := archives.kind_of(tree, file):
             tree = Tree(source, root, _counted(archives.members(tree, file, kind)), scratch)
     tree.files = sorted(_without_datasets(tree.files))
-    return tree
+    return replace(tree, text_encoding=encoding)
 
 
 def _counted(files: Iterator[File]) -> list[File]:

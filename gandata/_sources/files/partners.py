@@ -84,7 +84,7 @@ class Partners:
                 values.append(Missing(f"there is no file {wanted}"))
         if kind in ("class", "number", "tags"):  # classes are needed before any shard is written
             each = overlapped if self._tree.root.is_remote else map
-            values = list(each(partial(self._read, field), values))
+            values = list(each(partial(self._read, field, options.text_encoding), values))
         draft.add(self.name, field, values)
         if unused := [file.name for file in self.files if file not in used]:
             say(
@@ -92,11 +92,11 @@ class Partners:
                 f"{some(unused, 3)}"
             )
 
-    def _read(self, field: Field, file: File | Missing) -> Any:
+    def _read(self, field: Field, encoding: str | None, file: File | Missing) -> Any:
         if isinstance(file, Missing):
             return file
         try:
-            text = text_of_file(self._tree.read(file))
+            text = text_of_file(self._tree.read(file), encoding)
         except BadImage as reason:
             return Missing(str(reason))
         is_id = field.kind == "class" and re.fullmatch("-1|0|[1-9][0-9]{0,17}", text)

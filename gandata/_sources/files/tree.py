@@ -5,11 +5,13 @@ import os
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 from gandata._errors import DatasetError
+from gandata._storage.local import Stamp
 from gandata._storage.location import Location
 from gandata._storage.ranges import open_ranges
 
@@ -59,14 +61,56 @@ def locate(root: Location, file: File) -> Location:
     return Location(file.path) if file.is_copy else root + file.path
 
 
+def _changed(holder: Location) -> DatasetError:
+    return DatasetError(f"{holder} has changed since it was listed. Run again once it is complete.")
+
+
+def check_unchanged(holder: Location, file: File) -> None:
+    """Call it after reading. A zip's member has its CRC instead, and a copy is ours."""
+    if file.method < 0 and not file.is_copy:
+        stamp = holder.stamp()
+        if holder.is_remote:  # a store may list a time more exactly than it gives it otherwise
+            is_same = stamp and stamp.modified // 10**6 == file.stamp // 10**6
+        else:
+            is_same = (
+                stamp
+                and stamp.modified == file.stamp
+                and (file.offset >= 0 or stamp.size == file.size)
+            )
+        if not is_same:
+            raise _changed(holder)
+
+
+@lru_cache(maxsize=1)
+def _zip_members(holder: Location, stamp: Stamp | None) -> set[tuple[int, int]] | None:
+    with holder.open() as stream:
+        if stream.read(262).endswith(b"ustar"):  # a zip within a tar
+            return None
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
+            return {(entry.header_offset, entry.CRC) for entry in archive.infolist()}
+    return set()
+
+
 def read_file(root: Location, file: File) -> bytes:
     holder = locate(root, file)
+    try:
+        data = _read(holder, file)
+    except DamagedMember:
+        members = _zip_members(holder, holder.stamp())
+        if members is not None and (file.offset, file.stamp) not in members:
+            raise _changed(holder) from None
+        raise
+    check_unchanged(holder, file)
+    return data
+
+
+def _read(holder: Location, file: File) -> bytes:
     if file.offset < 0:
         return holder.read()
     if file.method < 0:
         data = holder.read_range(file.offset, file.size)
         if len(data) < file.size:
-            raise DatasetError(f"{holder} has become shorter since it was listed.")
+            raise _changed(holder)
         return data
     # One request covers the header too, unless its name and extra field are unusually long.
     length = min(file.packed, 2 * MAX_MEMBER)
@@ -91,6 +135,7 @@ class Tree:
     files: list[File]
     scratch: Location  # a local folder for large temporary files
     single: bool = False  # the user named this one file
+    text_encoding: str | None = None  # of the names in archives
     shards: dict[str, str] = field(default_factory=dict)  # see `nested.shard_folders`
 
     def where(self, file: File) -> str:
@@ -108,6 +153,7 @@ class Tree:
             else:
                 stream.seek(file.offset)
                 yield _unzipped(stream, file)
+        check_unchanged(locate(self.root, file), file)
 
     def copy(self, stream: IO[bytes]) -> str:
         """Put the rest of a stream into a scratch file, and return its path."""

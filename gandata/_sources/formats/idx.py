@@ -17,7 +17,7 @@ from gandata._format.pixels import Pixels
 from gandata._options import Options
 from gandata._sources.arrays.rows import row_examples
 from gandata._sources.files import archives, names
-from gandata._sources.files.tree import File, Tree
+from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, File, Tree
 from gandata._sources.source import Source, check_class_ids, labelled_by, numbered_classes, parsing
 
 _IMAGES, _LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"
@@ -124,9 +124,9 @@ def _with_labels(tree: Tree) -> tuple[Tree, list[File]]:
     wanted = name.replace("images", "labels").replace("idx3", "idx1").removesuffix(".gz")
     root = tree.root.elsewhere(folder)
     files = [
-        File(candidate, "/" + candidate, size, 0)
+        File(candidate, "/" + candidate, *stamp)
         for candidate in dict.fromkeys((name, wanted, wanted + ".gz"))
-        if (size := (root / candidate).size()) is not None
+        if (stamp := (root / candidate).stamp())
     ]
     return Tree(names.folder_of(tree.shown) or ".", root, files, tree.scratch), files
 
@@ -147,6 +147,8 @@ def _read_array(tree: Tree, file: File) -> Pixels:
             raise ValueError("it does not begin with 2049 or 2051")
         shape = struct.unpack(f">{magic[3]}I", stream.read(4 * magic[3]))
         promised, data = math.prod(shape), bytearray()
+        if promised > max(MAX_MEMBER, 20 * file.size):
+            raise ValueError(f"its header promises {promised:,} bytes, {OVER_LIMIT}")
         # Memory grows with what the file holds, never with what its header says.
         while len(data) <= promised and (block := stream.read(1 << 22)):
             data += block

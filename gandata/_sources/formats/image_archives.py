@@ -20,8 +20,10 @@ from gandata._sources.values import new_field
 
 def can_be_read_apart(tree: Tree, inner: list[File], options: Options) -> bool:
     """Tables and patterns tie the files of one archive to those of another."""
-    has_table = options.labels or any(
-        names.base_name(f.name).lower() in image_files.TABLES for f in tree.files
+    has_table = (
+        options.labels
+        or options.splits
+        or any(names.base_name(f.name).lower() in image_files.TABLES for f in tree.files)
     )
     has_patterns = options.images or any("{" in where for where in options.partners.values())
     return len(inner) > 1 and not (has_table or has_patterns or options.columns)

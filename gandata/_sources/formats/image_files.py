@@ -20,6 +20,7 @@ from gandata._sources.files.tree import File, Tree, locate
 from gandata._sources.source import Source
 from gandata._sources.tables import join
 from gandata._sources.tables.join import TableFile
+from gandata._sources.tables.splits import apply_splits
 
 KIND = "image files"
 
@@ -34,6 +35,7 @@ def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
     if not images:
         if given:
             return Source(KIND, [])
+        hints.warn_about_unsupported(tree, [], others)
         raise DatasetError(_nothing_found(tree))
     table_files = _load_tables(tree, others, options)
     if not table_files:
@@ -62,33 +64,60 @@ def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
     draft = _choose(tree, images, wanted, partners, tables.named_files)
     has_label = tables.has_labels or "label" in options.partners
     if wanted:
-        if any("label" in pattern.variables for pattern in wanted):
-            draft.add_classes(
-                [ties.get("label", "") for ties in draft.ties], options.kinds.get("label")
-            )
+        draft.classes = [ties.get("label", "") for ties in draft.ties]
     else:
         paths = [file.name for file in draft.files]
-        wrapping, by_folder = given or layout.read_layout(paths, tree.shards, tree.shown, has_label)
+        wrapping, by_folder = given or layout.read_layout(
+            paths, tree.shards, tree.shown, has_label or bool(options.splits)
+        )
         places = [by_folder[names.folder_of(path)] for path in paths]
         draft.keys = [path[len(wrapping) :] for path in paths] if wrapping else paths
         draft.splits = [place.split for place in places]
-        draft.left_out = {n: place.problem for n, place in enumerate(places) if place.problem}
+        draft.left_out = {
+            n: place.problem for n, place in enumerate(places) if place.problem and not has_label
+        }
+        draft.classes = [place.label for place in places]
         if not options.fields and not tree.shards:
             hints.warn_about_parallel_folders(tree, draft)
-        if not has_label:
-            draft.add_classes([place.label for place in places], options.kinds.get("label"))
+        if not tree.shards and not options.splits:
+            hints.warn_about_unused_folders(by_folder, wrapping, has_label)
+        if (
+            options.holdout
+            and wrapping
+            and tree.files[0].offset < 0
+            and not has_label
+            and not any(draft.classes)
+        ):
+            say(
+                f"Keys leave out the lone folder {wrapping}, so a folder beside it "
+                "would change "
+                "them all, and --holdout with them. To keep them stable, add: --images '{label}/*'"
+            )
+    if not has_label and any(draft.classes):
+        draft.add_classes(options.kinds.get("label"))
+    for number in range(1, len(draft.keys)):
+        if draft.keys[number] == draft.keys[number - 1]:
+            draft.left_out[number] = "two files have this name, in different Unicode forms"
+    if options.splits:
+        apply_splits(tree, images, draft, options)
     tables.add_to(draft)
     for partner in partners:
         partner.add_to(draft, options)
     _warn_about_classes_missing_from_train(draft)
 
+    lists = {tree.root.elsewhere(path).absolute() for _, path in options.splits}
     used = {*tables.named_files, *(file for partner in partners for file in partner.files)}
-    unused = [f for f in others if f not in used and not tables.is_used(f)]
+    unused = [
+        f
+        for f in others
+        if f not in used and not tables.is_used(f) and tree.root + f.path not in lists
+    ]
     if inner := [file.name for file in nested.archives_in(unused)]:
         say(
             f"Not opening {counted(len(inner), 'archive')} beside the images: {some(inner, 3)}. "
             f"Unpack them, or name them as in --images {shlex.quote(inner[0] + '/**/*')}"
         )
+    hints.warn_about_unsupported(tree, draft.files, unused)
     hints.warn_about_files_beside_images(draft.files, unused)
     if len(draft.files) < len(images):
         used.update(draft.files)
@@ -145,17 +174,23 @@ def _warn_about_classes_missing_from_train(draft: Draft) -> None:
 
 
 def _load_tables(tree: Tree, others: list[File], options: Options) -> list[TableFile]:
-    """The table that was asked for, or else those in the source that have a usual name."""
+    """The tables that were asked for, or else those in the source that have a usual name."""
     if not options.labels:
         found = [file for file in others if names.base_name(file.name).lower() in TABLES]
         return [
             TableFile(tree.where(file), tree.read(file), names.folder_of(file.name), False)
             for file in found
         ]
-    data = tree.root.elsewhere(options.labels).read_if_there()
-    if data is None:
-        raise DatasetError(f"The label table {options.labels} does not exist.")
-    return [TableFile(options.labels, data, "", True)]
+    tables = []
+    for path in options.labels:
+        location = tree.root.elsewhere(path).absolute()
+        if (data := location.read_if_there()) is None:
+            raise DatasetError(f"The label table {path} does not exist.")
+        inside = location.path.removeprefix(f"{tree.root}/")
+        tables.append(
+            TableFile(path, data, "" if inside == location.path else names.folder_of(inside), True)
+        )
+    return tables
 
 
 def separate(tree: Tree) -> tuple[list[File], list[File]]:

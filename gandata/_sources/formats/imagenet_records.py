@@ -83,5 +83,5 @@ def _classes(texts: dict[int | None, str], where: str) -> Field:
             f"{where} has records with and without image/class/label. Convert them apart."
         )
     count = max((label for label in texts if label is not None), default=-1) + 1
-    numbered = numbered_classes(count, where)
+    numbered = numbered_classes(count, where, texts)
     return ClassField(tuple(texts.get(i) or n for i, n in enumerate(numbered.names)))

@@ -16,7 +16,7 @@ from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, TagsField
 from gandata._format.manifest import SPLIT_NAME
 from gandata._format.schema import Example, Missing, Schema
-from gandata._images import sniff
+from gandata._images import color, sniff
 from gandata._options import Options, check_field_name
 from gandata._sources.arrays.rows import row_key
 from gandata._sources.files import names
@@ -143,6 +143,7 @@ class Shaper:
     columns: dict[str, str]  # by field
     keeps_all: bool
     root: Location
+    pixel_range: tuple[float, float] | None
 
     @classmethod
     def of(cls, row: dict[str, Any], known: Schema, options: Options, root: Location) -> "Shaper":
@@ -181,7 +182,7 @@ class Shaper:
             schema[check_field_name(name)] = _field(
                 name, row[column], known.get(column), options.kinds.get(name)
             )
-        return cls(schema, columns, keeps_all, root)
+        return cls(schema, columns, keeps_all, root, options.pixel_range)
 
     def example(self, row: dict[str, Any], split: str, position: int | None) -> Example:
         split, key, image = (
@@ -217,6 +218,13 @@ class Shaper:
                 else Missing("it is missing")
             )
         value = row[column]
+        if (
+            self.pixel_range
+            and field.kind == "image"
+            and isinstance(value, np.ndarray)
+            and value.dtype != np.uint8
+        ):
+            value = color.scaled(value, *self.pixel_range)
         if (
             isinstance(value, bytes)
             and field.kind == "image"

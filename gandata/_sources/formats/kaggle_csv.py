@@ -37,7 +37,9 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
         split = names.split_mentioned(names.base_name(file.name)) or "train"
         if split in images:
             raise DatasetError(f"{tree.where(file)} is a second table of {split} pixels. Keep one.")
-        images[split], found = _table(text_of(tree.read(file), tree.where(file)), tree.where(file))
+        images[split], found = _table(
+            text_of(tree.read(file), tree.where(file), options.text_encoding), tree.where(file)
+        )
         if found is not None:
             labels[split] = found
     if emnist := idx.emnist_set(names.base_name(files[0].name)):

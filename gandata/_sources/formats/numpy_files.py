@@ -45,12 +45,12 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     if options.label_column and not labels:
         raise UsageError(f"--label-column: {tree.shown} has no array {some(options.label_column)}.")
     if options.labels:
-        if len(images) > 1:
+        if len(images) > 1 or options.labels[1:]:
             raise UsageError(
                 f"--labels fits one array of images, and {tree.shown} has {len(images)}."
             )
-        data = tree.root.elsewhere(options.labels).read()
-        labels = dict.fromkeys(images, memory_maps.from_bytes(data, options.labels))
+        data = tree.root.elsewhere(options.labels[0]).read()
+        labels = dict.fromkeys(images, memory_maps.from_bytes(data, options.labels[0]))
     if not images or labels.keys() - images.keys():
         split = min(labels.keys() - images.keys(), default="train")
         raise DatasetError(f"{tree.shown} has no array of {split} images. Name it x_{split}.")

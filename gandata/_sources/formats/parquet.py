@@ -1,6 +1,7 @@
 """Hugging Face Parquet files: an image column, and class names in the schema's metadata."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gandata._console import some
+from gandata._console import say, some
 from gandata._errors import DatasetError
 from gandata._format.kinds import (
     KINDS,
@@ -39,7 +40,7 @@ from gandata._sources.tables import arrow_columns
 from gandata._sources.values import FILE_KINDS, prepared
 
 _KIND = "Parquet"
-_SHARD = re.compile(r"([A-Za-z][A-Za-z0-9_]{0,63})-\d{5}-of-\d{5}(-\w+)?\.parquet")
+_SHARD = re.compile(r"(\w[\w.]{0,63})-\d{5}-of-\d{5}(-\w+)?\.parquet", re.ASCII)
 
 
 def claim(tree: Tree, file: File) -> str | None:
@@ -52,7 +53,7 @@ def claim(tree: Tree, file: File) -> str | None:
 def _config_and_split(path: str) -> tuple[str, str]:
     folder, _, name = path.rpartition("/")
     if match := _SHARD.fullmatch(name):
-        return folder, names.split_of_folder(match[1]) or match[1]
+        return folder, names.split_of_folder(match[1]) or match[1].replace(".", "_")
     config, _, parent = folder.rpartition("/")
     if split := names.split_of_value(parent.removeprefix("partial-")):
         return config, split
@@ -62,6 +63,7 @@ def _config_and_split(path: str) -> tuple[str, str]:
 def read(tree: Tree, files: list[File], options: Options) -> Source:
     options.refuse(_KIND, "labels")
     check_complete(tree, files)
+    _warn_about_merged(files)
     with _opened(tree, files[0]) as table:
         schema, classes = table.schema_arrow, arrow_columns.class_names(table)
     where = tree.where(files[0])
@@ -82,6 +84,23 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     reader = _Files(tree.shown, image, labels, kind, listed, options.columns, fields, named)
     label = {"label": KINDS[kind](listed if kind != "number" else ())} if labels else {}
     return from_parts(_KIND, Parts(reader, replace(tree, files=files)), label | fields)
+
+
+def _warn_about_merged(files: list[File]) -> None:
+    """Files of one split differ only in their numbers. A year is a name, and not a number."""
+    files = [file for file in files if not _SHARD.fullmatch(names.base_name(file.name))]
+    stems: dict[str, dict[str, str]] = defaultdict(dict)
+    for file in files:
+        stem = re.sub(
+            r"[0-9a-f]{8}[0-9a-f-]*|(?<!\d)(?!(19|20)\d\d(?!\d))\d+", "", names.base_name(file.name)
+        )
+        stems[_config_and_split(file.name)[1]].setdefault(stem, file.name)
+    for split, kinds in stems.items():
+        if len(kinds) > 1:
+            say(
+                f"{some(list(kinds.values()), 3)} all go to the split {split}. To keep them apart, "
+                "name each like SPLIT-00000-of-00001.parquet."
+            )
 
 
 def _could_be_a_class(label: Any) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gandata._console import some
+from gandata._console import say, some
 from gandata._errors import DatasetError, UsageError
 from gandata._format.schema import FIELD_NAME
 from gandata._images import sniff
@@ -19,7 +19,7 @@ FILE_HEADER = re.compile(
     r"(?:image|img|file|photo|picture)s?(?:name|path|file|id)*|(?:f?name|path|id)"
 )
 LABEL_HEADERS = ("label", "class", "category", "target", "classname", "labelname", "labels")
-_SPLIT_HEADERS = ("split", "set", "subset", "partition", "dataset")
+SPLIT_HEADERS = ("split", "set", "subset", "partition", "dataset")
 _NEVER_LABELS = re.compile(
     r"|unnamed\d+|index|id|text|caption|prompt|description|url|remarks?|notes?|comments?"
 )
@@ -31,6 +31,7 @@ class Table:
     grid: Grid
     header: list[str]  # numbers from "1" where the table has none
     rows: list[Row]  # each as wide as the header
+    has_legend: bool = False  # it has no header, and comments that may say what the columns are
     file_column: int = 0
     label_columns: list[int] = field(default_factory=list)
     split_column: int | None = None
@@ -70,12 +71,13 @@ def choose_columns(table: Table, matches: Counter[int], options: Options) -> Tab
             del matches[table.field_columns[name][0]]
     table.file_column = _file_column(table.header, table.rows, matches, table.shown, options)
     table.split_column = _split_column(table)
-    if "label" not in options.partners and not any("{label}" in p for p in options.images):
+    in_pattern = any("{label}" in p for p in options.images) and not (
+        options.labels and not options.columns
+    )
+    if "label" not in options.partners and (options.label_column or not in_pattern):
         table.label_columns = _label_columns(table, options)
     elif options.label_column:
-        raise UsageError(
-            "The labels come from files or a pattern, so --label-column does not apply."
-        )
+        raise UsageError("The labels come from files, so --label-column does not apply.")
     return table
 
 
@@ -97,13 +99,21 @@ def unused_fields(table: Table) -> str:
     return " ".join(flags)
 
 
+def _counts_rows(cells: list[str]) -> bool:
+    is_numbers = len(cells) > 3 and all(re.fullmatch("[0-9]{1,18}", cell) for cell in cells)
+    return is_numbers and sorted(map(int, cells)) in (
+        [*range(len(cells))],
+        [*range(1, len(cells) + 1)],
+    )
+
+
 def _is_caption(cells: list[str]) -> bool:
     return 2 * len({cell for cell in cells if cell.count(" ") > 3}) > len(cells)
 
 
 def _split_column(table: Table) -> int | None:
     for column, name in enumerate(table.header):
-        if plain(name) not in _SPLIT_HEADERS:
+        if plain(name) not in SPLIT_HEADERS:
             continue
         values = {cells[column] for _, cells in table.rows}
         odd = {value for value in values if not names.split_of_value(value)}
@@ -178,6 +188,13 @@ def _label_columns(table: Table, options: Options) -> list[int]:
         ]
 
     unused = table.unused
+    for column in unused:
+        if plain(header[column]) == "label" and not table.cells_of(column):
+            say(
+                f"The column {header[column]} of {shown} is empty. "
+                "Choose another with --label-column."
+            )
+            return []
     candidates = [
         column
         for column, name in enumerate(header)
@@ -200,11 +217,22 @@ def _label_columns(table: Table, options: Options) -> list[int]:
         c for c in candidates if c in named or not all(map(is_file_name, table.cells_of(c)))
     ]
 
+    for column in [c for c in candidates if c not in named and _counts_rows(table.cells_of(c))]:
+        if column < table.file_column and len(candidates) > 1:
+            candidates.remove(column)
+        elif len(candidates) == 1:
+            say(
+                f"The column {header[column]} of {shown} only counts the rows, "
+                "so each image gets a class of its own. Choose another with --label-column."
+            )
+
     def is_numeric(column: int) -> bool:
         values = [parse_number(cell, table.grid.decimal_comma) for cell in table.cells_of(column)]
         return 2 * values.count(None) < len(values)
 
-    if len(candidates) <= 1 or (not named and all(map(is_numeric, candidates))):
+    if len(candidates) <= 1 or (
+        not named and not table.has_legend and all(map(is_numeric, candidates))
+    ):
         return candidates
     raise DatasetError(
         f"{shown} has several columns that could be the label "

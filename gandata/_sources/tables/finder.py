@@ -24,6 +24,7 @@ class Finder:
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = paths
         self._wrapping = layout.wrapping(paths)
+        self._by_folder: dict[tuple[str, ...], dict[str, list[int]]] = {}
         self._exact = {path: number for number, path in enumerate(paths)}
 
     @cached_property
@@ -32,6 +33,25 @@ class Finder:
         for number, path in enumerate(self._paths):
             found[_loose(path)].append(number)
         return found
+
+    def _candidates(self, path: str) -> list[int]:
+        """Where many files share a name, narrow them down by one folder after another."""
+        trail: tuple[str, ...] = (_loose(path),)
+        shallow: list[int] = []
+        found = self._by_name.get(trail[0], [])
+        for depth, folder in enumerate(path.lower().split("/")[-2::-1], 2):
+            if len(found) < 8:
+                break
+            if trail not in self._by_folder:
+                self._by_folder[trail] = defaultdict(list)
+                for number in found:
+                    parts = self._paths[number][len(self._wrapping) :].lower().split("/")
+                    self._by_folder[trail][parts[-depth] if len(parts) >= depth else ""].append(
+                        number
+                    )
+            shallow += self._by_folder[trail].get("", [])
+            found, trail = self._by_folder[trail].get(folder, []), (*trail, folder)
+        return shallow + found
 
     def find(self, cell: str, base: str = "") -> list[int]:
         """The images that fit best: none, one, or several if the cell is ambiguous.
@@ -45,7 +65,7 @@ class Finder:
                 return [self._exact[whole]]
         scores = {
             number: score
-            for number in self._by_name.get(_loose(path), ())
+            for number in self._candidates(path)
             if self._paths[number].startswith(prefix) and (score := self._score(path, number))
         }
         best = max(scores.values(), default=None)

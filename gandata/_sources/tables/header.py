@@ -6,6 +6,7 @@ The images settle most of it: the right reading is the one whose cells name the 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from gandata._console import some
 from gandata._errors import DatasetError
@@ -37,9 +38,18 @@ def _matches(grid: Grid, find: Find) -> Counter[int]:
     return Counter(column for column, _ in found)
 
 
+def _without_count(grid: Grid) -> Grid:
+    """CelebA's tables begin with their number of rows, which is also the last image's name."""
+    cells = [row for _, row in grid.rows[:2]]
+    is_count = len(cells) == 2 and len(cells[0]) == 1 < len(cells[1]) and cells[0][0].isdecimal()
+    if is_count and grid.header is None and 0 < len(grid.rows) - int(cells[0][0][:18]) <= 2:
+        return replace(grid, rows=grid.rows[1:])
+    return grid
+
+
 def find_table(grids: Iterable[Grid], shown: str, find: Find, options: Options) -> Table | Grid:
     """The table; or the bare grid if there are no rows in it."""
-    scored = [(grid, _matches(grid, find)) for grid in grids]
+    scored = [(grid, _matches(grid, find)) for grid in map(_without_count, grids)]
     if not scored or not any(grid.rows for grid, _ in scored):
         return scored[0][0] if scored else Grid([])
 
@@ -64,7 +74,8 @@ def find_table(grids: Iterable[Grid], shown: str, find: Find, options: Options) 
         )
 
     header, rows = _header_and_rows(grid, matches, find, shown)
-    return choose_columns(Table(shown, grid, header, rows), matches, options)
+    has_legend = header[0] == "1" and grid.rows[0][1][0].startswith("#")
+    return choose_columns(Table(shown, grid, header, rows, has_legend), matches, options)
 
 
 def _header_and_rows(
@@ -122,7 +133,7 @@ def _header(rows: list[Row], start: int, likely: list[int]) -> tuple[list[str] |
 
     def is_data(cells: list[str]) -> bool:
         name = _cell(cells, likely[0])
-        if len(cells) < 2 or FILE_HEADER.fullmatch(plain(name)):
+        if len(cells) < 2 or cells[0].startswith("#") or FILE_HEADER.fullmatch(plain(name)):
             return False
         repeats = any((column, cell) in seen for column, cell in enumerate(cells))
         return is_file_name(name) or re.sub(r"[0-9]+", "0", name) in forms or repeats
@@ -133,7 +144,12 @@ def _header(rows: list[Row], start: int, likely: list[int]) -> tuple[list[str] |
     above = [
         place
         for place, (_, cells) in enumerate(rows[:first])
-        if sum(map(bool, cells)) > 1 or len(data[0]) <= 2
+        if (sum(map(bool, cells)) > 1 or len(data[0]) <= 2)
+        # A comment heads the table only if it lies right above it, with a word for each column.
+        and (
+            not cells[0].startswith("#")
+            or (place == first - 1 and len(cells) - (cells[0] == "#") <= len(data[0]) <= len(cells))
+        )
     ]
     named = [i for i in above if any(FILE_HEADER.fullmatch(plain(c)) for c in rows[i][1])]
     full = [i for i in above if len(rows[i][1]) >= max(2, len(data[0]) - 1)]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gandata._console import say, some
 from gandata._errors import DatasetError
-from gandata._format.kinds import UNLABELLED, ImageField
+from gandata._format.kinds import UNLABELLED, ClassField, ImageField
 from gandata._format.manifest import SPLIT_NAME, Reject
 from gandata._format.schema import Missing
 from gandata._options import Options
@@ -52,9 +52,11 @@ class Tables:
         }
 
     def _parse(self, file: TableFile) -> None:
-        options, find = self._options, partial(self._finder.find, base=file.base)
+        options, find = self._options, partial(self._find, file=file)
         try:
-            found = find_table(readings(file.data, file.shown), file.shown, find, options)
+            found = find_table(
+                readings(file.data, file.shown, options.text_encoding), file.shown, find, options
+            )
         except NotLabels as error:
             if file.asked_for or options.label_column or options.file_column or options.columns:
                 raise
@@ -78,6 +80,11 @@ class Tables:
         elif not grid.is_stylegan:
             say(f"{file.shown} has no column of labels, so it is not used.{offer}")
 
+    def _find(self, cell: str, file: TableFile) -> list[int]:
+        """A table that was asked for speaks first of the images below its own folder."""
+        found = self._finder.find(cell, file.base)
+        return found or (self._finder.find(cell) if file.asked_for and file.base else [])
+
     def is_used(self, file: File) -> bool:
         path = (self._tree.root + file.path).path if file.offset < 0 else self._tree.where(file)
         return path in self._used_paths
@@ -93,7 +100,14 @@ class Tables:
 
     def _named(self, cell: str, base: str) -> File | Missing:
         """The file that a field's cell names."""
-        found = [self._tree.files[n] for n in self._any_file.find(cell, base)] if cell else []
+        found = (
+            [
+                self._tree.files[n]
+                for n in self._any_file.find(cell, base) or self._any_file.find(cell)
+            ]
+            if cell
+            else []
+        )
         if len(found) == 1:
             return found[0]
         fits = some([file.name for file in found], 3)
@@ -127,7 +141,7 @@ class Tables:
                 name, column = row[table.file_column], table.split_column
                 split = None if column is None else names.split_of_value(row[column])
                 entry = Entry(table, line, row, split)
-                found = self._finder.find(name, file.base) if name else []
+                found = self._find(name, file) if name else []
                 fits = [numbers[n] for i in found if (n := self._images[i].name) in numbers]
                 if len(fits) > 1:  # train.csv speaks of train/7.jpg, not of test/7.jpg
                     fits = [n for n in fits if draft.splits[n] == (split or table_split)] or fits
@@ -152,8 +166,18 @@ class Tables:
             list(entries.values()), self._hints, self._options.kinds.get("label")
         )
         values = dict(zip(entries, found, strict=True))
-        has_classes = label.kind == "class" and label.names
         covered = {draft.splits[number] for number in (*entries, *draft.left_out)}
+        if label.kind == "class":  # a split that no table covers keeps its class folders
+            kept = {
+                n: name
+                for n, name in enumerate(draft.classes)
+                if name and draft.splits[n] not in covered
+            }
+            if kept:
+                named = {n: label.names[value] for n, value in values.items() if value >= 0} | kept
+                label = ClassField(names.class_order([*label.names, *kept.values()]))
+                values = {n: label.encode(name) for n, name in named.items()}
+        has_classes = label.kind == "class" and label.names
         for number, split in enumerate(draft.splits):
             # A whole split may lack labels, as on Kaggle.
             if number not in entries and (split in covered or not has_classes):

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from gandata._console import some
+from gandata._console import counted, say, some
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._sources.files import names
 from gandata._sources.source import numbered_classes
 from gandata._sources.tables.columns import LABEL_HEADERS, Table, plain
-from gandata._sources.values import parse_number, prepared
+from gandata._sources.values import TAG_SEPARATORS, parse_number, prepared
 
 _MISSING = re.compile(r"(?i)#?n/?a|nan|null|none")  # among numbers; among names they are names
 
@@ -66,6 +66,17 @@ def labels_of(
         if kind == "tags" and not {value for row in values for value in row} <= {0, 1}:
             raise DatasetError(f"As tags, the columns {some(columns)} may hold only 0 and 1.")
         return vector(given if len(given) == len(columns) else columns), values
+    lists = [
+        text
+        for text in texts
+        if "|" in text or (len(parts := TAG_SEPARATORS.split(text)) > 1 and texts & {*parts})
+    ]
+    if lists and not kind:
+        say(
+            f"{counted(len(lists), 'label')} such as {min(lists)!r} look like lists, "
+            "and each is taken "
+            "for one class. For several tags per image, add: --kind label=tags"
+        )
     label, ids = classes_of(texts, numbers if is_numeric else {}, hints)
     return label, [ids.get(entry.cells[0], UNLABELLED) for entry in entries]
 
@@ -84,7 +95,7 @@ def classes_of(
         count, given = max(ids.values(), default=-1) + 1, strings(hints.get("classes"))
         if given and len(given) >= count:
             return ClassField(given), ids
-        return numbered_classes(count, "dataset.json"), ids
+        return numbered_classes(count, "dataset.json", ids), ids
     # pandas writes 1 as 1.0 in a column that has a gap.
     spelled = {t: re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", t) if numbers else t for t in texts}
     order = names.class_order(spelled.values())

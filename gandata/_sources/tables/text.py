@@ -1,10 +1,10 @@
 """From a table file's bytes to rows of text cells. No cell is taken for a number or for NaN."""
 
-import codecs
 import csv
 import io
 import json
 import re
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,16 +12,12 @@ from typing import Any
 from gandata._console import say
 from gandata._errors import DatasetError
 from gandata._sources.files import names
+from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT
 from gandata._sources.source import parsing
 
 Row = tuple[int, list[str]]  # line number, cells
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_MOST_CELLS = 50_000_000
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _LINE_END = re.compile(r"\r*\n|\r")
 
@@ -42,12 +38,12 @@ class Grid:
     hints: dict[str, Any] = field(default_factory=dict)  # what `gandata export` adds
 
 
-def readings(data: bytes, shown: str) -> Iterator[Grid]:
+def readings(data: bytes, shown: str, encoding: str | None) -> Iterator[Grid]:
     """Each sheet of a workbook, or a text split by each separator that it has."""
     if data.startswith(_SPREADSHEETS):
         yield from _sheets(data, shown)
         return
-    text = text_of(data, shown)
+    text = text_of(data, shown, encoding) if data else ""
     if re.match(r'\s*(\{\s*["}]|\[\s*[{\["])', text):
         yield _json(text, shown)
         return
@@ -62,36 +58,29 @@ def readings(data: bytes, shown: str) -> Iterator[Grid]:
         raise failure
     lines = (re.findall(r'"[^"]*"|\S+', line) for line in _LINE_END.split(text))
     yield Grid(_tidy(enumerate(([c.strip('"') for c in line] for line in lines), 1)))
+    # In a list of `path label`, a path may have spaces.
+    yield Grid(_tidy(enumerate((line.rsplit(None, 1) for line in _LINE_END.split(text)), 1)))
 
 
-def text_of(data: bytes, shown: str) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if not encoding and data[:200].count(0) > len(data[:200]) // 4:
-        encoding = "utf-16-le" if data[1:200:2].count(0) > data[:200:2].count(0) else "utf-16-be"
-    if encoding:
-        with parsing(shown, f"{encoding} text"):
-            text = data.decode(encoding)
-    else:
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = _legacy_text(data, shown)
-    return text.replace("\ufeff", "").rstrip("\x1a\0")
+def text_of(data: bytes, shown: str, encoding: str | None) -> str:
+    import chardet
 
-
-def _legacy_text(data: bytes, shown: str) -> str:
-    """A guess, so the user hears of it. Accents among ASCII letters mean Western text."""
-    import charset_normalizer
-
-    if re.search(rb"[\x80-\xff]{3}", data):
-        guess = charset_normalizer.from_bytes(data).best()
-        encoding = guess.encoding if guess else "cp1252"
-    else:
-        # Where Windows has rare signs, or nothing, the Mac has its accented small letters.
-        is_mac = re.search(rb"[\x81\x8d\x8f\x90\x9d]|[a-z][\x86-\x8b\x8e\x98\x9f]", data)
-        encoding = "mac-roman" if is_mac else "cp1252"
-    say(f"{shown} is not UTF-8; reading it as {encoding}. If names look wrong, save it as UTF-8.")
-    return data.decode(encoding, errors="backslashreplace")
+    found = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data), encoding_era=chardet.EncodingEra.MODERN_WEB)[
+            "encoding"
+        ]
+    )
+    if not found:
+        raise DatasetError(f"{shown} is a binary file, and not a table or text.")
+    if not encoding and not found.lower().startswith(("utf", "ascii")):
+        say(f"Reading {shown} as {found}. If its names look wrong, give --text-encoding.")
+    try:
+        return data.decode(found).replace("\ufeff", "").rstrip("\x1a\0")
+    except UnicodeDecodeError as error:
+        raise DatasetError(
+            f"{shown} is not {found} at byte {error.start:,}. Give the right --text-encoding."
+        ) from None
 
 
 def _tidy(rows: Any) -> list[Row]:
@@ -109,10 +98,13 @@ def _tidy(rows: Any) -> list[Row]:
 def _separated(text: str, separator: str, shown: str) -> Grid:
     lines = io.StringIO(_LINE_END.sub("\n", text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    limit = csv.field_size_limit(max(len(text), csv.field_size_limit()))
     try:
         rows = _tidy((reader.line_num, map(_unwrapped, row)) for row in reader)
     except csv.Error as error:
         raise DatasetError(f"{shown}, line {reader.line_num}: {error}. Check its quotes.") from None
+    finally:
+        csv.field_size_limit(limit)
     return Grid(rows, decimal_comma=True)
 
 
@@ -133,6 +125,7 @@ def _sheets(data: bytes, shown: str) -> list[Grid]:
     import python_calamine
 
     with parsing(shown, "a workbook"):
+        _check_extent(data, shown)
         book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
         grids = []
         for name in book.sheet_names:
@@ -140,6 +133,29 @@ def _sheets(data: bytes, shown: str) -> list[Grid]:
             cells = _tidy(enumerate((map(_cell, row) for row in rows), 1))
             grids.append(Grid(cells, sheet=name, decimal_comma=True))
         return grids
+
+
+def _check_extent(data: bytes, shown: str) -> None:
+    """The reader makes room for every cell up to the farthest one, and aborts if it can't."""
+    if not data.startswith(b"PK"):
+        return
+    with zipfile.ZipFile(io.BytesIO(data)) as book:
+        for entry in book.infolist():
+            if entry.file_size > MAX_MEMBER:
+                raise DatasetError(f"{shown} has a part that is {OVER_LIMIT}. Save it as CSV.")
+            if entry.filename.startswith("xl/worksheets/"):
+                rows = columns = 0
+                for cell in re.finditer(
+                    rb"c r=[\"']([A-Z]{1,3})(\d+)[^>]*(?<!/)>", book.read(entry)
+                ):
+                    letters = sum(26**n * (c - 64) for n, c in enumerate(cell[1][::-1]))
+                    rows, columns = max(rows, int(cell[2])), max(columns, letters)
+                if rows * columns > _MOST_CELLS:
+                    raise DatasetError(
+                        f"{shown} has a sheet of {rows:,} rows by {columns:,} columns, "
+                        "over the limit "
+                        f"of {_MOST_CELLS:,} cells. Delete any stray cell, or save it as CSV."
+                    )
 
 
 def _json(text: str, shown: str) -> Grid:

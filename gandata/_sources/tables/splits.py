@@ -1,0 +1,87 @@
+"""`--splits`: a table of files and their splits, or a bare list of one split's files."""
+
+import re
+from collections.abc import Iterator
+
+from gandata._errors import DatasetError
+from gandata._format.manifest import Reject
+from gandata._options import Options
+from gandata._sources.files import names
+from gandata._sources.files.draft import Draft
+from gandata._sources.files.tree import File, Tree
+from gandata._sources.tables.columns import FILE_HEADER, SPLIT_HEADERS, Table, plain
+from gandata._sources.tables.finder import Finder
+from gandata._sources.tables.header import find_table
+from gandata._sources.tables.text import readings, text_of
+
+_NUMBERED = {"0": "train", "1": "validation", "2": "test"}
+
+
+def apply_splits(tree: Tree, images: list[File], draft: Draft, options: Options) -> None:
+    finder = Finder([file.name for file in images])
+    numbers = {file.name: number for number, file in enumerate(draft.files)}
+    given: dict[int, str] = {}
+    for split, path in options.splits:
+        if (data := tree.root.elsewhere(path).read_if_there()) is None:
+            raise DatasetError(f"The list of splits {path} does not exist.")
+        rows = (
+            _listed(data, path, split, finder, options)
+            if split
+            else _tabled(data, path, finder, options)
+        )
+        for line, name, own in rows:
+            found = finder.find(name)
+            fits = [numbers[n] for i in found if (n := images[i].name) in numbers]
+            if len(fits) > 1 or not found:
+                why = "it could be several images: add the folder" if found else "no such image"
+                draft.stray_rows.append(
+                    Reject(name, f"{names.base_name(path)}, line {line}: {why}")
+                )
+            elif fits and given.setdefault(fits[0], own) != own:
+                draft.left_out[fits[0]] = f"it is listed for both {given[fits[0]]} and {own}"
+    # With only a list for test, the rest stay where they are.
+    listed = set(given.values())
+    for number, split in enumerate(draft.splits):
+        if number not in given and split in listed:
+            draft.left_out.setdefault(number, f"--splits lists {split}, but not this image")
+        draft.splits[number] = given.get(number, split)
+
+
+def _listed(
+    data: bytes, path: str, split: str, finder: Finder, options: Options
+) -> Iterator[tuple[int, str, str]]:
+    for line, text in enumerate(
+        text_of(data, path, options.text_encoding).splitlines() if data else (), 1
+    ):
+        name = names.clean(text.strip(' \t,;"'))
+        if name and (
+            finder.find(name) or not (name[0] == "#" or FILE_HEADER.fullmatch(plain(name)))
+        ):
+            first = re.split(r"[\s,;]", name)[0]  # a label may follow the name
+            yield (
+                line,
+                name if finder.find(name) or not finder.find(first) else first,
+                names.split_of_value(split) or split,
+            )
+
+
+def _tabled(
+    data: bytes, path: str, finder: Finder, options: Options
+) -> Iterator[tuple[int, str, str]]:
+    def split_of(cell: str) -> str | None:
+        return _NUMBERED.get(cell.removesuffix(".0")) or names.split_of_value(cell)
+
+    grids = readings(data, path, options.text_encoding)
+    table = find_table(grids, path, finder.find, Options(fields={"label": ".none"}))  # no labels
+    columns: list[int] = []
+    if isinstance(table, Table):
+        columns = [c for c in table.unused if all(split_of(row[c]) for _, row in table.rows)]
+        columns = [c for c in columns if plain(table.header[c]) in SPLIT_HEADERS] or columns
+        columns = columns if table.split_column is None else [table.split_column]
+    if not isinstance(table, Table) or len(columns) != 1:
+        raise DatasetError(
+            f"{path} needs just one column of splits: their names, or 0, 1 and 2. "
+            f"If it lists one split's files, give it as --splits train={path}"
+        )
+    for line, row in table.rows:
+        yield line, row[table.file_column], split_of(row[columns[0]]) or ""
