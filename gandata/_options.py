@@ -77,6 +77,10 @@ def _splits(name: str, value: Any) -> tuple[tuple[str, str], ...]:
     return tuple((split, normalize(path)) for split, path in pairs)
 
 
+def _path_or_keys(name: str, value: Any) -> str | tuple[str, ...]:
+    return normalize(value) if isinstance(value, (str, os.PathLike)) else _texts(name, value)
+
+
 def _codec(name: str, value: Any) -> str:
     try:
         "".encode(value)
@@ -161,6 +165,7 @@ class Options:
     fields: dict[str, str] = _option(_pairs)
     kinds: dict[str, str] = _option(_kinds)
     splits: tuple[tuple[str, str], ...] = _option(_splits, ())
+    exclude: str | tuple[str, ...] | None = _option(_path_or_keys)
     text_encoding: str | None = _option(_codec)
     pixel_range: tuple[float, float] | None = _option(_range)
     holdout: float | None = _option(_fraction)

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +20,7 @@ from gandata._options import DEFAULT_QUALITY, Options
 from gandata._sources import detect
 from gandata._sources.files.tree import File
 from gandata._sources.source import NOWHERE
+from gandata._sources.tables.exclusion import Excluded, read_excluded
 from gandata._storage.beam_systems import import_beam
 from gandata._storage.location import Location, PathLike, normalize
 
@@ -60,6 +61,7 @@ class Convert(PTransform):  # type: ignore[misc]
         holdout: float | None = None,
         limit: int | None = None,
         min_size: int | None = None,
+        exclude: PathLike | Iterable[str] | None = None,
         on_error: str = "stop",
         shards: int | None = None,
         overwrite: bool = False,
@@ -84,6 +86,7 @@ class Convert(PTransform):  # type: ignore[misc]
             holdout=holdout,
             limit=limit,
             min_size=min_size,
+            exclude=exclude,
             on_error=on_error,
             shards=shards,
             overwrite=overwrite,
@@ -125,6 +128,7 @@ class Read(PTransform):  # type: ignore[misc]
         kinds: Mapping[str, str] | None = None,
         splits: PathLike | Mapping[str, PathLike] | None = None,
         text_encoding: str | None = None,
+        exclude: PathLike | Iterable[str] | None = None,
         on_error: str = "stop",
     ) -> None:
         super().__init__()
@@ -138,6 +142,7 @@ class Read(PTransform):  # type: ignore[misc]
             kinds=kinds,
             splits=splits,
             text_encoding=text_encoding,
+            exclude=exclude,
             on_error=on_error,
         )
         if self._options.halves:
@@ -159,7 +164,9 @@ class Read(PTransform):  # type: ignore[misc]
         )
         is_files = isinstance(first.fields["image"], File) if first else source.is_bulky
         self._origin = _Origin(source.schema, reading.size, is_files)
-        emit = import_beam().FlatMap(_emit, reading.root, self._options)
+        emit = import_beam().FlatMap(
+            _emit, reading.root, self._options, read_excluded(self._options, nowhere)
+        )
         return transforms.read_source(root, reading) | "Examples" >> emit
 
 
@@ -185,6 +192,7 @@ class Write(PTransform):  # type: ignore[misc]
         holdout: float | None = None,
         limit: int | None = None,
         min_size: int | None = None,
+        exclude: PathLike | Iterable[str] | None = None,
         on_error: str = "stop",
         shards: int | None = None,
         overwrite: bool = False,
@@ -203,6 +211,7 @@ class Write(PTransform):  # type: ignore[misc]
             holdout=holdout,
             limit=limit,
             min_size=min_size,
+            exclude=exclude,
             on_error=on_error,
             shards=shards,
             overwrite=overwrite,
@@ -221,6 +230,7 @@ class Write(PTransform):  # type: ignore[misc]
             self._options,
             "The PCollection",
             bucket_count(size),
+            read_excluded(self._options, dest),
             counts_files=is_files,
         )
         job = runners.for_workers(job, runner)
@@ -249,8 +259,8 @@ def _origin_of(collection: Any) -> _Origin:
     return origins.popitem()[1] if len(origins) == 1 else _Origin({}, 0, False)
 
 
-def _emit(found: Any, root: Location, options: Options) -> Iterator[Any]:
-    for example in parts.as_dicts(found, root, options):
+def _emit(found: Any, root: Location, options: Options, excluded: Excluded) -> Iterator[Any]:
+    for example in parts.as_dicts(found, root, options, excluded):
         transforms.count("examples_read" if example else "examples_skipped")
         if example:
             yield example

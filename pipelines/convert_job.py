@@ -38,6 +38,7 @@ def make_parser() -> argparse.ArgumentParser:
         "file_column",
         "label_column",
         "on_error",
+        "exclude",
         "text_encoding",
         "pixel_range",
     ):

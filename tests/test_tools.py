@@ -16,6 +16,7 @@ import gandata
 from gandata._cli import main
 from gandata._format.manifest import read_manifest
 from gandata._storage.location import Location
+from gandata._tools.findings import PROBLEMS
 from gandata._tools.survey import survey
 from tests.helpers import (
     SAMPLE,
@@ -109,13 +110,14 @@ def test_the_survey_finds_each_flaw(flawed):
         ["test/cat/leak.bmp", "train/cat/leak.png"],
         [f"train/{HOSTILE}/torn.png", "train/cat/torn.png"],
     )
-    assert sorted(map(keys, found.duplicates)) == [
-        leak,
-        torn,
-        ["train/cat/twin-a.png", "train/cat/twin-b.png"],
-    ]
-    assert (list(map(keys, found.leaks)), list(map(keys, found.conflicts))) == ([leak], [torn])
-    assert keys(found.blanks) == ["train/cat/blank.jpg"]
+    groups = {name: sorted(map(keys, found.findings.first(name, 9))) for name in PROBLEMS}
+    assert groups == {
+        "duplicate": [leak, torn, ["train/cat/twin-a.png", "train/cat/twin-b.png"]],
+        "near duplicate": [],
+        "leak": [leak],
+        "label conflict": [torn],
+        "blank": [["train/cat/blank.jpg"]],
+    }
     assert (found.class_counts, found.sizes) == (
         {"train": {0: 3, 1: 9}, "test": {1: 3}},
         {(8, 8): 14, (30, 20): 1},
@@ -130,10 +132,10 @@ def test_the_survey_is_the_same_on_all_cores(out, monkeypatch):
     convert(images, out)
     pooled = survey(Location.of(out), read_manifest(Location.of(out)))
     monkeypatch.setattr("gandata._tools.pieces.usable_cores", lambda: 1)
-    assert (
-        pooled == survey(Location.of(out), read_manifest(Location.of(out)))
-        and len(pooled.duplicates) == 1
-    )
+    alone = survey(Location.of(out), read_manifest(Location.of(out)))
+    assert pooled.moments == alone.moments and pooled.samples == alone.samples
+    assert pooled.findings.first("duplicate", 9) == alone.findings.first("duplicate", 9)
+    assert pooled.findings.counts["duplicate"] == {"groups": 1, "images": 2}
 
 
 class Page(html.parser.HTMLParser):
@@ -181,6 +183,7 @@ def test_the_report_in_a_browser(flawed, tmp_path):
     ):
         assert words in page.text
     assert '<img src=x onerror="document.title=1">\\x1b[31m' in page.text
+    assert f"gandata convert {flawed} {flawed}-clean --exclude findings.csv" in page.text
     assert all(tag not in ("script", "link") and "onerror" not in found for tag, found in page.tags)
     assert all(found["src"].startswith("data:image/") for tag, found in page.tags if tag == "img")
     assert (np.abs(page.shot - (200, 9, 9)).max(2) < 6).sum() > 96 * 60  # the blank image, drawn

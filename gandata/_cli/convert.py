@@ -124,6 +124,11 @@ def _size(
     "--min-size", metavar="N", type=_COUNT, help="Leave out images whose short side is smaller."
 )
 @click.option(
+    "--exclude",
+    metavar="FILE",
+    help="Leave out the keys in a list, or what a findings file marks to drop.",
+)
+@click.option(
     "--on-error",
     type=click.Choice(["stop", "skip"]),
     default="stop",

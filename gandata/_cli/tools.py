@@ -1,7 +1,9 @@
 """`gandata inspect`, `verify`, `export` and `doctor`."""
 
 import json
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
 
 import click
 
@@ -27,7 +29,14 @@ def _print(as_json: bool, facts: dict[str, Any], text: str) -> None:
         "Read every image, and write one page: samples, balance, sizes, duplicates, leaks, blanks."
     ),
 )
-def inspect(dataset: str, as_json: bool, preview: str | None, report: str | None) -> None:
+@click.option(
+    "--findings",
+    metavar="FILE.csv",
+    help="Read every image, and list the copies, leaks, label conflicts and blanks, for --exclude.",
+)
+def inspect(
+    dataset: str, as_json: bool, preview: str | None, report: str | None, findings: str | None
+) -> None:
     """Show what DATASET holds, and how it was made.
 
     \b
@@ -41,6 +50,7 @@ def inspect(dataset: str, as_json: bool, preview: str | None, report: str | None
     for option, path, endings in (
         ("--preview", preview, (".png",)),
         ("--report", report, (".html", ".htm")),
+        ("--findings", findings, (".csv",)),
     ):
         if path is not None and not path.lower().endswith(endings):
             raise click.BadParameter(
@@ -49,22 +59,33 @@ def inspect(dataset: str, as_json: bool, preview: str | None, report: str | None
     folder = Location.of(dataset)
     manifest = read_manifest(folder)
     facts = describe.facts(folder, manifest)
+    if report or findings:
+        from gandata._tools.survey import survey
+
+        found = survey(folder, manifest)
+        facts["findings"] = found.findings.counts
     _print(as_json, facts, describe.text(folder, manifest, facts))
     if preview:
         from gandata._tools.preview import draw_preview
 
-        _save(preview, draw_preview(folder, manifest))
+        with _saving(preview) as file:
+            file.write(draw_preview(folder, manifest))
+    if findings:
+        with _saving(findings) as file:
+            found.findings.write_table(file)
     if report:
         from gandata._tools.report import write_report
 
-        _save(report, write_report(folder, manifest))
+        with _saving(report) as file:
+            file.write(write_report(folder, manifest, found, findings or "findings.csv", report))
 
 
-def _save(path: str, data: bytes) -> None:
+@contextmanager
+def _saving(path: str) -> Iterator[IO[bytes]]:
     from gandata._storage.location import Location
 
     with Location.of(path).absolute().create() as file:
-        file.write(data)
+        yield file
     say(f"Wrote {path}")
 
 

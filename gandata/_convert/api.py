@@ -1,6 +1,6 @@
 """`gandata.convert`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +35,7 @@ def convert(
     holdout: float | None = None,
     limit: int | None = None,
     min_size: int | None = None,
+    exclude: PathLike | Iterable[str] | None = None,
     on_error: str = "stop",
     shards: int | None = None,
     workers: int | None = None,
@@ -66,6 +67,7 @@ def convert(
         holdout: The fraction of `train` to move to `validation`.
         limit: Keep an unbiased sample of this many examples per split.
         min_size: Leave out images whose short side is smaller.
+        exclude: Keys to leave out, or a file of them, such as `inspect --findings` writes.
         on_error: `stop` names every bad file and commits nothing; `skip` leaves them out.
         shards: Shards per split.
         workers: Local processes. The default is the cores that this process may use.
@@ -96,6 +98,7 @@ def convert(
         holdout=holdout,
         limit=limit,
         min_size=min_size,
+        exclude=exclude,
         on_error=on_error,
         shards=shards,
         overwrite=overwrite,

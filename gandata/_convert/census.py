@@ -31,13 +31,15 @@ class Census:
     shapes: set[Dimensions | None] = field(default_factory=set)  # None for encoded images
     has_files: bool = False
     unlabelled: int = 0
+    excluded: set[str] = field(default_factory=set)  # the keys of --exclude that were met
     classes: dict[str, set[Any]] = field(default_factory=dict)  # seen in each open field
 
     def add(self, example: Example, split: str, entry_length: int) -> None:
         image = example.fields["image"]
         if isinstance(image, File):
             self.has_files, entry_length = True, sum(map(byte_count, example.fields.values()))
-        self.shapes.add(image[0] if type(image) is tuple else None)
+        if type(image) is not Missing:
+            self.shapes.add(image[0] if type(image) is tuple else None)
         self.counts[split] += 1
         self.source_bytes[split] += entry_length
         self.unlabelled += example.fields.get("label") == UNLABELLED
@@ -51,6 +53,7 @@ class Census:
             self.counts[split] += count
             self.source_bytes[split] += other.source_bytes[split]
         self.shapes |= other.shapes
+        self.excluded |= other.excluded
         self.unlabelled += other.unlabelled
         for name, seen in other.classes.items():
             self.classes.setdefault(name, set()).update(seen)
@@ -74,7 +77,11 @@ class Census:
             raise DatasetError(
                 f"{shown} mixes images of {sorted(found)} channels. Choose with --channels."
             )
-        channels, size, encoding = options.channels or found.pop(), options.size, options.encoding
+        channels, size, encoding = (
+            options.channels or min(found, default=3),
+            options.size,
+            options.encoding,
+        )
         if encoding == "jpeg" and channels == 4:
             raise UsageError(f"{shown} has an alpha channel, and JPEG has none. Add --channels 3.")
         is_fixed = size is not None and options.fit != "shrink"
@@ -82,7 +89,7 @@ class Census:
             if None in self.shapes:
                 is_raw = size is not None and is_fixed and size[0] * size[1] <= _LARGEST_RAW
             else:
-                is_raw = is_fixed or len({shape[:2] for shape in self.shapes if shape}) == 1
+                is_raw = is_fixed or len({shape[:2] for shape in self.shapes if shape}) <= 1
             encoding = "raw" if is_raw else "auto"
         quality = options.quality if encoding == "jpeg" else None
         others = []

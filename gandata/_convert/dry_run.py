@@ -15,6 +15,7 @@ from gandata._format.schema import Example, Missing, Schema
 from gandata._options import Options
 from gandata._sources import detect
 from gandata._sources.files.tree import File
+from gandata._sources.tables.exclusion import read_excluded
 from gandata._sources.values import open_fields
 from gandata._storage.location import Location, PathLike
 
@@ -23,15 +24,20 @@ _SHOWN = 3  # examples of each split
 
 def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
     census, firsts, problems = Census(), defaultdict[str, list[Example]](list), []
+    excluded = read_excluded(options, Location.of(dest))
     with tempfile.TemporaryDirectory(prefix="gandata-") as scratch:
         source = detect.open_source(path, Location.of(dest).absolute(), options, Location(scratch))
         for example in source.examples:
             census.classes = census.classes or {name: set() for name in open_fields(source.schema)}
-            census.add(example, split := placement.split_of(example, options.holdout), 0)
+            split = placement.split_of(example, options.holdout)
+            if excluded.apply(example, split, census.excluded) is not example:
+                continue
+            census.add(example, split, 0)
             if len(firsts[split]) < _SHOWN:
                 firsts[split].append(example)
             missing = (f"{n}: {v.reason}" for n, v in example.fields.items() if type(v) is Missing)
             problems += [Reject(example.key, reason) for reason in missing]
+    excluded.warn_about_unmatched(census.excluded)
     schema, problems = census.closed(source.schema, "The source"), source.rejects + problems
     splits = {
         s: min(census.counts[s], options.limit or math.inf) for s in in_usual_order(census.counts)

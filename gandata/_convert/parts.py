@@ -33,6 +33,7 @@ from gandata._sources.files import downloads
 from gandata._sources.files.tree import Tree
 from gandata._sources.formats.iterables import Shaper, as_row
 from gandata._sources.source import PartReader, Parts, Source
+from gandata._sources.tables.exclusion import Excluded
 from gandata._sources.values import ClassName, new_field, text_of_file
 from gandata._storage.location import Location, PathLike, normalize
 
@@ -131,11 +132,17 @@ def _bundles(
         yield Found(schema(), [*bundle, *map(Note, texts)])
 
 
-def as_dicts(found: Found, root: Location, options: Options) -> Iterator[dict[str, Any] | None]:
+def as_dicts(
+    found: Found, root: Location, options: Options, excluded: Excluded
+) -> Iterator[dict[str, Any] | None]:
     """Examples as `gandata.beam.Read` emits them, and None for each that is skipped."""
     for item in with_files_read(root, found.items):
         if isinstance(item, Note):
             say(item.text)
+            continue
+        # A later --holdout may have moved it, where the findings saw it.
+        if excluded.holds(item.key, item.split, "validation" if item.split == "train" else ""):
+            yield None
             continue
         try:
             if isinstance(item, Reject):

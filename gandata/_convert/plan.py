@@ -23,6 +23,7 @@ from gandata._convert.spool import Spool, digest_inputs
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import Field
 from gandata._format.manifest import (
+    Cause,
     Manifest,
     find_manifest,
     in_usual_order,
@@ -35,6 +36,7 @@ from gandata._format.shards import read_shard
 from gandata._options import Options
 from gandata._sources.files.tree import File
 from gandata._sources.source import NOWHERE, Source
+from gandata._sources.tables.exclusion import Excluded, read_excluded
 from gandata._storage.location import Location
 
 
@@ -69,9 +71,12 @@ def plan(
     old = find_manifest(dest)
     if cloud and source.root.scheme != "gs":
         source.examples = (_reachable(source.root, example, shown) for example in source.examples)
-    spool = Spool(scratch / "spool", source, options)
+    excluded = read_excluded(options, dest)
+    spool = Spool(scratch / "spool", source, options, excluded)
     census = spool.census
-    schema, renderer, recipe, made_of = choose(source, census, spool.first, options, shown, dest)
+    schema, renderer, recipe, made_of = choose(
+        source, census, spool.first, options, shown, dest, excluded
+    )
     root = source.root if census.has_files or renderer.others else NOWHERE
     job = Job(uuid.uuid4().hex, dest, root, renderer, old is not None, tuple(census.classes))
     dealt = {}
@@ -115,8 +120,14 @@ def choose(
     options: Options,
     shown: str,
     dest: Location,
+    excluded: Excluded,
 ) -> Choices:
     """`first` gives that many examples, in their stored order."""
+    for number, reject in enumerate(source.rejects):
+        if reject.key in excluded.splits:  # then its problem is no reason to stop
+            source.rejects[number] = reject._replace(cause=Cause.UNWANTED)
+            census.excluded.add(reject.key)
+    excluded.warn_about_unmatched(census.excluded)
     _check(source, census, options, shown, dest)
     schema = census.closed(source.schema, shown)
     renderer = census.renderer(options, schema, shown)
@@ -137,10 +148,11 @@ def claim_shards(dest: Location, outline: Outline) -> None:
 
 
 def _check(source: Source, census: Census, options: Options, shown: str, dest: Location) -> None:
-    if source.rejects and options.on_error != "skip":
+    bad = [reject for reject in source.rejects if reject.cause is Cause.BAD]
+    if bad and options.on_error != "skip":
         raise DatasetError(
-            f"{shown} has {counted(len(source.rejects), 'problem')} with labels or layout:\n"
-            f"{list_rejects(source.rejects, dest)}\n"
+            f"{shown} has {counted(len(bad), 'problem')} with labels or layout:\n"
+            f"{list_rejects(bad, dest)}\n"
             "Fix them, or add --on-error skip to leave these out, and run again."
         )
     if not census.counts:

@@ -11,6 +11,7 @@ from gandata._convert.regroup import Regrouping, bucket_count
 from gandata._format.manifest import WORK
 from gandata._options import Options
 from gandata._sources import detect
+from gandata._sources.tables.exclusion import read_excluded
 from gandata._storage.location import Location, normalize
 
 
@@ -39,7 +40,13 @@ def prepare(
     destination.check_free(dest)
     reading = Reading.of(source, dest, options, opened)
     job = Regrouping(
-        uuid.uuid4().hex, dest, options, shown, bucket_count(reading.size), has_launcher
+        uuid.uuid4().hex,
+        dest,
+        options,
+        shown,
+        bucket_count(reading.size),
+        read_excluded(options, dest),
+        has_launcher,
     )
     return Remote(reading, job, opened.kind)
 

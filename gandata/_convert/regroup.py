@@ -49,6 +49,7 @@ from gandata._images.errors import BadImage
 from gandata._options import Options
 from gandata._parallel import overlapped
 from gandata._sources.source import NOWHERE, Source
+from gandata._sources.tables.exclusion import Excluded
 from gandata._sources.values import open_fields
 from gandata._storage.location import Location
 
@@ -63,6 +64,7 @@ class Regrouping:
     options: Options
     shown: str
     buckets: int
+    excluded: Excluded
     has_launcher: bool = False  # which reads the outcome
     counts_files: bool = False  # the examples were files, whose sizes set the shard count
 
@@ -132,7 +134,9 @@ def render(
         elif isinstance(item, Reject):
             extras.rejects.append(item)
         else:
-            split, (entry, checksum) = placement.split_of(item, options.holdout), encode_entry(item)
+            split = placement.split_of(item, options.holdout)
+            item = job.excluded.apply(item, split, extras.census.excluded)
+            entry, checksum = encode_entry(item)
             # The size that `convert` would see, so that both choose the same number of shards.
             size = (
                 len(encode_entry(item._replace(fields=item.fields | dict.fromkeys(named, 0)))[0])
@@ -255,7 +259,7 @@ def plan_shards(gathered: tuple[int, Iterable[Tally]], job: Regrouping) -> list[
     with collecting() as notes:
         source = Source("", [], schema, rejects=sorted(tally.rejects))
         schema, renderer, recipe, made_of = plan.choose(
-            source, census, first, options, job.shown, dest
+            source, census, first, options, job.shown, dest, job.excluded
         )
         shared = Job(
             job.id,

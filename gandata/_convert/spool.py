@@ -22,6 +22,7 @@ from gandata._format.schema import Example
 from gandata._options import Options
 from gandata._parallel import appending, overlapped
 from gandata._sources.source import Source
+from gandata._sources.tables.exclusion import Excluded
 from gandata._sources.values import open_fields
 from gandata._storage.location import Location
 
@@ -37,7 +38,9 @@ class Row(NamedTuple):
 
 
 class Spool:
-    def __init__(self, file: Location, source: Source, options: Options) -> None:
+    def __init__(
+        self, file: Location, source: Source, options: Options, excluded: Excluded
+    ) -> None:
         self._file, self._limit, self.census = file, options.limit, Census()
         self._rows: dict[str, array[int]] = defaultdict(lambda: array("Q"))
         holdout = options.holdout
@@ -50,6 +53,7 @@ class Spool:
                 if count == 1:  # some sources learn their fields from their first example
                     self.census.classes = {name: set() for name in open_fields(source.schema)}
                 key, split = example.key, placement.split_of(example, holdout)
+                example = excluded.apply(example, split, self.census.excluded)
                 entry, checksum = encode_entry(example)
                 hashes = placement.place_hash(key), placement.limit_hash(key) if self._limit else 0
                 self._rows[split].extend((*hashes, append(entry), len(entry), checksum))

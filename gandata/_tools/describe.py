@@ -78,6 +78,17 @@ def text(folder: Location, manifest: Manifest, known: dict[str, Any]) -> str:
         ("fingerprint", known["fingerprint"]),
         ("skipped", f"{count:,}, listed in skipped.jsonl" if count else "nothing"),
     ]
+    for name, tally in known.get("findings", {}).items():
+        if name == "drop":
+            rows.append(("to drop", counted(tally, "image")))
+        else:
+            groups = f" in {counted(tally['groups'], 'group')}" if name != "blank" else ""
+            rows.append(
+                (
+                    f"{name}s",
+                    counted(tally["images"], "image") + groups if tally["images"] else "none",
+                )
+            )
     lines = [printable(folder.path), columns(rows)]
     if skipped := known["skipped"][:_SKIPPED_SHOWN]:
         lines.append(columns([(row["key"], row["reason"]) for row in skipped], indent="    "))

@@ -42,7 +42,7 @@ def map_examples(
             piece, size = [], 0
             for payload in itertools.islice(stored_payloads(folder, manifest, split), limit):
                 piece.append(payload)
-                size += len(payload)
+                size += len(payload) + 1024  # what is made of a tiny image may be larger than it
                 if size >= _PIECE_BYTES:
                     yield split, piece
                     piece, size = [], 0

@@ -45,9 +45,13 @@ def _colored(ids: NDArray[Any]) -> Pixels:
     )
 
 
+def viewable(pixels: NDArray[Any]) -> Image.Image:
+    return to_image(color.to_channels(pixels, 3) if pixels.dtype == np.uint8 else _colored(pixels))
+
+
 def _thumbnail(pixels: NDArray[Any], side: int, enlarge: bool) -> Image.Image:
     """At most `side` on each side. Enlarging is by a whole factor, so that pixels stay crisp."""
-    image = to_image(color.to_channels(pixels, 3) if pixels.dtype == np.uint8 else _colored(pixels))
+    image = viewable(pixels)
     image.thumbnail((side, side), Image.Resampling.LANCZOS)
     if enlarge:
         factor = side // max(image.size)

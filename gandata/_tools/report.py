@@ -4,6 +4,7 @@ import base64
 import io
 import itertools
 import os
+import shlex
 from collections import Counter
 from functools import cache
 from importlib import resources
@@ -19,8 +20,9 @@ from gandata._format.schema import cells, from_payload
 from gandata._read.records import Records
 from gandata._storage.location import Location
 from gandata._tools import describe
+from gandata._tools.findings import Place
 from gandata._tools.preview import caption, thumbnails
-from gandata._tools.survey import BLANK_SPREAD, SAMPLES_KEPT, Place, Survey, survey
+from gandata._tools.survey import BLANK_SPREAD, SAMPLES_KEPT, Survey
 
 # What keeps the page small and readable, however large the dataset.
 _GROUPS_SHOWN, _COPIES_SHOWN, _BLANKS_SHOWN, _SKIPPED_SHOWN = 24, 6, 48, 200
@@ -36,8 +38,10 @@ class _Shown(NamedTuple):
     label: str
 
 
-def write_report(folder: Location, manifest: Manifest) -> bytes:
-    found = survey(folder, manifest)
+def write_report(
+    folder: Location, manifest: Manifest, found: Survey, table: str, page_name: str
+) -> bytes:
+    """`table` and `page_name` are the files that the closing commands name."""
     readers = {split: Records(folder, manifest, split) for split in manifest.splits}
     many = len(manifest.classes) > _CLASSES_IN_FULL
 
@@ -67,6 +71,25 @@ def write_report(folder: Location, manifest: Manifest) -> bytes:
         fingerprint=manifest.info().fingerprint,
         counts=manifest.info().splits,
         found=found,
+        tally=found.findings.counts,
+        folder=shlex.quote(folder.path),
+        commands=[
+            shlex.join(
+                ["gandata", "inspect", folder.path, "--findings", table, "--report", page_name]
+            ),
+            shlex.join(
+                [
+                    "gandata",
+                    "convert",
+                    folder.path,
+                    f"{folder.absolute()}-clean",
+                    "--exclude",
+                    table,
+                ]
+            ),
+        ],
+        recipe=describe.recipe_flags(manifest).partition(" (")[0],
+        table=shlex.quote(table),
         show=show,
         crisp=max(manifest.image.shape[0] or _SIDE, manifest.image.shape[1] or _SIDE) < _SIDE,
         many=many,
@@ -103,7 +126,9 @@ def _data_address(image: Image.Image) -> str:
 
 def _across_splits(places: list[Place]) -> list[Place]:
     """The splits in turn, so that a group that is cut short still shows each of them."""
-    by_split = [list(group) for _, group in itertools.groupby(places, lambda place: place[0])]
+    by_split = [
+        [p for p in places if p[0] == split] for split in dict.fromkeys(s for s, _ in places)
+    ]
     return [place for turn in itertools.zip_longest(*by_split) for place in turn if place]
 
 

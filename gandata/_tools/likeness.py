@@ -1,0 +1,104 @@
+"""Near duplicates: a perceptual hash finds candidates, and small sketches confirm them."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from gandata._read.order import fold
+
+SIDE = 32
+SKETCH_BYTES = SIDE * SIDE + 4 * 4 * 3  # grey, and coarse colours
+
+_WAVES = np.cos(np.pi * np.outer(np.arange(1, 9), np.arange(SIDE) + 0.5) / SIDE)
+_ORDERS, _NEIGHBOURS, _MOST_BITS = 24, 3, 10
+# A crop falls on whole pixels, so a shrunk copy's crop lies a little beside the original's.
+_MOST_SHIFT = 0.25  # in a sketch's pixels
+# Once aligned, two sketches may differ by this much, as a root mean square in levels of 255: a
+# share of their detail, and a little more for rounding.
+_SHARE_OF_DETAIL, _ROUNDING, _MOST_DIFFERENCE, _MOST_IN_COLOR = 0.1, 0.5, 4.0, 6.0
+
+
+def sketch(image: Image.Image) -> bytes:
+    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
+    return small.convert("L").tobytes() + small.reduce(SIDE // 4).convert("RGB").tobytes()
+
+
+def summarize(sketched: bytes) -> bytes:
+    """What stays in memory: the hash, which is the signs of 64 slow waves, and an 8x8 grey copy."""
+    grey = np.frombuffer(sketched, np.uint8, SIDE * SIDE).reshape(SIDE, SIDE)
+    coarse = Image.frombytes("L", (SIDE, SIDE), sketched).reduce(SIDE // 8)
+    return np.packbits(_WAVES @ grey @ _WAVES.T > 0).tobytes() + coarse.tobytes()
+
+
+def candidates(summaries: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Pairs of rows that may be alike, in time near linear however many are.
+
+    The hashes are sorted again and again with their bits in another order. Two that differ in few
+    bits come out as neighbours whenever those bits are late in the order.
+    """
+    hashes, coarse = summaries[:, :8].copy().view(np.uint64)[:, 0], summaries[:, 8:]
+    found = np.zeros(0, np.int64)
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.uint64)
+    for number in range(_ORDERS):
+        places = (
+            np.argsort(fold(np.uint64(number), np.arange(64))).astype(np.uint64).reshape(8, 1, 8)
+        )
+        tables = (bits << places).sum(axis=2)
+        order = np.argsort(
+            sum(table[summaries[:, n]] for n, table in enumerate(tables)), kind="stable"
+        )
+        pairs = [found]
+        for gap in range(1, _NEIGHBOURS + 1):
+            a, b = order[:-gap], order[gap:]
+            near = np.flatnonzero(np.bitwise_count(hashes[a] ^ hashes[b]) <= _MOST_BITS)
+            for block in np.array_split(near, len(near) // 50_000 + 1):
+                difference = coarse[a[block]].astype(np.float32) - coarse[b[block]]
+                block = block[(difference**2).mean(axis=1) <= _MOST_DIFFERENCE**2 * 0.75]
+                pairs.append(
+                    np.minimum(a[block], b[block]) * len(order) + np.maximum(a[block], b[block])
+                )
+        found = np.unique(np.concatenate(pairs))
+    return np.stack(np.divmod(found, max(1, len(summaries))), axis=1)
+
+
+def are_alike(a: bytes, b: bytes) -> bool:
+    """Whether two examples' sketches show the same, in every one of their pictures."""
+    both = np.frombuffer(a + b, np.uint8).reshape(2, -1, SKETCH_BYTES).astype(np.float32)
+    grey, colors = both[..., : SIDE * SIDE].reshape(2, -1, SIDE, SIDE), both[..., SIDE * SIDE :]
+    detail = np.sqrt(sum((np.diff(grey, axis=axis) ** 2).mean(axis=(2, 3)) for axis in (2, 3)) / 2)
+    allowed = np.minimum(_ROUNDING + _SHARE_OF_DETAIL * detail.min(axis=0), _MOST_DIFFERENCE)
+    difference = grey[0] - grey[1]
+    for slope in np.gradient(grey.mean(axis=0), axis=(1, 2)):
+        shift = (difference * slope).sum(axis=(1, 2)) / ((slope**2).sum(axis=(1, 2)) + 1)
+        difference -= np.clip(shift, -_MOST_SHIFT, _MOST_SHIFT)[:, None, None] * slope
+    is_close = np.sqrt((difference**2).mean(axis=(1, 2))) <= allowed
+    return bool(is_close.all() and np.abs(colors[0] - colors[1]).max() <= _MOST_IN_COLOR)
+
+
+def leaders(
+    summaries: NDArray[np.uint8], ranks: NDArray[Any], read: Callable[[int], bytes]
+) -> NDArray[np.int64]:
+    """For each row, the row that it is a copy of, or itself. A row of lower rank leads.
+
+    A leader takes only the rows that are like itself, so chains of similar images don't merge.
+    The search is repeated among the leaders until it finds nothing, as a later one would.
+    """
+    leader = np.arange(len(summaries))
+    while True:
+        left = np.flatnonzero(leader == np.arange(len(leader)))
+        pairs = left[candidates(summaries[left])]
+        pairs = np.take_along_axis(pairs, np.argsort(ranks[pairs], axis=1), axis=1)
+        pairs, taken = pairs[np.argsort(ranks[pairs[:, 0]], kind="stable")], set()
+        for first, second in itertools.chain.from_iterable(
+            b.tolist() for b in np.array_split(pairs, 64)
+        ):
+            if first not in taken and second not in taken and are_alike(read(first), read(second)):
+                taken.add(second)
+                leader[second] = first
+        if not taken:
+            return leader
+        leader = leader[leader]
