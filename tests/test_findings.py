@@ -73,7 +73,7 @@ def test_the_loop_closes(scraped, tmp_path, out, size):
         ("train/a/1.png", "yes"),
     }
     assert counts["drop"] == len(dropped(rows)) == 4 and "train/b/blank.png" in dropped(rows)
-    assert size or "train/a/small.png" in dropped(rows)
+    assert "train/a/small.png" in dropped(rows)
     convert(source, out, size=size, exclude=table, overwrite=True)
     assert keys(out) == scraped.keys() - dropped(rows)
     assert {

@@ -26,7 +26,7 @@ _ROW = np.dtype(
         ("digest", "V16"),
         ("label", "i8"),
         ("area", "i8"),
-        ("stored", "i8"),
+        ("sharpness", "i8"),
         ("is_blank", "?"),
         ("summary", "u1", 72),
         ("key_end", "i8"),
@@ -49,23 +49,24 @@ class Collector:
 
     @staticmethod
     def row(
-        digest: bytes, label: Any, area: int, stored: int, is_blank: bool, sketch: bytes
+        digest: bytes, label: Any, area: int, sharpness: int, is_blank: bool, sketch: bytes
     ) -> bytes:
         # An unlabelled copy contradicts no label.
         coded = -1 if label in (None, UNLABELLED) else zlib.crc32(repr(label).encode())
-        return struct.pack("=16sqqq?", digest, coded, area, stored, is_blank) + likeness.summarize(
-            sketch
-        )
+        return struct.pack(
+            "=16sqqq?", digest, coded, area, sharpness, is_blank
+        ) + likeness.summarize(sketch)
 
     def findings(self) -> "Findings":
         self._sketches.flush()
         rows, names = np.frombuffer(self._rows, _ROW), list(self.counts)
         splits = np.repeat(np.arange(len(names)), list(self.counts.values()))
         # The image to keep is in an evaluation split if any is, and else the largest.
+        # After --size all are as large, and the sharpest is the one that was not enlarged.
         preference = np.array(
             [name.startswith("train") + (not name.startswith("test")) for name in names], int
         )
-        best_first = np.lexsort((-rows["stored"], -rows["area"], preference[splits]))
+        best_first = np.lexsort((-rows["sharpness"], -rows["area"], preference[splits]))
         ranks = np.argsort(best_first)
         _, firsts, kinds = np.unique(
             rows["digest"][best_first], return_index=True, return_inverse=True

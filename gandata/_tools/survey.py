@@ -58,8 +58,9 @@ def _measure(pictures: dict[str, ImageField], example: Example) -> _Measure:
     for picture in decoded.values():
         digest.update(picture.data)
     sketch = b"".join(likeness.sketch(viewable(picture)) for picture in decoded.values())
-    label, stored = example.fields.get("label"), len(example.fields["image"])
-    row = Collector.row(digest.digest(), label, width * height, stored, is_blank, sketch)
+    label = example.fields.get("label")
+    sharpness = int(np.abs(np.diff(pixels[::4].astype(np.int16), axis=1)).sum())
+    row = Collector.row(digest.digest(), label, width * height, sharpness, is_blank, sketch)
     return _Measure(
         example.key, sketch, row, label, (width, height), (counts @ _POWERS).T.ravel().tolist()
     )
