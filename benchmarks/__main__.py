@@ -148,6 +148,36 @@ def load_jpeg(bench: Bench) -> None:
     bench.loading("Load 256x256 JPEG records: batch 128, flip, float", loaders)
 
 
+def load_png(bench: Bench) -> None:
+    source = bench.inputs.linked_photos(bench.count(12_000))
+    records = bench.dataset("records-png", source, *AS_JPEG[:2])
+    loaders = {"gandata": ("gandata_photos", records), "plain tf.data": ("plain_photos", records)}
+    bench.loading("Load 256x256 PNG records: batch 128, flip, float", loaders)
+
+
+def load_originals(bench: Bench) -> None:
+    records = bench.dataset("records-originals", bench.inputs.linked_photos(bench.count(12_000)))
+    loaders = {
+        f"{filter}, {order}": (f"gandata_crops:{filter}:{order}", records)
+        for filter, order in (("area", "windows"), ("lanczos", "windows"), ("lanczos", "global"))
+    }
+    bench.loading("Load original photos: batch 128, random crop to 224, flip, float", loaders)
+
+
+def load_large(bench: Bench) -> None:
+    records = bench.dataset("records-large", bench.inputs.large_photos(bench.count(600)))
+    bench.loading("Load 12-megapixel photos at size=256", {"gandata": ("gandata_sized", records)})
+
+
+def findings(bench: Bench) -> None:
+    commands: dict[str, Command] = {}
+    for count in (bench.count(100_000), bench.count(1_000_000)):
+        records = bench.dataset(f"copies-{count}", bench.inputs.with_copies(count))
+        commands[f"{count:,}"] = [*GANDATA, "inspect", records, "--findings", f"{records}.csv"]
+    found = compare(commands, bench.repeats, warm=False)
+    _table("Find the copies among small images", found, lambda f: f"{f['seconds']:9.2f} s")
+
+
 def growth(bench: Bench) -> None:
     sources: dict[str, tuple[int, Callable[[int], Path]]] = {
         "CIFAR-sized images in an archive": (
@@ -223,7 +253,8 @@ CASES = {
     case.__name__.replace("_", "-"): case
     for case in (
         *(convert_cifar, convert_jpeg, convert_lossless, convert_large),
-        *(load_cifar, load_streamed, load_jpeg, growth, cluster, memory, start_up, graphs),
+        *(load_cifar, load_streamed, load_jpeg, load_png, load_originals, load_large),
+        *(findings, growth, cluster, memory, start_up, graphs),
     )
 }
 

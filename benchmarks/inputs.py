@@ -51,6 +51,16 @@ class Inputs:
 
         return self._once(f"cifar-{count}", make)
 
+    def with_copies(self, count: int) -> Path:
+        """Overlapping patches, of which every hundredth is the same one."""
+
+        def make(path: Path) -> None:
+            patches = self.patches(count)
+            patches[::100] = patches[0]
+            np.save(path / "images.npy", patches)
+
+        return self._once(f"patches-{count}", make) / "images.npy"
+
     def linked_photos(self, count: int) -> Path:
         return self._once(f"photos-{count}", lambda path: _link(self.photos, path, count))
 

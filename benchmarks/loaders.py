@@ -72,6 +72,16 @@ def gandata_photos(path: str, shuffle: str = "windows") -> tf.data.Dataset:
     )
 
 
+def gandata_crops(path: str, filter: str, shuffle: str = "windows") -> tf.data.Dataset:
+    crop = gandata.augment.random_crop(224, (0.05, 1), (0.75, 1.33), filter)
+    steps = [crop, gandata.augment.flip()]
+    return gandata.load(path, batch_size=BATCH, augment=steps, value_range=(-1, 1), shuffle=shuffle)
+
+
+def gandata_sized(path: str) -> tf.data.Dataset:
+    return gandata.load(path, batch_size=BATCH, size=256, value_range=(-1, 1))
+
+
 def _decoded(path: str, method: str = "") -> tf.data.Dataset:
     def decode(record: tf.Tensor) -> tf.Tensor:
         example = tf.io.parse_single_example(

@@ -93,11 +93,11 @@ def test_latents(distribution, deviation):
     [({}, (0.5, 0.75), (1, 1)), ({"area": (0.1, 0.3), "aspect": (0.5, 2)}, (0.1, 0.3), (0.5, 2))],
 )
 def test_random_crop(monkeypatch, options, areas, aspects):
-    from gandata._load import pictures as resize
+    from gandata._load import pictures
 
-    image, boxes, real = photo(80, 60), [], resize.crop_and_resize
+    image, boxes, real = photo(80, 60), [], pictures.decode_part
     monkeypatch.setattr(
-        resize, "crop_and_resize", lambda *a: boxes.append(np.concatenate(a[1:3])) or real(*a)
+        pictures, "decode_part", lambda *a: boxes.append(np.concatenate(a[2:4])) or real(*a)
     )
     results = run(augment.random_crop(16, **options), np.stack([image] * 80))
     for result, (top, left, height, width) in zip(results, boxes, strict=True):

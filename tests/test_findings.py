@@ -59,7 +59,7 @@ def scraped():
     }
 
 
-@pytest.mark.parametrize("size", [None, 64])
+@pytest.mark.parametrize("size", [None, 128])
 def test_the_loop_closes(scraped, tmp_path, out, size):
     source, table = write(tmp_path / "in", scraped), tmp_path / "f.csv"
     convert(source, out, size=size)

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from gandata._format.kinds import ArrayField, ClassField, Field, ImageField, MaskField, NumberField
+from gandata._format.kinds import ArrayField, ClassField, Field, NumberField
 from gandata._format.schema import Schema
 
 Batch = dict[str, tf.Tensor]
@@ -26,15 +26,3 @@ def _feature(field: Field) -> tf.io.FixedLenFeature:
     if isinstance(field, (ClassField, NumberField)):
         return tf.io.FixedLenFeature(field.shape, tf.as_dtype(field.dtype))
     return tf.io.FixedLenFeature([], tf.string)
-
-
-def decode(stored: tf.Tensor, field: ImageField) -> tf.Tensor:
-    """One parsed picture as HWC pixels."""
-    if stored.dtype != tf.string:
-        return stored
-    if isinstance(field, MaskField):
-        pixels = tf.cast(tf.io.decode_png(stored, 1, tf.uint16), tf.int32)
-    else:  # This op goes by content, so it decodes PNG too. The default DCT is not Pillow's.
-        pixels = tf.io.decode_jpeg(stored, field.shape[2], dct_method="INTEGER_ACCURATE")
-    pixels.set_shape(field.shape)
-    return pixels

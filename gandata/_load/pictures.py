@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from gandata._format.kinds import ImageField
 from gandata._format.schema import in_cells
-from gandata._load.parse import Batch, decode
-from gandata._load.resize import crop_and_resize
+from gandata._load.decode import decode, decode_part, sides_of
+from gandata._load.parse import Batch
+from gandata._load.resize import resize
 
 Sides = tuple[int, int]  # height, width
 
@@ -25,6 +26,7 @@ class Cut(NamedTuple):
 
     size: Sides
     box: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+    filter: str = "lanczos"
 
 
 def center_cut(size: Sides) -> Cut:
@@ -57,16 +59,17 @@ class Pictures:
             return batch
 
         def one(pair: tuple[Batch, tf.Tensor]) -> Batch:
-            stored, place = pair
-            pixels = {name: decode(value, self.fields[name]) for name, value in stored.items()}
-            first = next(iter(pixels))
-            for (height, width), box in cuts:
-                corner, sides = box(tf.shape(pixels[first])[:2] // self.cells[first], place)
-                for name, cell in ((name, self.cells[name]) for name in pixels):
+            pixels, place = pair
+            if not cuts:
+                return {name: decode(value, self.fields[name]) for name, value in pixels.items()}
+            first, pixels = next(iter(pixels)), dict(pixels)
+            for (height, width), box, filter in cuts:
+                corner, sides = box(sides_of(pixels[first]) // self.cells[first], place)
+                for name, value in pixels.items():
+                    cell = self.cells[name]
                     size = height * cell, width * cell
-                    pixels[name] = crop_and_resize(
-                        pixels[name], corner * cell, sides * cell, size, self.in_python
-                    )
+                    part = decode_part(value, self.fields[name], corner * cell, sides * cell, size)
+                    pixels[name] = resize(part, size, filter, self.in_python)
             return pixels
 
         specs, some_values = {}, next(iter(given.values()))

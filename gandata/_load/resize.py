@@ -1,4 +1,4 @@
-"""Cropping and resizing at load time, always with antialiasing."""
+"""Resizing at load time, always with antialiasing."""
 
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gandata._images.resample import lanczos, nearest
 from gandata._load import python_calls
+from gandata._load.decode import Part
 
 
 def to_uint8(images: tf.Tensor) -> tf.Tensor:
@@ -17,27 +18,49 @@ def to_uint8(images: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.clip_by_value(tf.round(images), 0.0, 255.0), tf.uint8)
 
 
-def _resample(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
-    height, width, _ = pixels.shape
-    return (lanczos if pixels.dtype == np.uint8 else nearest)(
-        pixels, (0, 0, width, height), size[::-1]
-    )
-
-
-def crop_and_resize(
-    image: tf.Tensor, corner: tf.Tensor, sides: tf.Tensor, size: tuple[int, int], in_python: bool
-) -> tf.Tensor:
+def resize(part: Part, size: tuple[int, int], filter: str, in_python: bool) -> tf.Tensor:
     """One HWC image. Its type stays, and int32 is a mask, whose ids stay exact."""
-    part = tf.slice(image, tf.concat([corner, [0]], 0), tf.concat([sides, [-1]], 0))
+    pixels, corner, sides = part
+    spec = tf.TensorSpec([*size, pixels.shape[2]], pixels.dtype)
 
     def resized() -> tf.Tensor:
-        if in_python and image.dtype != tf.float32:
-            spec = tf.TensorSpec([*size, image.shape[2]], image.dtype)
-            return python_calls.call(partial(_resample, size=size), [part], spec)
-        if image.dtype == tf.int32:
-            return tf.image.resize(part, size, "nearest")
-        result = tf.image.resize(part, size, "lanczos3", antialias=True)
-        return to_uint8(result) if image.dtype == tf.uint8 else tf.clip_by_value(result, 0.0, 255.0)
+        if filter == "area" and pixels.dtype != tf.int32:
+            return _area(part, size)
+        if in_python and pixels.dtype != tf.float32:
+            return python_calls.call(partial(_resample, size=size), part, spec)
+        if pixels.dtype == tf.int32:
+            return tf.image.resize(pixels, size, "nearest")
+        scale = size / sides
+        result = tf.raw_ops.ScaleAndTranslate(
+            images=pixels[None], size=size, scale=scale, translation=-corner * scale
+        )[0]
+        return (
+            to_uint8(result) if pixels.dtype == tf.uint8 else tf.clip_by_value(result, 0.0, 255.0)
+        )
 
-    result = tf.cond(tf.reduce_all(tf.equal(sides, size)), lambda: part, resized)
-    return tf.ensure_shape(result, [*size, image.shape[2]])
+    result = tf.cond(tf.reduce_all(tf.equal(sides, size)), lambda: pixels, resized)
+    return tf.ensure_shape(result, spec.shape)
+
+
+def _resample(
+    pixels: NDArray[Any], corner: NDArray[Any], sides: NDArray[Any], size: tuple[int, int]
+) -> NDArray[Any]:
+    (top, left), (bottom, right) = corner.tolist(), (corner + sides).tolist()
+    resample = lanczos if pixels.dtype == np.uint8 else nearest
+    return resample(pixels, (left, top, right, bottom), size[::-1])
+
+
+def _area(part: Part, size: tuple[int, int]) -> tf.Tensor:
+    """Averages where it shrinks. Where it enlarges it is bilinear, as averages would be blocks."""
+    start, end = (tf.cast(edge + 0.5, tf.int32) for edge in (part.corner, part.corner + part.sides))
+    pixels, sides = part.pixels[None, start[0] : end[0], start[1] : end[1]], end - start
+
+    def shrunk() -> tf.Tensor:
+        return tf.raw_ops.ResizeArea(images=pixels, size=tf.minimum(sides, size))
+
+    def enlarged(images: tf.Tensor) -> tf.Tensor:
+        return tf.raw_ops.ResizeBilinear(images=images, size=size, half_pixel_centers=True)
+
+    branches = [shrunk, lambda: enlarged(shrunk()), lambda: enlarged(pixels)]
+    result = tf.switch_case(tf.reduce_sum(tf.cast(sides < size, tf.int32)), branches)[0]
+    return tf.cast(result + 0.5, tf.uint8) if pixels.dtype == tf.uint8 else result

@@ -13,7 +13,7 @@ from gandata._errors import height_and_width, whole_number
 from gandata._format.schema import in_cells
 from gandata._load.draws import Draws
 from gandata._load.parse import Batch
-from gandata._load.pictures import Pictures, Sides
+from gandata._load.pictures import Cut, Pictures, Sides
 from gandata._load.step_types import BuiltIn, Cropping, PixelStep, Step, random_corner
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -144,6 +144,10 @@ class RandomCrop(Cropping):
     size: tuple[int, int]
     area: tuple[float, float]
     aspect: tuple[float, float]
+    filter: str
+
+    def cut(self, batch: Batch, draws: Draws, pictures: Pictures) -> Cut:
+        return super().cut(batch, draws, pictures)._replace(filter=self.filter)
 
     def box(self, whole: tf.Tensor, drawn: tf.Tensor, size: Sides) -> tuple[tf.Tensor, tf.Tensor]:
         height, width = tf.unstack(tf.cast(whole, tf.float32))
@@ -204,15 +208,21 @@ def random_crop(
     size: int | tuple[int, int],
     area: tuple[float, float] = (0.5, 1.0),
     aspect: tuple[float, float] | None = None,
+    filter: str = "lanczos",
 ) -> Step:
     """Crop a random fraction of the area, and resize it to `size`.
 
     `aspect` is a range of width / height, drawn log-uniformly; by default the crop has the shape
     of `size`. As the first step it works on each image by itself, so their sizes may differ.
+    `filter` is `lanczos`, or `area`, which is faster and a little softer. Both are antialiased.
     """
+    if filter not in ("lanczos", "area"):
+        raise ValueError(f"filter must be 'lanczos' or 'area', not {filter!r}.")
     height, width = height_and_width(size)
     ratios = (width / height,) * 2 if aspect is None else aspect
-    return RandomCrop((height, width), _range("area", area, 1), _range("aspect", ratios, math.inf))
+    return RandomCrop(
+        (height, width), _range("area", area, 1), _range("aspect", ratios, math.inf), filter
+    )
 
 
 def _range(name: str, bounds: tuple[float, ...], most: float) -> tuple[float, float]:

@@ -1,0 +1,75 @@
+"""Cropping and resizing at load time: partial and reduced decodes, and both filters."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gandata
+from gandata.augment import crop, random_crop
+from tests.helpers import convert, decoded, encoded, photo, write
+
+ORDERS = ["windows", "global"]
+
+
+@pytest.fixture(autouse=True)
+def streamed(monkeypatch):
+    monkeypatch.setattr("gandata._load.batches.fits_memory", lambda *_: False)
+
+
+def first(dataset, **options):
+    return next(iter(gandata.load(dataset, **{"batch_size": 1} | options)))["image"].numpy()
+
+
+@pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 2}, {"progressive": True}])
+def test_a_decoded_crop_has_the_pixels_of_a_whole_decode(tmp_path, out, options):
+    data = encoded(photo(131, 97), "JPEG", **options)
+    convert(write(tmp_path / "in", {f"{n}.jpg": data for n in range(100)}), out)
+    convert(np.stack([decoded(data)] * 100), tmp_path / "raw")
+    ours, whole = (
+        first(path, batch_size=100, augment=crop(23)) for path in (out, tmp_path / "raw")
+    )
+    np.testing.assert_array_equal(ours, whole)
+
+
+@pytest.mark.parametrize("shuffle", ORDERS)
+def test_a_reduced_decode_stays_in_place(tmp_path, out, shuffle):
+    sizes = [(215, 157), (349, 463), (1101, 655)]  # at a half, a quarter and an eighth
+    files = {f"{n}.jpg": encoded(photo(*size), "JPEG", quality=90) for n, size in enumerate(sizes)}
+    convert(write(tmp_path / "in", files | {"3.png": encoded(photo(90, 70))}), out)
+    [batch] = gandata.load(
+        out, batch_size=4, size=32, shuffle=shuffle, fields=["image", "key"], epochs=1
+    )
+    for key, pixels in zip(batch["key"].numpy(), batch["image"].numpy(), strict=True):
+        image = Image.open(tmp_path / "in" / key.decode())
+        side = min(image.size)
+        left, top = ((n - side) // 2 for n in image.size)
+        wanted = image.crop((left, top, left + side, top + side)).resize((32, 32), Image.LANCZOS)
+        assert np.abs(pixels - np.asarray(wanted, float)).mean() < 1, key
+
+
+@pytest.mark.parametrize("shuffle", ORDERS)
+@pytest.mark.parametrize("filter", ["lanczos", "area"])
+def test_fine_stripes_become_grey(tmp_path, out, filter, shuffle):
+    stripes = np.tile(np.array([0, 255], np.uint8)[:, None], (400, 200, 3))
+    files = {
+        "a.jpg": encoded(stripes, "JPEG", quality=95),
+        "b.png": encoded(stripes.swapaxes(0, 1)),
+    }
+    convert(
+        write(tmp_path / "in", {f"{n}{k}": v for k, v in files.items() for n in range(16)}), out
+    )
+    step = random_crop(48, (0.2, 1), filter=filter)
+    images = first(out, batch_size=32, augment=step, shuffle=shuffle)
+    assert np.abs(images[:, 2:-2, 2:-2] - 127.5).max() < 30
+
+
+@pytest.mark.parametrize("size", [(64, 64), (4, 64)])
+def test_area_enlarges_a_ramp_without_blocks(out, size):
+    convert(np.tile(np.arange(0, 256, 32, dtype=np.uint8)[:, None], (1, 8, 1, 1)), out)
+    image = first(out, augment=random_crop(size, (1, 1), (1, 1), filter="area"))[0]
+    assert (np.diff(image[:, 4:-4].astype(int), axis=1) == 4).all()
+
+
+def test_an_unknown_filter():
+    with pytest.raises(ValueError, match="'lanczos' or 'area'"):
+        random_crop(8, filter="bilinear")
