@@ -30,7 +30,6 @@ DEVELOPMENT = [
     "flask-cors",
     "mypy",
     "openpyxl",
-    "packaging",
     "pandas",
     "pic-scale",  # so that the resizer for Linux on Arm is tested everywhere
     "psutil",
@@ -66,6 +65,7 @@ setup(
         "jinja2>=3.1",
         "loky>=3.5",
         "numpy>=2.0",
+        "packaging>=23",
         "pic-scale>=0.7; sys_platform == 'linux' and platform_machine == 'aarch64'",
         "pillow>=12.1",
         "pooch>=1.8",

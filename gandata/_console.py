@@ -4,10 +4,10 @@ import sys
 import threading
 import time
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 _SECONDS_BETWEEN_LINES = 5.0
 _DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
@@ -27,24 +27,45 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+class Tally(dict[str, tuple[int, list[str]]]):
+    """For each topic, how often it came up, and the first three texts about it by their order."""
+
+    def add(self, topic: str, *texts: str, count: int = 1) -> None:
+        before, known = self.get(topic, (0, []))
+        self[topic] = before + count, sorted({*known, *texts})[:3]
+
+    def merge(self, other: Mapping[str, Any]) -> None:
+        for topic, (count, texts) in other.items():
+            self.add(topic, *texts, count=count)
 
 
-def say(message: str) -> None:
-    if (notes := _notes.get()) is None:
+_collected: ContextVar[Tally | None] = ContextVar("collected", default=None)
+
+
+def say(message: str, topic: str = "") -> None:
+    """Give a `topic` to a warning that each of a source's many parts may cause."""
+    if (collected := _collected.get()) is None:
         print(printable_lines(message), file=sys.stderr, flush=True)
     else:
-        notes.append(message)
+        collected.add(topic or message, message)
 
 
 @contextmanager
-def collecting() -> Iterator[list[str]]:
+def collecting() -> Iterator[Tally]:
     """Keep what this thread says, where nobody would see it printed, as on a cluster's worker."""
-    token = _notes.set(notes := list[str]())
+    token = _collected.set(collected := Tally())
     try:
-        yield notes
+        yield collected
     finally:
-        _notes.reset(token)
+        _collected.reset(token)
+
+
+def say_collected(collected: Mapping[str, Any]) -> None:
+    for topic, (count, messages) in collected.items():
+        for message in messages:
+            say(message)
+        if topic not in messages and count > len(messages):
+            say(f"The same goes for {counted(count - len(messages), 'more part')} of the source.")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -65,13 +86,6 @@ def some(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(map(printable, names[:most])) + rest
 
 
-def other_files(names: Sequence[str]) -> str:
-    """How many there are, with one of each of the commonest extensions."""
-    kinds = [name.rpartition("/")[2].rpartition(".")[2] for name in names]
-    examples = [names[kinds.index(kind)] for kind, _ in Counter(kinds).most_common(3)]
-    return f"{counted(len(names), 'other file')}, such as {some(examples)}"
-
-
 def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> str:
     """Rows of cells, aligned. One very long cell does not push all the others out."""
     cells = [[printable(cell) for cell in row] for row in rows]
@@ -87,7 +101,7 @@ def progress(verb: str, total: int | None, unit: str = "images") -> Iterator[Cal
     """Yield a thread-safe `advance(n)`: a bar on a terminal, a line now and then elsewhere."""
     lock = threading.Lock()
     bar = None
-    if _notes.get() is not None:
+    if _collected.get() is not None:
         yield lambda _: None
         return
     if sys.stderr.isatty():

@@ -2,7 +2,8 @@
 
 import importlib
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -43,3 +44,19 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
             f"{purpose} needs gandata's '{extra}' extra. "
             f"In gandata's source folder, run: pip install '.[{extra}]'"
         ) from None
+
+
+@contextmanager
+def parsing(where: str, kind: str) -> Iterator[None]:
+    """Turn whatever a parser raises into one line. A failing disk stays what it is."""
+    try:
+        yield
+    except (DatasetError, UsageError):
+        raise
+    except MemoryError:
+        raise DatasetError(f"There is not enough memory to read {where}.") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise DatasetError(f"{where} is cut off, damaged or not {kind} ({cause}).") from None

@@ -1,6 +1,7 @@
 """The options of a conversion. A new one is a field here, a flag, and two public signatures."""
 
 import codecs
+import copy
 import dataclasses
 import math
 import numbers
@@ -209,6 +210,19 @@ class Options:
         """Unless it is given, `image` is the half that the other field leaves."""
         halves = self._fields_from("half")
         return halves and {"image": "right" if "left" in halves.values() else "left"} | halves
+
+    @property
+    def named_columns(self) -> set[str]:
+        """The columns that an option asks for by name."""
+        file_column = [self.file_column] if self.file_column else []
+        return {*self.columns.values(), *self.label_column, *file_column}
+
+    def with_tables(self, change: Callable[[str], str]) -> "Options":
+        """The same options, with another path for each table and each list of a split."""
+        new = copy.copy(self)
+        splits = tuple((split, change(path)) for split, path in self.splits)
+        vars(new).update(labels=tuple(map(change, self.labels)), splits=splits)
+        return new
 
     def _check_together(self) -> None:
         if self.fit != "crop" and not self.size:

@@ -1,25 +1,26 @@
 """gandata as steps of your own Beam pipeline."""
 
-import re
 import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from gandata._console import some
-from gandata._convert import destination, parts
+from gandata._convert import destination
 from gandata._convert.beam import dataflow, runners, staging, transforms
+from gandata._convert.cluster.dicts import Origin
+from gandata._convert.cluster.parts import Reading
+from gandata._convert.cluster.regroup import Regrouping
 from gandata._convert.prepare import prepare
-from gandata._convert.regroup import Regrouping
 from gandata._convert.request import Request
 from gandata._errors import UsageError
-from gandata._format.kinds import Field
+from gandata._format.schema import Example
 from gandata._options import DEFAULT_QUALITY, Options
 from gandata._sources import detect
 from gandata._sources.files.tree import File
-from gandata._sources.source import NOWHERE
+from gandata._sources.source import NOWHERE, one_by_one
 from gandata._sources.tables.exclusion import read_excluded
 from gandata._storage.beam_systems import import_beam
 from gandata._storage.location import Location, PathLike, normalize
@@ -137,12 +138,14 @@ class Read(PTransform):  # type: ignore[misc]
         if runner == "dataflow" and not path.startswith("gs://"):
             raise UsageError(f"Dataflow's workers can't reach {path}. Copy it to gs:// first.")
         with destination.temporary_folder() as scratch:
-            source = detect.open_source(path, nowhere, options, scratch, apart=True)
-            first = None if source.parts else next(iter(source.examples), None)
-        reading = runners.for_workers(parts.Reading.of(path, nowhere, options, source), runner)
-        is_files = isinstance(first.fields["image"], File) if first else source.is_bulky
-        self._origin = _Origin(source.schema, reading.size, is_files)
-        return transforms.read_dicts(root, reading, read_excluded(options, nowhere))
+            source = detect.open_source(path, nowhere, options, scratch, for_workers=True)
+            examples = (item for item in one_by_one(source.items) if isinstance(item, Example))
+            first = None if source.parts else next(examples, None)
+        reading = Reading.of(path, nowhere, options, source, is_cloud=runner == "dataflow")
+        is_files = isinstance(first.fields.get("image"), File) if first else source.is_bulky
+        excluded = read_excluded(options, nowhere)
+        self._origin = Origin(source.schema, reading.size, is_files, excluded)
+        return transforms.read_dicts(root, runners.for_workers(reading, runner), excluded)
 
 
 class Write(PTransform):  # type: ignore[misc]
@@ -165,21 +168,14 @@ class Write(PTransform):  # type: ignore[misc]
 
     def expand(self, examples: Any) -> Any:
         dest, runner = _prepare_pipeline(examples.pipeline, self._dest)
-        known, size, is_files = _origin_of(examples)
-        request = Request.of(dest, self._options, "The PCollection")
-        job = Regrouping(request, dest.elsewhere(""), size, is_by_name=True, counts_files=is_files)
-        return transforms.write_dicts(examples, known, runners.for_workers(job, runner))
+        origin, request = _origin_of(examples), Request.of(dest, self._options, "The PCollection")
+        job = Regrouping(
+            request, dest.elsewhere(""), origin.size, is_by_name=True, counts_files=origin.is_files
+        )
+        return transforms.write_dicts(examples, origin, runners.for_workers(job, runner))
 
 
-class _Origin(NamedTuple):
-    """What a `Read` knows of its source, and plain dicts can't carry."""
-
-    schema: dict[str, Field]
-    size: int
-    is_files: bool
-
-
-def _origin_of(collection: Any) -> _Origin:
+def _origin_of(collection: Any) -> Origin:
     """That of the one `Read` upstream, if there is just one."""
     origins, seen, pending = {}, set(), [collection.producer]
     while pending:
@@ -189,16 +185,15 @@ def _origin_of(collection: Any) -> _Origin:
                 origins[id(step.parent)] = step.parent.transform._origin
             else:
                 pending += [value.producer for value in step.inputs]
-    return origins.popitem()[1] if len(origins) == 1 else _Origin({}, 0, False)
+    return origins.popitem()[1] if len(origins) == 1 else Origin()
 
 
 def _prepare_pipeline(pipeline: Any, dest: Location | None) -> tuple[Location, str]:
     """DEST with the pipeline's storage options, and the runner's name."""
-    options, runner = pipeline.options, type(pipeline.runner).__name__.lower()
-    name = "local" if re.search("fnapi|direct", runner) else runner.removesuffix("runner")
-    if "dataflow" in runner:
+    options = pipeline.options
+    if (name := runners.classify(type(pipeline.runner).__name__, options)) == "dataflow":
         dataflow.check(options, dest or Location("gs://"))
-        folder, name = tempfile.mkdtemp(prefix="gandata-"), "dataflow"
+        folder = tempfile.mkdtemp(prefix="gandata-")
         weakref.finalize(pipeline, shutil.rmtree, folder, ignore_errors=True)
         staging.stage_gandata(options, folder)
     return replace(dest or NOWHERE, settings=runners.storage_settings(options)), name

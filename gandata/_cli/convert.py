@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gandata._cli.flags import choice, count, repeatable, value
-from gandata._console import columns, counted, other_files, printable, printable_lines, some
+from gandata._console import columns, counted, printable, printable_lines, some
 from gandata._convert.beam.process import beam_process
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def convert(source: str, dest: str, workers: int | None, dry_run: bool, **flags:
     # A flag that was not given leaves the default to Options.
     options = {name: given for name, given in flags.items() if given is not None}
     if dry_run:
-        from gandata._convert.dry_run import preview
+        from gandata._convert.plan.dry_run import preview
         from gandata._options import Options
 
         click.echo(printable_lines(preview(source, dest, Options(**options))[0]))
@@ -140,8 +140,8 @@ def _summary(outcome: "Outcome", manifest: "Manifest") -> list[tuple[str, str]]:
         rows.append(("unlabelled", f"{counted(unlabelled, 'image')} in the source, given label -1"))
     if manifest.skipped:
         rows.append(("skipped", f"{manifest.skipped:,}, listed in skipped.jsonl"))
-    if others := getattr(outcome.work, "passed_over", None):
-        rows.append(("passed over", other_files(others)))
+    if census and census.unused:
+        rows.append(("passed over", census.other_files))
     return rows
 
 

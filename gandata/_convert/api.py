@@ -7,9 +7,9 @@ from typing import Any
 
 from gandata._console import say
 from gandata._convert.beam.process import beam_process
-from gandata._convert.dry_run import expected_info, preview
 from gandata._convert.launch import launch
-from gandata._convert.plan import Plan
+from gandata._convert.plan.dry_run import expected_info, preview
+from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote
 from gandata._format.manifest import Info
 from gandata._options import DEFAULT_QUALITY, Options
@@ -50,7 +50,8 @@ def convert(
     Args:
         source: A folder, archive or file; `mnist`, `fashion-mnist`, `cifar10` or `cifar100`;
             arrays: `images` or `(images, labels)`; an iterable of examples, each a dict of fields,
-            `(image, label)` or an image; or a dict of arrays or iterables by split name.
+            `(image, label)` or an image; a dict of arrays or iterables by split name; or a
+            `Reader`, or a list of datasets, whose classes, splits and stored bytes are kept.
         dest: A local folder, or one on `gs://` or `s3://`.
         size: The output size, a number or (height, width). Without it images keep theirs.
         fit: How to get there: `crop`, `pad`, `stretch`, `shrink`, `stylegan` or `adm`.
@@ -124,5 +125,5 @@ def _planned(work: Plan | Remote) -> Info:
     splits = Counter[str]()
     for task in work.outline.tasks:
         splits[task.split] += task.count
-    shape = None, None, work.job.renderer.image.channels
-    return replace(expected_info(work.outline.schema, splits), shape=shape)
+    shape = None, None, work.outline.gate.rendering.channels
+    return replace(expected_info(work.outline.gate.schema, splits), shape=shape)

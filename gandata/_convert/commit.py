@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-from gandata._console import columns, counted, say
+from gandata._console import Tally, columns, counted, say, say_collected, some
 from gandata._convert import destination
-from gandata._convert.job import Job, Outline, Receipt
-from gandata._convert.renderer import Notes
+from gandata._convert.job import Job, Outline, Receipt, read_outline
 from gandata._errors import DatasetError
 from gandata._format import tfds
 from gandata._format.kinds import ImageField
@@ -29,6 +28,7 @@ from gandata._format.manifest import (
     skipped_text,
 )
 from gandata._format.pixels import common_forms
+from gandata._images.decode import Note
 from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
@@ -76,21 +76,20 @@ def judge(
     by_split = itertools.groupby(outline.tasks, lambda task: task.split)
     splits = {name: tuple(by_name[task.name].shard for task in tasks) for name, tasks in by_split}
     rejects = sorted(rejects + outline.rejects)
-    leading = {name: outline.schema[name] for name in ("image", "label") if name in outline.schema}
-    schema = leading | outline.schema
+    planned = outline.gate.schema
+    schema = {name: planned[name] for name in ("image", "label") if name in planned} | planned
     for name, (shape, encoding) in pictures.items():
         schema[name] = replace(cast(ImageField, schema[name]), shape=shape, encoding=encoding)
     return Manifest(schema, outline.recipe, splits, len(rejects)), rejects
 
 
 def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
-    described = job.outline_file.read_if_there()
-    if described is None:  # an earlier attempt got as far as the clean-up
+    if (outline := read_outline(job)) is None:  # an earlier attempt got as far as the clean-up
         finished, written = find_manifest(job.dest), {r.shard.name: r.shard for r in receipts}
         if finished is None or not all(written.get(s.name) == s for s in finished.shards):
             raise DatasetError(f"Nothing was committed: another run has taken over {job.dest}.")
         return finished.info()
-    manifest, rejects = judge(job.dest, outline := Outline.from_bytes(described), receipts)
+    manifest, rejects = judge(job.dest, outline, receipts)
     old = None if outline.may_differ else find_manifest(job.dest)
     if old and old.info() != manifest.info():
         raise destination.taken(job.dest, "the source's files or labels have changed")
@@ -102,11 +101,12 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
             if not remaining:
                 raise
             time.sleep(0.1)
-    notes = Notes()
+    say_collected(outline.said)
+    notes = Tally()
     for receipt in receipts:
         notes.merge(receipt.notes)
-    for line in notes.lines():
-        say(line)
+    for name, (count, keys) in notes.items():
+        say(f"{counted(count, 'image')}, such as {some(keys)}: {Note[name].value}.")
     job.work.delete_folder()
     return manifest.info()
 

@@ -5,24 +5,28 @@ DEST/.gandata-work/
   rendering           the size and encoding that the last run asked for
   problems.jsonl      every bad example, where there were too many to print
   scratch/            the launcher's temporary files, while it plans
-  plan/<id>.json      the job's outline; gone once the job is committed or superseded
-  plan/<id>.spool     on a disk, all the examples before rendering
-  plan/<inputs>       one shard's examples, or their places in the spool
-  plan/<id>.<piece>   rendered examples that workers have regrouped by key hash
-  <id>.outcome        what such a job has to tell its launcher
+  plan/<id>.outline   the job's outline; gone once the job is committed or superseded
+  plan/<id>.*spool    examples that wait to be written
+  plan/<id>.*.index   where in a spool the examples of a shard, or of a range of hashes, are
+  <id>.outcome        what a job that its workers plan has to tell its launcher
   <inputs>.json       a shard's receipt
   <inputs>.tfrecord   a shard, with its .idx and .labels, that waits to replace an old one
 """
 
 import json
+import pickle
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gandata._convert.renderer import Renderer
-from gandata._format.kinds import Field, field_from_json, field_to_json
+from gandata._console import Tally
+from gandata._convert.render.gate import Gate
+from gandata._errors import DatasetError
 from gandata._format.manifest import WORK, Cause, Manifest, Reject, Shard, shard_files
 from gandata._storage.location import Location
+
+LAST_HASH = 2**64 - 1
 
 
 class Task(NamedTuple):
@@ -30,8 +34,11 @@ class Task(NamedTuple):
 
     name: str
     split: str
-    inputs: str
-    count: int  # type: ignore[assignment]
+    indexes: tuple[str, ...]  # the plan files that list its examples
+    inputs: str = ""
+    count: int = 0  # type: ignore[assignment]
+    hashes: tuple[int, int] = (0, LAST_HASH)  # the first and last place hash that it takes
+    limit: int = LAST_HASH  # the highest limit hash that it takes
 
 
 @dataclass(frozen=True)
@@ -41,9 +48,7 @@ class Job:
     id: str
     dest: Location
     root: Location  # what the examples' files are relative to
-    renderer: Renderer
     replaces: bool = False  # a finished dataset is in DEST, and stays whole until the commit
-    named: tuple[str, ...] = ()  # the fields whose values still name their classes
     rewrites: bool = False  # no shard is kept, since the source may differ in unseen ways
 
     @property
@@ -52,14 +57,10 @@ class Job:
 
     @property
     def outline_file(self) -> Location:
-        return self.work / f"plan/{self.id}.json"
+        return self.plan_file("outline")
 
-    @property
-    def spool_file(self) -> Location:
-        return self.work / f"plan/{self.id}.spool"
-
-    def plan_file(self, inputs: str) -> Location:
-        return self.work / f"plan/{inputs}"
+    def plan_file(self, name: str) -> Location:
+        return self.work / f"plan/{self.id}.{name}"
 
     def receipt_file(self, inputs: str) -> Location:
         return self.work / f"{inputs}.json"
@@ -82,12 +83,13 @@ class Outline:
     """The dataset to be, as far as it is known before any shard is written."""
 
     tasks: list[Task]
-    schema: dict[str, Field]  # the pictures' shapes and encodings come from the receipts
+    gate: Gate  # in whose schema the pictures' shapes and encodings are still to be found
     recipe: dict[str, Any]
     made_of: dict[str, Any]  # what a shard's `inputs` digests, besides its examples
     rejects: list[Reject]
     skip_errors: bool
     may_differ: bool = True  # from a finished dataset in DEST
+    said: Tally = field(default_factory=Tally)  # the workers' warnings, for the commit to repeat
 
     @property
     def total(self) -> int:
@@ -96,16 +98,26 @@ class Outline:
     def has_inputs_of(self, manifest: Manifest) -> bool:
         return [task.inputs for task in self.tasks] == [shard.inputs for shard in manifest.shards]
 
-    def to_bytes(self) -> bytes:
-        schema = {name: field_to_json(f) for name, f in self.schema.items()}
-        return json.dumps(vars(self) | {"schema": schema}).encode()
 
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "Outline":
-        plain = json.loads(data)
-        tasks, rejects = [Task(*task) for task in plain["tasks"]], _rejects(plain["rejects"])
-        schema = {name: field_from_json(f) for name, f in plain["schema"].items()}
-        return replace(cls(**plain), tasks=tasks, schema=schema, rejects=rejects)
+def write_outline(job: Job, outline: Outline) -> None:
+    job.outline_file.write(pickle.dumps(outline), via=job.work)
+
+
+def read_outline(job: Job) -> Outline | None:
+    data = job.outline_file.read_if_there()
+    return None if data is None else pickle.loads(data)
+
+
+@lru_cache(maxsize=1)
+def outline_of(job: Job) -> Outline:
+    """Each worker reads it once, since its lists of classes can be long."""
+    if (outline := read_outline(job)) is None:
+        raise taken_over(job, "The job")
+    return outline
+
+
+def taken_over(job: Job, what: str) -> DatasetError:
+    return DatasetError(f"{what} was dropped: another run has taken over {job.dest}.")
 
 
 @dataclass(frozen=True)
@@ -115,7 +127,7 @@ class Receipt:
     shard: Shard
     rejects: list[Reject]
     sizes: dict[str, str]  # a key for each of up to two image sizes, to name in an error
-    notes: dict[str, Any] = field(default_factory=dict)  # see `Notes`
+    notes: dict[str, Any] = field(default_factory=dict)  # a `Tally` of keys, by `Note`
 
 
 def issue_receipt(job: Job, receipt: Receipt) -> Receipt:

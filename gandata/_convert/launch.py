@@ -13,12 +13,13 @@ from typing import IO, Any, NamedTuple
 from gandata._console import byte_size, counted, progress, say
 from gandata._convert import destination
 from gandata._convert.beam import runners
+from gandata._convert.cluster.regroup import Regrouping
 from gandata._convert.commit import judge
 from gandata._convert.job import read_receipt, with_receipts
-from gandata._convert.local import Local
-from gandata._convert.plan import Plan
+from gandata._convert.plan import choices
+from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote, prepare
-from gandata._convert.regroup import Regrouping
+from gandata._convert.render.pool import Local
 from gandata._errors import DatasetError, UsageError, whole_number
 from gandata._format.manifest import WORK, Manifest, find_manifest
 from gandata._options import Options
@@ -87,10 +88,10 @@ def _announce(work: Plan | Remote) -> None:
 def _finish_remote(job: Regrouping, run: Run) -> Manifest:
     """Only the workers know the shards, so their outcome file says how the job has ended."""
 
-    def pieces() -> int:
-        return sum(name.endswith(".rows") for name, _ in (job.work / "plan").listing())
+    def spools() -> int:
+        return sum(name.endswith(".index") for name, _ in (job.work / "plan").listing())
 
-    with _following("Regrouping", None, pieces, seconds=2, unit="pieces"):
+    with _following("Regrouping", None, spools, seconds=2, unit="files"):
         failure = _attempt(run, None)
     outcome = json.loads(job.outcome_file.read_if_there() or b"{}")
     if "notes" in outcome and (manifest := find_manifest(job.request.dest)):
@@ -109,7 +110,7 @@ def _finish(planned: Plan, run: Run, workers: int | None) -> Manifest:
     job, outline = planned.job, planned.outline
     following = partial(_following, "Checking" if planned.repeats else "Writing", outline.total)
     if workers:
-        copies_only = planned.census.copies_only(job.renderer)
+        copies_only = choices.copies_only(outline.gate, planned.census)
         with tempfile.NamedTemporaryFile("r") as tally, following(_sum_of(tally), seconds=0.1):
             failure = _attempt(run, Local(workers, copies_only, tally.name))
     else:  # a cluster is followed by its receipts, since not every runner has metrics

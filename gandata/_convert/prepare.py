@@ -1,12 +1,14 @@
 """The launcher's part of a conversion: to plan it all, or to leave the reading to the workers."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from gandata._convert import destination
-from gandata._convert.parts import Reading
-from gandata._convert.plan import Plan, plan
-from gandata._convert.regroup import Regrouping
+from gandata._convert.cluster.parts import Reading
+from gandata._convert.cluster.regroup import Regrouping
+from gandata._convert.plan.planner import Plan, plan
 from gandata._convert.request import Request
 from gandata._format.manifest import WORK
 from gandata._options import Options
@@ -28,20 +30,26 @@ def prepare(
     """`runner` is `local` or a cluster's name. Dataflow's workers reach only `gs://`."""
     is_path = isinstance(source, (str, os.PathLike))
     shown = normalize(source) if is_path else "The source"
-    apart = is_path and runner != "local" and (runner != "dataflow" or shown.startswith("gs://"))
-    # After a full disk, planning needs room too. Shards of another size or encoding can go.
+    is_cloud = runner == "dataflow"
+    for_workers = is_path and runner != "local" and (shown.startswith("gs://") or not is_cloud)
+    with destination.scratch_folder(dest) as scratch:
+        opened = detect.open_source(source, dest, options, scratch, for_workers)
+        request = Request.of(dest, options, shown)
+        if not (for_workers and (opened.parts or opened.is_bulky)):
+            with _making_room(dest, options):
+                return plan(opened, request, scratch, is_cloud)
+    reading = Reading.of(source, dest, options, opened, is_cloud)
+    destination.check_free(dest)
+    job = Regrouping(request, reading.root, reading.size, has_launcher)
+    return Remote(reading, job, opened.kind)
+
+
+@contextmanager
+def _making_room(dest: Location, options: Options) -> Iterator[None]:
+    """After a full disk, planning needs room too. Shards of another size or encoding can go."""
     settings = [options.size, options.fit, options.channels, options.encoding, options.quality]
     last_rendering, rendering = dest / WORK / "rendering", repr(settings).encode()
     if last_rendering.read_if_there() not in (None, rendering):
         destination.remove_abandoned(dest, inputs=())
-    with destination.scratch_folder(dest) as scratch:
-        opened = detect.open_source(source, dest, options, scratch, apart)
-        request = Request.of(dest, options, shown)
-        if not (apart and (opened.parts or opened.is_bulky)):
-            planned = plan(opened, request, scratch, cloud=runner == "dataflow")
-            last_rendering.write(rendering, via=dest / WORK)
-            return planned
-    destination.check_free(dest)
-    reading = Reading.of(source, dest, options, opened)
-    job = Regrouping(request, reading.root, reading.size, has_launcher)
-    return Remote(reading, job, opened.kind)
+    yield
+    last_rendering.write(rendering, via=dest / WORK)

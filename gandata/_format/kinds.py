@@ -1,10 +1,12 @@
 """The kinds of field. Each knows how its values are stored, decoded and described.
 
 A value is *stored* as a record holds it: bytes, an int or a tuple of floats. It is *decoded* into
-what `Reader` gives. A new kind is one class here, and one case in `_load/parse.py`.
+what `Reader` gives. A new kind is a class here, one in `_sources/intake.py`, and a case in
+`_load/parse.py`.
 """
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -19,6 +21,7 @@ from gandata._format.pixels import Shape
 UNLABELLED = -1
 
 _ENCODINGS = {"raw": "raw pixels", "png": "PNG", "jpeg": "JPEG", "mixed": "PNG and JPEG"}
+_MOST_SHOWN = 2000  # bytes of a text, in a caption
 
 
 def tfds_feature(python_class: str, **body: Any) -> dict[str, Any]:
@@ -37,27 +40,40 @@ class Field:
     """
 
     kind: ClassVar[str]
+    has_classes: ClassVar[bool] = False  # `names` lists what its values choose from
     names: tuple[str, ...] = ()
     shape: tuple[int | None, ...] = ()
     dtype: str = ""
 
     def stored(self, feature: Sequence[Any]) -> Any:
         """The stored value, from the list that a record's feature holds."""
-        return feature[0]
+        [value] = feature
+        return value
+
+    def fits(self, stored: Any) -> bool:
+        """Whether a stored value is one of this field's. No picture is decoded to tell."""
+        raise NotImplementedError
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether a conversion could have written this description."""
+        usual = type(self)()
+        return (self.shape, self.dtype) == (usual.shape, usual.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much one value adds to a record, where that is more than a few bytes."""
+        return 0
 
     def decode(self, stored: Any) -> Any:
         return stored
-
-    def encode(self, value: Any) -> Any:
-        """The stored value, from one that names its classes."""
-        return value
 
     def caption(self, stored: Any) -> str:
         """A stored value in words."""
         return ""
 
     @cached_property
-    def _ids(self) -> dict[str, int]:
+    def ids(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.names)}
 
     def describe(self) -> str:
@@ -80,8 +96,33 @@ class ImageField(Field):
     encoding: str = "mixed"
     scale: tuple[int, int] = (1, 1)  # its sides to those of `image`, as a fraction
 
+    def fits(self, stored: Any) -> bool:
+        if not isinstance(stored, bytes):
+            return False
+        if self.encoding == "raw":
+            return len(stored) == math.prod(side or 0 for side in self.shape)
+        return stored.startswith((pixels.JPEG, pixels.PNG))
+
+    @property
+    def is_sound(self) -> bool:
+        return (
+            self.dtype == type(self).dtype
+            and self.shape[2:] in ((1,), (3,), (4,))
+            and self.encoding in _ENCODINGS
+            and not (self.encoding == "raw" and None in self.shape)
+            and len(self.scale) == 2
+            and all(type(number) is int for number in self.scale)
+            and min(self.scale) == 1
+        )
+
     def decode(self, stored: bytes) -> pixels.Pixels:
         return pixels.decode(stored, self.encoding, self.shape)
+
+    def sides_of(self, stored: bytes) -> tuple[int, int]:
+        """One picture's height and width, without decoding it."""
+        if self.encoding == "raw":
+            return self.shape[0] or 0, self.shape[1] or 0
+        return pixels.sides_of(stored)
 
     @property
     def sides(self) -> str:
@@ -109,6 +150,10 @@ class MaskField(ImageField):
     dtype: str = "int32"
     encoding: str = "png"
 
+    def fits(self, stored: Any) -> bool:
+        is_png = isinstance(stored, bytes) and stored.startswith(pixels.PNG)
+        return is_png and stored[24:26] == b"\x10\0"  # 16 bits of grey
+
     def decode(self, stored: bytes) -> Any:
         return pixels.decode_ids(stored).astype(np.int32)
 
@@ -124,10 +169,14 @@ class TextField(Field):
     kind = "text"
     dtype: str = "str"
 
+    def fits(self, stored: Any) -> bool:
+        return isinstance(stored, bytes) and stored == stored.decode(errors="ignore").encode()
+
     def decode(self, stored: bytes) -> str:
         return stored.decode()
 
-    caption = decode
+    def caption(self, stored: bytes) -> str:
+        return stored[:_MOST_SHOWN].decode(errors="ignore")
 
     def describe(self) -> str:
         return "UTF-8"
@@ -143,6 +192,18 @@ class ArrayField(Field):
     kind = "array"
     dtype: str = "float32"
 
+    def fits(self, stored: Any) -> bool:
+        size = np.dtype(self.dtype).itemsize * math.prod(side or 0 for side in self.shape)
+        return isinstance(stored, bytes) and len(stored) == size
+
+    @property
+    def is_sound(self) -> bool:
+        return np.dtype(self.dtype).kind in "buif" and None not in self.shape
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * math.prod(side or 0 for side in self.shape)
+
     def decode(self, stored: bytes) -> Any:
         dtype = np.dtype(self.dtype).newbyteorder("<")
         return np.frombuffer(bytearray(stored), dtype).reshape([side or 0 for side in self.shape])
@@ -157,14 +218,11 @@ class ArrayField(Field):
 @dataclass(frozen=True)
 class ClassField(Field):
     kind = "class"
+    has_classes = True
     dtype: str = "int64"
 
-    def encode(self, value: int | str | tuple[str, int]) -> int:
-        if isinstance(value, tuple):  # a name and its id in the source, which tells namesakes apart
-            value, number = value
-            if self.names[number : number + 1] == (value,):
-                return number
-        return UNLABELLED if value == UNLABELLED else self._ids[str(value)]
+    def fits(self, stored: Any) -> bool:
+        return isinstance(stored, int) and UNLABELLED <= stored < len(self.names)
 
     def caption(self, stored: int) -> str:
         return "(unlabelled)" if stored == UNLABELLED else self.names[stored]
@@ -187,6 +245,14 @@ class NumberField(Field):
     def stored(self, feature: Sequence[float]) -> tuple[float, ...]:
         return tuple(feature)
 
+    def fits(self, stored: Any) -> bool:
+        is_whole = isinstance(stored, tuple) and len(stored) == (len(self.names) or 1)
+        return is_whole and isinstance(stored[0], float)
+
+    @property
+    def is_sound(self) -> bool:
+        return self.dtype == type(self).dtype
+
     def decode(self, stored: tuple[float, ...]) -> Any:
         return np.array(stored, np.float32) if self.names else np.float32(stored[0])
 
@@ -203,12 +269,7 @@ class NumberField(Field):
 @dataclass(frozen=True)
 class TagsField(NumberField):
     kind = "tags"
-
-    def encode(self, value: tuple[int | str, ...]) -> tuple[float, ...]:
-        hot = [0.0] * len(self.names)
-        for tag in value:
-            hot[self._ids[str(tag)]] = 1.0
-        return tuple(hot)
+    has_classes = True
 
     def caption(self, stored: tuple[float, ...]) -> str:
         return ", ".join(itertools.compress(self.names, stored))
@@ -232,8 +293,9 @@ def field_from_json(described: Mapping[str, Any]) -> Field:
     known: dict[str, Any] = {
         name: type(usual)(described[name]) for name, usual in asdict(kind()).items()
     }
-    numbers = [side for side in known["shape"] if side is not None] + list(known.get("scale", ()))
-    if not all(type(n) is int and n > 0 for n in numbers) or {*map(type, known["names"])} - {str}:
-        raise ValueError(f"the field {described} is unsound")
-    np.dtype(known["dtype"])
-    return kind(**known)
+    field = kind(**known)
+    has_sides = all(side is None or (type(side) is int and side > 0) for side in known["shape"])
+    has_names = all(type(name) is str for name in field.names)
+    if not (has_sides and has_names and field.shape == known["shape"] and field.is_sound):
+        raise ValueError(f"a field of kind {kind.kind} has an impossible description")
+    return field

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, cast
 from gandata._errors import DatasetError, UsageError
 from gandata._format import kinds
 from gandata._format.kinds import ClassField, Field, ImageField, NumberField, TagsField
-from gandata._format.pixels import Shape
-from gandata._format.schema import FIELD_NAME, Schema
+from gandata._format.pixels import Shape, common_forms
+from gandata._format.schema import FIELD_NAME, Schema, cells, pictures_of
 from gandata._storage.location import Location
 
 FORMAT_VERSION = 2
@@ -89,6 +89,12 @@ class Shard:
             _count(entry.get("skipped", 0)),
             {n: (_shape(sides), str(e)) for n, (sides, e) in entry.get("pictures", {}).items()},
         )
+
+
+def stored_forms(shards: Sequence[Shard]) -> dict[str, tuple[Shape, str]]:
+    """The shape and the encoding that each picture has over all these shards."""
+    images = [("image", s.shape, s.encoding) for s in shards if s.shape and s.encoding]
+    return common_forms(images + [(n, *form) for s in shards for n, form in s.pictures.items()])
 
 
 @dataclass(frozen=True)
@@ -203,9 +209,9 @@ def _from_json(document: Mapping[str, Any]) -> Manifest:
             for number, entry in enumerate(entries)
         )
     shape, encoding = _shape(document["shape"]), document["encoding"]
-    if encoding not in ("raw", "png", "jpeg", "mixed") or (encoding == "raw" and None in shape):
-        raise ValueError(f"encoding {encoding!r} with shape {shape}")
     schema: dict[str, Field] = {"image": ImageField(shape=shape, encoding=encoding)}
+    if not schema["image"].is_sound:
+        raise ValueError(f"encoding {encoding!r} with shape {shape}")
     kind, names = document["label"]["kind"], tuple(map(str, document["label"].get("names", ())))
     if kind not in ("class", "vector", "none"):
         raise ValueError(f"unknown label kind {kind!r}")
@@ -215,14 +221,28 @@ def _from_json(document: Mapping[str, Any]) -> Manifest:
     for name, described in document["fields"].items() if document["format_version"] > 1 else ():
         if not FIELD_NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not a field's name")
-        schema.setdefault(name, kinds.field_from_json(described))
+        if schema.setdefault(name, field := kinds.field_from_json(described)) != field:
+            raise ValueError(f"it describes {name} in two ways")
     skipped = _count(document.get("skipped", 0))
     recipe = dict(document["recipe"])
     if recipe.get("size") is not None:
         _shape([*recipe["size"], 3])
     if any(type(recipe.get(name, {})) is not dict for name in ("libraries", "fields", "halves")):
         raise ValueError("its recipe has a value of the wrong type")
-    return Manifest(schema, recipe, splits, skipped)
+    _check_pictures(manifest := Manifest(schema, recipe, splits, skipped))
+    return manifest
+
+
+def _check_pictures(manifest: Manifest) -> None:
+    """The pictures' shapes must agree with their scales, and with those that the shards list."""
+    listed, grid = stored_forms(manifest.shards), cells(manifest.schema)
+    for name, picture in pictures_of(manifest.schema).items():
+        shape, encoding = listed.get(name, (picture.shape, picture.encoding))
+        in_grid = [side and side * grid["image"] for side in shape[:2]]
+        if (shape, encoding) != (picture.shape, picture.encoding):
+            raise ValueError(f"its shards have another shape or encoding for {name}")
+        if in_grid != [side and side * grid[name] for side in manifest.image.shape[:2]]:
+            raise ValueError(f"the scale of {name} does not fit its shape")
 
 
 def find_manifest(folder: Location, read: _Read = Location.read_if_there) -> Manifest | None:

@@ -5,20 +5,35 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gandata._errors import UsageError
+from gandata._errors import DatasetError, UsageError
 from gandata._format import records
 from gandata._format.kinds import Field, ImageField, TextField
 
 Schema = Mapping[str, Field]
 
 FIELD_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+_KEY = TextField()
+
+
+class Mismatch(DatasetError):
+    """A record's field, whose name is the argument, is not what the manifest describes."""
+
+    @property
+    def problem(self) -> str:
+        return f"its field {self.args[0]} is not what the manifest says"
+
+    def __str__(self) -> str:
+        return (
+            f"A record does not match the dataset: {self.problem}. Restore gandata.json if it "
+            "was edited, or else convert again with --overwrite."
+        )
 
 
 class Example(NamedTuple):
     """The same type from the source to the record, and back. Only its fields' values change.
 
-    A source gives each image as a `File`, as encoded bytes or as `Raw` pixels. Rendering turns
-    those into stored values, which the schema's fields can decode.
+    A source gives the values of `_sources/values.py`. The gate turns those into stored values,
+    which the schema's fields can decode.
     """
 
     key: str
@@ -26,11 +41,8 @@ class Example(NamedTuple):
     fields: dict[str, Any]
 
 
-class Missing(NamedTuple):
-    """Stands for a value that the source could not give, and makes its example a bad one."""
-
-    reason: str
-    is_unwanted: bool = False  # left out on request, and so never a reason to stop
+def pictures_of(schema: Schema) -> dict[str, ImageField]:
+    return {name: field for name, field in schema.items() if isinstance(field, ImageField)}
 
 
 def cells(schema: Schema) -> dict[str, int]:
@@ -38,7 +50,7 @@ def cells(schema: Schema) -> dict[str, int]:
 
     Crops and shifts that follow this grid keep pictures of different scales exactly aligned.
     """
-    scales = {name: f.scale for name, f in schema.items() if isinstance(f, ImageField)}
+    scales = {name: field.scale for name, field in pictures_of(schema).items()}
     finest = math.lcm(*(below for _, below in scales.values()))
     return {name: finest * above // below for name, (above, below) in scales.items()}
 
@@ -57,30 +69,39 @@ def select(schema: Schema, names: Iterable[str] | None) -> dict[str, Field]:
     """The fields that a reader's `fields` argument asks for. It may name `key`."""
     if names is None:
         return dict(schema)
-    known = {**schema, "key": TextField()}
+    known = {**schema, "key": _KEY}
     names = [names] if isinstance(names, str) else list(names)
     if not names or not all(isinstance(name, str) and name in known for name in names):
         raise UsageError(f"fields must name some of {', '.join(known)}, not {names!r}.")
     return {name: known[name] for name in names}
 
 
-def to_record(example: Example) -> bytes:
-    """A rendered example, framed. The order of its features is the same in every release."""
-    key, _, fields = example
-    features = {"image": b"", "key": key.encode()}
-    features |= fields if len(fields) < 3 else sorted(fields.items(), key=_label_first)
-    return records.frame(records.encode_example(features))
-
-
-def _label_first(item: tuple[str, Any]) -> tuple[bool, str]:
-    return item[0] != "label", item[0]
+def in_record_order(names: Iterable[str]) -> list[str]:
+    """The order of a record's features, which is the same in every release."""
+    return sorted(names, key=lambda name: ({"image": 0, "key": 1, "label": 2}.get(name, 3), name))
 
 
 def from_payload(payload: bytes, split: str, schema: Schema) -> Example:
-    """The stored values of the schema's fields."""
-    features = records.decode_example(payload)
-    try:
-        fields = {name: field.stored(features[name]) for name, field in schema.items()}
-        return Example(features["key"][0].decode(), split, fields)
-    except (LookupError, AttributeError, UnicodeDecodeError):
-        raise records.RecordError("it lacks its key or one of the dataset's fields") from None
+    """The stored values of the schema's fields. Raises `Mismatch` unless they fit it."""
+    features, fields = records.decode_example(payload), {}
+    for name, field in (("key", _KEY), *schema.items()):
+        try:
+            fields[name] = field.stored(features[name])
+        except (KeyError, ValueError):
+            raise Mismatch(name) from None
+        if not field.fits(fields[name]):
+            raise Mismatch(name)
+    key = fields["key"] if "key" in schema else fields.pop("key")
+    return Example(key.decode(), split, fields)
+
+
+def check_sides(fields: Mapping[str, Any], schema: Schema) -> None:
+    """Raises `Mismatch` unless the stored pictures have the schema's sides and scales."""
+    grid, in_grid = cells(schema), set()
+    for name, field in pictures_of(schema).items():
+        sides = field.sides_of(fields[name])
+        in_grid.add(tuple(side / grid[name] for side in sides))
+        if len(in_grid) > 1 or any(
+            s not in (None, n) for s, n in zip(field.shape, sides, strict=False)
+        ):
+            raise Mismatch(name)

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from gandata._errors import DatasetError
 from gandata._format import records
-from gandata._format.manifest import Shard, labels_name
+from gandata._format.manifest import Manifest, Shard, labels_name
+from gandata._format.schema import Mismatch, Schema, check_sides, from_payload
 from gandata._storage.location import Location
 
 REPAIR = "Run the original convert again: it rewrites only the damaged files."
@@ -49,10 +50,16 @@ def read_shard(path: Location, shard: Shard) -> Iterator[bytes]:
         raise DamagedFile(path, f"it has {count:,} records, and should have {shard.count:,}")
 
 
-def check_shard(path: Location, shard: Shard) -> bytes:
-    """Check all of a shard, checksum included, and return what its index file should hold."""
-    digest, lengths = hashlib.sha256(), []
+def check_shard(path: Location, shard: Shard, schema: Schema) -> bytes:
+    """Check a shard's bytes and its records' fields, and return what its index should hold."""
+    digest, lengths = hashlib.sha256(), list[int]()
     for payload in read_shard(path, shard):
+        try:
+            check_sides(from_payload(payload, "", schema).fields, schema)
+        except Mismatch as mismatch:
+            raise DamagedFile(path, f"record {len(lengths):,}: {mismatch.problem}") from None
+        except ValueError as error:  # it is no Example, or a JPEG in it has no header
+            raise DamagedFile(path, f"record {len(lengths):,}: {error}") from None
         record = records.frame(payload)
         digest.update(record)
         lengths.append(len(record))
@@ -82,3 +89,18 @@ def has_unsound_labels(folder: Location, shard: Shard) -> bool:
 def scan_labels(path: Location, shard: Shard) -> NDArray[np.int32]:
     examples = map(records.decode_example, read_shard(path, shard))
     return np.array([example["label"][0] for example in examples], np.int32)
+
+
+def check_first_shard(folder: Location, manifest: Manifest, split: str) -> None:
+    """Raises `Mismatch` if one record, or one label file, shows that the manifest is wrong."""
+    for shard in [shard for shard in manifest.split(split) if shard.count][:1]:
+        with suppress(DamagedFile, records.RecordError):  # whoever reads that far reports it
+            payload = next(read_shard(folder / shard.name, shard))
+            check_sides(from_payload(payload, split, manifest.schema).fields, manifest.schema)
+        if manifest.classes and (labels := read_labels(folder, shard)) is not None:
+            check_labels(labels, manifest)
+
+
+def check_labels(labels: NDArray[np.int32], manifest: Manifest) -> None:
+    if labels.max(initial=0) >= len(manifest.classes):
+        raise Mismatch("label")

@@ -60,6 +60,10 @@ class Decoded(NamedTuple):
     portable: bool = False  # every reader decodes the file to just these pixels
     note: Note | None = None
 
+    @classmethod
+    def of(cls, pixels: NDArray[Any]) -> "Decoded":
+        return cls(pixels, (pixels.shape[1], pixels.shape[0]))
+
 
 _strict_lock = threading.Lock()
 _strict_users = 0
@@ -115,6 +119,23 @@ def _decode(data: bytes, wanted: Wanted) -> Decoded:
         else:
             decoded = _decode_other(image, data, profile, wanted)
         return _upright(decoded, _orientation(image) if wanted.metadata else 1)
+
+
+def pixels_of(image: Image.Image, pixel_range: tuple[float, float] | None) -> Pixels:
+    """A user's PIL image as its file would be read: upright, in sRGB, with 1, 3 or 4 channels."""
+    pixels, profile = color.to_pixels(image, image.info.get("icc_profile"), pixel_range)
+    pixels = color.apply_profile(upright(pixels, image), profile)
+    return color.to_channels(pixels, 4) if pixels.shape[2] == 2 else pixels
+
+
+def upright(pixels: NDArray[Any], image: Image.Image) -> NDArray[Any]:
+    """The HWC pixels that were taken from `image`, turned as its EXIF says."""
+    return _upright(Decoded.of(pixels), _orientation(image)).pixels
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    is_swapped = image.format != "TIFF" and _orientation(image) in _SWAPPED  # Pillow swaps a TIFF's
+    return image.size[::-1] if is_swapped else image.size
 
 
 def decode_mask(data: bytes) -> Decoded:

@@ -10,6 +10,8 @@ from gandata._format.pixels import Pixels
 
 _COLOR_TYPES = {1: 0, 3: 2, 4: 6}
 _AVERAGE_FILTER = 3
+_WINDOW = 1 << 15  # how far back deflate looks for a match
+_ONE_STORED_BYTE = b"\x78\x01\x00\x01\x00\xfe\xff"  # zlib's header, and that block's
 
 
 def png(pixels: Pixels) -> bytes:
@@ -29,11 +31,27 @@ def png(pixels: Pixels) -> bytes:
     # The mean of two bytes, rounded down, without overflow.
     np.subtract(rows, (left & above) + ((left ^ above) >> 1), out=filtered[:, 1:])
     parts = [b"\x89PNG\r\n\x1a\n"]
-    deflated = isal_zlib.compress(filtered.data, 1)
-    for tag, body in ((b"IHDR", header), (b"IDAT", deflated), (b"IEND", b"")):
+    for tag, body in ((b"IHDR", header), (b"IDAT", _deflated(filtered.tobytes())), (b"IEND", b"")):
         crc = isal_zlib.crc32(body, isal_zlib.crc32(tag))
         parts += [struct.pack(">I", len(body)), tag, body, struct.pack(">I", crc)]
     return b"".join(parts)
+
+
+def _deflated(data: bytes) -> bytes:
+    """A zlib stream that is the same in every thread and process.
+
+    As ISA-L's level 1 starts, it puts a hash of its own memory address in its table of matches.
+    That can change the result if the data's first bytes come again, or if the data is too flat to
+    overwrite the table soon. Given a dictionary, ISA-L skips that start. So such data gets its
+    first byte as a stored block, and as the dictionary for the rest. Photos keep the plain stream.
+    """
+    if all(data.find(data[n : n + 4], n + 1, _WINDOW + 8) < 0 for n in range(3)):
+        plain = isal_zlib.compress(data, 1)
+        if len(plain) > len(data) // 4:
+            return plain
+    stream = isal_zlib.compressobj(1, wbits=-isal_zlib.MAX_WBITS, zdict=data[:1])
+    rest = stream.compress(memoryview(data)[1:]) + stream.flush()
+    return b"".join((_ONE_STORED_BYTE, data[:1], rest, struct.pack(">I", isal_zlib.adler32(data))))
 
 
 def jpeg(pixels: Pixels, quality: int) -> bytes:

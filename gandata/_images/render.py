@@ -1,20 +1,17 @@
 """One image, from what a source gives to what a record stores."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gandata._format.pixels import Pixels, to_array, to_image
+from gandata._format.pixels import PNG, Dimensions, Pixels, Raw, to_array, to_image
 from gandata._images import color, encode, fit, resample
-from gandata._images.decode import Decoded, Wanted, decode
+from gandata._images.decode import Decoded, Note, Wanted, decode
 from gandata._images.errors import BadImage, TooSmall
 
 # The libraries that decide the stored bytes. The manifest records their versions.
 LIBRARIES = ("pillow", resample.LIBRARY, "simplejpeg", "isal")
-
-Dimensions = tuple[int, int, int]  # height, width, channels
-Raw = tuple[Dimensions, bytes]  # uint8 pixels in HWC order
-Rendered = tuple[bytes, Dimensions, str]  # the stored bytes, their shape and their encoding
 
 # TensorFlow's decoders refuse more than this, and JPEG can't describe a longer side.
 _MAX_STORED_BYTES = 2**29 - 1
@@ -22,6 +19,16 @@ _MAX_SIDE = {"jpeg": 65_500, "png": 1_000_000}
 # A JPEG is decoded at a smaller scale only while that leaves four times the output size, and
 # 256 pixels. With less, sharp photos end up more than half a level from a full decode's result.
 _HEADROOM, _LEAST_DECODED = 4, 256
+
+
+class Rendered(NamedTuple):
+    """A picture as its record stores it."""
+
+    data: bytes
+    shape: Dimensions
+    encoding: str
+    size: tuple[int, int]  # the width and height that it had
+    note: Note | None = None
 
 
 @dataclass(frozen=True)
@@ -49,15 +56,9 @@ class Rendering:
         )
 
 
-def render(source: bytes | Raw, rendering: Rendering) -> Rendered:
-    """Call it under `strict_pillow`."""
-    return finish(open_picture(source, rendering), source, rendering)
-
-
 def open_picture(source: bytes | Raw, rendering: Rendering) -> Decoded:
-    if not isinstance(source, bytes):
-        shape, data = source
-        return Decoded(np.frombuffer(data, np.uint8).reshape(shape), (shape[1], shape[0]))
+    if isinstance(source, Raw):
+        return Decoded.of(source.pixels)
     published, at_least = rendering.fit in fit.PUBLISHED, None
     if rendering.size and not published:
         at_least = max(_HEADROOM * max(rendering.size), _LEAST_DECODED)
@@ -80,19 +81,20 @@ def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rende
 
     if isinstance(source, bytes) and rendering.encoding == "auto" and _can_keep(decoded, rendering):
         shape = height, width, rendering.channels
-        encoding = "png" if source.startswith(b"\x89PNG") else "jpeg"
+        encoding = "png" if source.startswith(PNG) else "jpeg"
         if encoding == "png" or rendering.channels != 4:
             _check_loadable(shape, encoding)
-            return source, shape, encoding
+            return Rendered(source, shape, encoding, decoded.size, decoded.note)
 
     pixels = _transform(decoded, rendering)
     shape = pixels.shape[0], pixels.shape[1], rendering.channels
     encoding = "png" if rendering.encoding == "auto" else rendering.encoding
     _check_loadable(shape, encoding)
     if encoding == "raw":
-        return pixels.tobytes(), shape, encoding
-    data = encode.jpeg(pixels, rendering.quality) if rendering.quality else encode.png(pixels)
-    return data, shape, encoding
+        data = pixels.tobytes()
+    else:
+        data = encode.jpeg(pixels, rendering.quality) if rendering.quality else encode.png(pixels)
+    return Rendered(data, shape, encoding, decoded.size, decoded.note)
 
 
 def _can_keep(decoded: Decoded, rendering: Rendering) -> bool:

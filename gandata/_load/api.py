@@ -46,7 +46,7 @@ def _open(path: Paths, split: str, in_python: bool) -> Split | Mixture:
         return Split.open(cast(PathLike, path), split)
     data = Mixture(path, split)
     for part in data.parts:
-        part.check_sizes()
+        part.check()
     return data
 
 

@@ -20,18 +20,22 @@ _SMALLEST_READ = 2 << 20  # bytes that are worth a call into Python
 
 
 def read(
-    data: Mixture, groups: Groups, ranks: tf.data.Dataset, batcher: Batcher, apart: bool = False
+    data: Mixture,
+    groups: Groups,
+    ranks: tf.data.Dataset,
+    batcher: Batcher,
+    images_separately: bool = False,
 ) -> tf.data.Dataset:
     """Pieces of records, from runs of their ranks among the groups' members.
 
-    With `apart`, their images are taken out of them by `raw_images`.
+    With `images_separately`, their images are taken out of them by `raw_images`.
     """
 
     def payloads(wanted: Integers) -> NDArray[Any]:
         return np.array(data.payloads(groups.indices(wanted)), object)
 
     def piece(wanted: tf.Tensor) -> Any:
-        if apart:
+        if images_separately:
             return raw_images.read(data, groups, wanted)
         return python_calls.call(payloads, [wanted], tf.TensorSpec([None], tf.string))
 
@@ -77,11 +81,11 @@ def shuffled(
     def ranks() -> tf.data.Dataset:
         return _blocks(order, start_step, order.ranks).unbatch()
 
-    # From a bucket, nothing is fetched before it is needed.
+    # From an object store, nothing is fetched before it is needed.
     if not data.is_remote and batches.fits_memory(data.schema, count, batcher.record_bytes):
         return batcher.from_memory(stored(data, groups, batcher, 0, count), count, ranks)
     needed = ranks().take(-1 if steps is None else steps)
     if data.is_remote or not raw_images.are_large(batcher.output.schema):
         return batcher.from_pieces(read(data, groups, needed, batcher))
-    pieces = read(data, groups, needed, batcher, apart=True)
+    pieces = read(data, groups, needed, batcher, images_separately=True)
     return batcher.from_pieces(pieces, parser=raw_images.parse_rest)

@@ -11,7 +11,7 @@ from tensorflow.python.eager import context
 from gandata._errors import DatasetError
 from gandata._format.manifest import MANIFEST, Manifest, Shard, read_manifest
 from gandata._format.schema import Schema
-from gandata._format.shards import OVERWRITTEN, REPAIR, check_size
+from gandata._format.shards import OVERWRITTEN, REPAIR, check_first_shard, check_size
 from gandata._load.order import Runs
 from gandata._parallel import overlapped
 from gandata._storage.location import Location, PathLike
@@ -69,6 +69,8 @@ class Split:
             check_size(shard_path, shard, size)
         if not len(split):
             raise DatasetError(f"The split {name!r} of {folder} is empty: all of it was skipped.")
+        if not folder.is_remote:  # which TensorFlow alone may be able to read
+            check_first_shard(split.folder, manifest, name)
         return split
 
     @property

@@ -114,7 +114,7 @@ class Mixture:
         for name, field in schema.items():
             united = self.schema[name]
             if isinstance(field, ClassField) and field.names != united.names[: len(field.names)]:
-                changes[name] = [*map(united.encode, field.names), UNLABELLED].__getitem__
+                changes[name] = [*map(united.ids.__getitem__, field.names), UNLABELLED].__getitem__
             elif isinstance(field, ImageField) and field.encoding == "raw" and field != united:
                 changes[name] = partial(_as_png, field)
         return changes
@@ -134,10 +134,11 @@ class Mixture:
         for number in np.unique(owners):
             own, changes = np.flatnonzero(owners == number), self._changes[number]
             for places, found in self.parts[number].reads(indices[own] - self.starts[number]):
-                yield own[places], [self._changed(p, changes) for p in found] if changes else found
+                yield own[places], [self._changed(p, number) for p in found] if changes else found
 
-    def _changed(self, payload: bytes, changes: dict[str, Callable[[Any], Any]]) -> bytes:
-        fields = from_payload(payload, self.split, {**self.schema, "key": TextField()}).fields
+    def _changed(self, payload: bytes, part: int) -> bytes:
+        schema, changes = self.parts[part].manifest.schema, self._changes[part]
+        fields = from_payload(payload, self.split, {**schema, "key": TextField()}).fields
         return encode_example(fields | {n: change(fields[n]) for n, change in changes.items()})
 
     def labels(self) -> Integers:

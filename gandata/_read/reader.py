@@ -61,10 +61,15 @@ class Reader:
         return (self[position] for position in range(len(self)))
 
     def __getitem__(self, index: SupportsIndex) -> Any:
-        return self.__getitems__([index])[0]
+        return self._examples([index])[0]
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Any]:
-        """A batch at once, as PyTorch's DataLoader asks for it. A bucket's requests overlap."""
+        """A batch at once, as PyTorch's DataLoader asks for it, so that requests overlap."""
+        if type(self).__getitem__ is not Reader.__getitem__:
+            return [self[index] for index in indices]  # a subclass changes each example
+        return self._examples(indices)
+
+    def _examples(self, indices: Sequence[SupportsIndex]) -> list[Any]:
         positions, count = list(map(operator.index, indices)), len(self)
         for position in positions:
             if not -count <= position < count:

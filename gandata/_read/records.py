@@ -33,10 +33,12 @@ class Records:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def check_sizes(self) -> None:
+    def check(self) -> None:
+        """Before training starts: each shard has its size, and a record fits the manifest."""
         sizes = self.folder.each(Location.size, (self.folder / shard.name for shard in self.shards))
         for shard, size in zip(self.shards, sizes, strict=True):
             check_size(self.folder / shard.name, shard, size)
+        shards.check_first_shard(self.folder, self.manifest, self.split)
 
     def reads(self, positions: Integers) -> Iterator[Read]:
         """Use them all: only the end shows that the dataset was not overwritten meanwhile."""
@@ -92,7 +94,8 @@ class Records:
                 )
             for n in unlisted:
                 found[n] = shards.scan_labels(self.folder / self.shards[n].name, self.shards[n])
-        return np.concatenate(found)
+        shards.check_labels(labels := np.concatenate(found), self.manifest)
+        return labels
 
     @contextmanager
     def _unchanged(self) -> Iterator[None]:

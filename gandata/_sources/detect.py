@@ -1,7 +1,9 @@
 """Working out what a source is. Where it could be two things, the user is asked to choose."""
 
+import itertools
 import os
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, Protocol
 
 from gandata._console import counted, some
@@ -30,7 +32,7 @@ from gandata._sources.formats import (
     stylegan2,
     svhn,
 )
-from gandata._sources.source import Source
+from gandata._sources.source import Source, Unused, read_here
 from gandata._storage.location import Location, normalize
 
 
@@ -65,16 +67,17 @@ Candidates = dict[tuple[Format, str], list[File]]
 
 
 def open_source(
-    source: Any, dest: Location, options: Options, scratch: Location, apart: bool = False
+    source: Any, dest: Location, options: Options, scratch: Location, for_workers: bool = False
 ) -> Source:
     """The source's examples can be read for as long as the local folder `scratch` exists.
 
-    `apart` says that workers will read the source if they can, so inner archives stay unlisted.
+    With `for_workers`, its parts stay unsurveyed and its inner archives unlisted, unless they
+    are copies in `scratch`, which workers can't reach.
     """
     if not isinstance(source, (str, os.PathLike)):
         if iterables.is_iterable(source):
-            return _checked(iterables.read(source, dest.elsewhere(""), options), options)
-        return _checked(meaning.from_python(source, options), options)
+            return checked(iterables.read(source, dest.elsewhere(""), options), options)
+        return checked(meaning.from_python(source, options), options)
     path = normalize(source)
     if path in downloads.SETS and not os.path.lexists(path):
         path = downloads.fetch(path)
@@ -82,10 +85,12 @@ def open_source(
         read_manifest(Location(path))  # says so if it is unfinished
     tree = listing.list_source(path, dest, scratch, options.text_encoding)
     if inner := _archives_to_open(tree, options):
-        if apart and not any(file.is_copy for file in inner):
+        if for_workers and not any(file.is_copy for file in inner):
             return image_archives.read(tree, inner, options)
         tree = nested.opened(tree, inner)
-    return _checked(_detect(tree, options), options)
+    found = checked(_detect(tree, options), options)
+    is_shared = found.parts and not any(file.is_copy for file in found.parts.tree.files)
+    return found if for_workers and is_shared else read_here(found)
 
 
 def _archives_to_open(tree: Tree, options: Options) -> list[File]:
@@ -99,10 +104,10 @@ def _archives_to_open(tree: Tree, options: Options) -> list[File]:
     return inner
 
 
-def _checked(source: Source, options: Options) -> Source:
+def checked(source: Source, options: Options) -> Source:
     """Add the halves, which any source can have, and refuse the options that it passed over."""
-    for name in options.halves:
-        source.schema.setdefault(name, KINDS[options.kinds.get(name, "image")]())
+    halves = {name: KINDS[options.kinds.get(name, "image")]() for name in options.halves}
+    source = replace(source, schema={**source.schema, **halves, **source.schema})
     if source.kind != image_files.KIND:
         if options.images or options.partners:
             raise UsageError(f"Patterns and extensions apply to image files, not to {source.kind}.")
@@ -148,8 +153,8 @@ def _detect(tree: Tree, options: Options) -> Source:
         )
     [((form, _), files)] = candidates.items()
     source = form.read(tree, _with_true_sizes(tree, files), options)
-    source.passed_over += [file.name for file in images]
-    return source
+    unused = Unused([file.name for file in images])
+    return replace(source, items=itertools.chain(source.items, [unused]))
 
 
 def _contenders(candidates: Candidates, images: list[File]) -> Candidates:
@@ -162,7 +167,7 @@ def _contenders(candidates: Candidates, images: list[File]) -> Candidates:
 
 
 def _with_true_sizes(tree: Tree, files: list[File]) -> list[File]:
-    """A bucket lists an object that has Content-Encoding: gzip at its compressed size."""
+    """An object store lists an object that has Content-Encoding: gzip at its compressed size."""
     if not tree.root.is_remote or tree.single or files[0].offset >= 0:
         return files
     sizes = overlapped(lambda file: locate(tree.root, file).size(), files)

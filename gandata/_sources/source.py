@@ -4,20 +4,29 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
-from gandata._errors import DatasetError, UsageError
+from gandata._errors import DatasetError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.values import Block
 from gandata._storage.location import Location
 
 MAX_CLASSES = 10_000_000
 NOWHERE = Location("")
+
+
+class Unused(NamedTuple):
+    """Files of the source that hold no example and no field."""
+
+    names: Sequence[str]
+
+
+Item = Example | Block | Reject | Unused
 
 
 class PartReader(Protocol):
@@ -29,7 +38,7 @@ class PartReader(Protocol):
     def settle(self, files: list[File], surveys: list[Any]) -> tuple[Schema, list[Any]]:
         """From all the surveys, the schema and a context for each file."""
 
-    def read(self, tree: Tree, context: Any) -> Iterator[Example | Reject]: ...
+    def read(self, tree: Tree, context: Any) -> Iterator[Item]: ...
 
 
 class Parts(NamedTuple):
@@ -40,37 +49,39 @@ class Parts(NamedTuple):
         return [replace(self.tree, files=[file]) for file in self.tree.files]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Source:
     kind: str  # for people: "CIFAR-10", "image files"
-    examples: Iterable[Example]
-    schema: dict[str, Field] = field(default_factory=dict)  # final once `examples` is used up
+    items: Iterable[Item]
+    schema: Schema  # a field of classes or tags has no names if the examples are to give them
     root: Location = NOWHERE  # what the examples' files are relative to
-    rejects: list[Reject] = field(default_factory=list)
-    passed_over: list[str] = field(default_factory=list)
-    parts: Parts | None = None  # set if workers can read the source, without the launcher
+    parts: Parts | None = None  # they hold the examples, and their surveys may add to the schema.
     is_bulky: bool = False  # it has no parts, and is still better read by one of the workers
 
-    def __post_init__(self) -> None:
-        self.schema = {"image": ImageField()} | self.schema
+
+def with_image(schema: Schema) -> dict[str, Field]:
+    return {"image": ImageField(), **schema}
 
 
-def from_parts(kind: str, reader: PartReader, tree: Tree, schema: dict[str, Field]) -> Source:
+def from_parts(kind: str, reader: PartReader, tree: Tree, schema: Schema) -> Source:
     """Each of the tree's files is a part. `schema` is what is known before they are surveyed."""
+    return Source(kind, (), schema, tree.root, Parts(reader, tree))
 
-    def examples() -> Iterator[Example]:
-        trees = parts.each()
-        settled, contexts = reader.settle(tree.files, list(map(reader.survey, trees)))
-        source.schema |= settled
-        for found in itertools.chain.from_iterable(map(reader.read, trees, contexts)):
-            if isinstance(found, Reject):
-                source.rejects.append(found)
-            else:
-                yield found
 
-    parts, is_shared = Parts(reader, tree), not any(file.is_copy for file in tree.files)
-    source = Source(kind, examples(), schema, tree.root, parts=parts if is_shared else None)
-    return source
+def read_here(source: Source) -> Source:
+    """The source with its parts surveyed, and read one after the other in this process."""
+    if source.parts is None:
+        return source
+    (reader, tree), trees = source.parts, source.parts.each()
+    settled, contexts = reader.settle(tree.files, list(map(reader.survey, trees)))
+    items = itertools.chain.from_iterable(map(reader.read, trees, contexts))
+    schema = {**source.schema, **settled}
+    return Source(source.kind, itertools.chain(items, source.items), schema, source.root)
+
+
+def one_by_one(items: Iterable[Item]) -> Iterator[Example | Reject | Unused]:
+    for item in items:
+        yield from item.examples() if isinstance(item, Block) else [item]
 
 
 def first_rows(splits: Sequence[str], counts: Sequence[int]) -> list[int]:
@@ -89,8 +100,8 @@ def example(key: str, split: str, image: bytes, label: int | None) -> Example:
 
 
 def labelled_by(label: Field) -> dict[str, Field]:
-    """The schema of a source whose only other field is its label, if that has any names."""
-    return {"label": label} if label.names else {}
+    """The schema of an image and its label, if that has any names."""
+    return with_image({"label": label} if label.names else {})
 
 
 def named_classes(texts: Sequence[str]) -> tuple[ClassField, list[int]]:
@@ -124,22 +135,6 @@ def check_complete(tree: Tree, files: Iterable[File]) -> None:
             raise DatasetError(
                 f"{tree.shown} is incomplete: it has {count} of the {int(total)} {stem} files."
             )
-
-
-@contextmanager
-def parsing(where: str, kind: str) -> Iterator[None]:
-    """Turn whatever a parser raises into one line. A failing disk stays what it is."""
-    try:
-        yield
-    except (DatasetError, UsageError):
-        raise
-    except MemoryError:
-        raise DatasetError(f"There is not enough memory to read {where}.") from None
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno:
-            raise
-        cause = " ".join(str(error).split())[:200] or type(error).__name__
-        raise DatasetError(f"{where} is cut off, damaged or not {kind} ({cause}).") from None
 
 
 def as_source_schema(schema: Schema) -> dict[str, Field]:

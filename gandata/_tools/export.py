@@ -1,6 +1,5 @@
 """A dataset as image files. Pixels and labels survive a round trip; no name can escape DEST."""
 
-import itertools
 import json
 import os
 import re
@@ -14,15 +13,15 @@ from typing import Any
 
 from gandata._console import say, some
 from gandata._errors import DatasetError, UsageError
-from gandata._format.kinds import UNLABELLED, ImageField, TagsField, field_to_json
+from gandata._format.kinds import UNLABELLED, TagsField, field_to_json
 from gandata._format.manifest import Manifest, read_manifest
 from gandata._format.schema import Example, Schema
 from gandata._images import encode
 from gandata._sources.files import names
 from gandata._sources.formats import exported
-from gandata._sources.values import prepared
+from gandata._sources.intake import intake
 from gandata._storage.location import Location, normalize
-from gandata._tools.pieces import map_examples
+from gandata._tools.scan import map_examples
 
 _TABLE = "dataset.json"
 _MAX_NAME_BYTES = 120
@@ -111,12 +110,10 @@ def _as_files(png_only: bool, schema: Schema, example: Example) -> Example:
     """
     for name, field in schema.items():
         stored = example.fields[name]
-        if type(field) is ImageField and (field.encoding == "raw" or png_only):
+        if png_only and field.kind == "image":
             example.fields[name] = encode.png(field.decode(stored))
-        elif field.kind in ("array", "text"):
-            example.fields[name] = prepared(field, field.decode(stored))
-        elif field.kind == "tags" and name != "label":
-            example.fields[name] = list(itertools.compress(field.names, stored))
+        elif name != "label":
+            example.fields[name] = intake(field).exported(stored)
     return example
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gandata._format.kinds import UNLABELLED
+from gandata._sources.tables.exclusion import spelled
 from gandata._tools import likeness
 
 Array = NDArray[Any]
@@ -135,7 +136,7 @@ class Findings:
         for problem, n in heapq.merge(*rows, key=lambda row: self.groups[row[1]]):
             key = self.keys[self.key_ends[n] : self.key_ends[n + 1]].decode()
             split, drop = self.names[self.splits[n]], "yes" if self.drops[n] else "no"
-            table.writerow([problem, self.groups[n], _as_text(split), _as_text(key), drop])
+            table.writerow([problem, self.groups[n], _as_text(split), _as_text(spelled(key)), drop])
         text.detach()
 
 

@@ -20,7 +20,7 @@ from gandata._format.pixels import to_image
 from gandata._format.schema import Example, Schema, cells, from_payload
 from gandata._images import color
 from gandata._storage.location import Location
-from gandata._tools.pieces import stored_payloads
+from gandata._tools.scan import stored_payloads
 
 T = TypeVar("T")
 

@@ -18,8 +18,8 @@ from gandata._format.schema import Example, Schema
 from gandata._storage.location import Location
 from gandata._tools import findings, likeness
 from gandata._tools.findings import Collector, Findings, Place
-from gandata._tools.pieces import map_examples
 from gandata._tools.preview import viewable
+from gandata._tools.scan import map_examples
 
 # No channel of a blank image spans more levels than this; JPEG leaves a flat colour that uneven.
 BLANK_SPREAD = 2

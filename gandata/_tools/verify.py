@@ -1,9 +1,6 @@
 """Checking every file of a dataset against its manifest, without TensorFlow."""
 
-import itertools
 from typing import Any
-
-import numpy as np
 
 from gandata._console import byte_size, columns, counted, printable, progress
 from gandata._format import shards, tfds
@@ -15,7 +12,6 @@ from gandata._format.manifest import (
     read_manifest,
     read_skipped,
 )
-from gandata._format.schema import Schema, from_payload
 from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
@@ -34,8 +30,7 @@ def verify(path: str) -> dict[str, Any]:
 
     def check(shard: Shard) -> dict[str, str]:
         try:
-            index = shards.check_shard(folder / shard.name, shard)
-            _check_fields(folder / shard.name, shard, manifest.schema)
+            index = shards.check_shard(folder / shard.name, shard, manifest.schema)
             unsound = shards.has_unsound_labels(folder, shard)
             labels = {labels_name(shard.name): "its content is wrong"} if unsound else {}
             return compare(index_name(shard.name), index) | labels
@@ -60,20 +55,6 @@ def verify(path: str) -> dict[str, Any]:
         "bytes": sum(shard.bytes for shard in manifest.shards),
         "problems": [{"file": name, "problem": problem} for name, problem in problems.items()],
     }
-
-
-def _check_fields(path: Location, shard: Shard, schema: Schema) -> None:
-    """The checksums prove the bytes. One record shows whether the manifest describes them."""
-    for payload in itertools.islice(shards.read_shard(path, shard), 1):
-        for name, field in schema.items():
-            try:
-                stored = from_payload(payload, "", {name: field}).fields[name]
-                shape, _ = np.shape(field.decode(stored)), field.caption(stored)
-                fits = all(side in (None, n) for side, n in zip(field.shape, shape, strict=True))
-            except Exception:  # each kind's decoder has its own
-                fits = False
-            if not fits:
-                raise shards.DamagedFile(path, f"its field {name} is not what the manifest says")
 
 
 def text(path: str, facts: dict[str, Any]) -> str:

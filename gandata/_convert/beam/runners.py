@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from gandata._console import say, some
 from gandata._convert.beam import dataflow, staging
-from gandata._convert.local import Local
-from gandata._convert.plan import Plan
+from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote
+from gandata._convert.render.pool import Local
 from gandata._errors import DatasetError, UsageError, import_extra
 from gandata._storage.beam_systems import import_beam
 from gandata._storage.location import Location
@@ -60,8 +60,7 @@ def choose(given: dict[str, Any] | list[str], dest: Location) -> Runner:
             if not any(re.match("--dask_(npartitions|partition_size)", flag) for flag in flags):
                 flags.append("--dask_partition_size=1")
         options = options_type(flags := [*flags, f"--runner={runner or 'FnApiRunner'}"])
-        values, name = options.get_all_options(), (runner or "fnapi").rpartition(".")[2].lower()
-        name = name.removesuffix("runner")
+        values, name = options.get_all_options(), classify(runner or "FnApiRunner", options)
         unknown = sorted(options.get_all_options(retain_unknown_options=True).keys() - values)
         if unknown and name != "portable":  # a job server has options of its own
             say(f"Beam does not know these options, and may ignore them: {some(unknown)}")
@@ -73,10 +72,17 @@ def choose(given: dict[str, Any] | list[str], dest: Location) -> Runner:
         raise UsageError(f"Beam could not read its options: {' '.join(flags)}") from None
     except ValueError as error:
         raise UsageError(str(error)) from None
-    if name == "fnapi" and values["direct_running_mode"] != "multi_processing":
-        name = "local"
     only_builds = bool(values["dry_run"] or values["template_location"])
     return Runner(tuple(flags), name, only_builds, storage_settings(options))
+
+
+def classify(runner_class: str, options: Any) -> str:
+    """`local` if the steps run in this process, where a pool serves them; or a cluster's name."""
+    name = runner_class.rpartition(".")[2].lower().removesuffix("runner")
+    is_direct = name in ("fnapi", "direct", "switchingdirect", "testdirect")
+    if is_direct and options.get_all_options()["direct_running_mode"] != "multi_processing":
+        return "local"
+    return "dataflow" if "dataflow" in name else name
 
 
 def _new_pipeline(options: Any) -> Any:

@@ -8,22 +8,35 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gandata._images.render import LIBRARIES
+from packaging.requirements import Requirement
+
 from gandata._storage.beam_systems import import_beam
 
-# What the write and commit steps import, besides Beam. They are pinned to the launcher's
-# versions, which the recipe records, so that workers write the bytes that it would.
-_LIBRARIES = ("numpy", "google-crc32c", *LIBRARIES)
-_IF_INSTALLED = ("pillow-heif", "pyarrow")
+# Workers have Beam, and never load, draw, download or show progress.
+_NOT_ON_WORKERS = (
+    "apache-beam",
+    "tensorflow",
+    "packaging",
+    "click",
+    "jinja2",
+    "loky",
+    "pooch",
+    "tqdm",
+)
+_SOURCE_EXTRAS = ("heic", "lsun", "svhn")
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: gandata\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def _requirements() -> list[str]:
-    pins = [f"{name}=={importlib.metadata.version(name)}" for name in _LIBRARIES]
-    for name in _IF_INSTALLED:
-        with suppress(importlib.metadata.PackageNotFoundError):
-            pins.append(f"{name}=={importlib.metadata.version(name)}")
-    return pins
+    """The package's own, at the launcher's versions, so that workers write the same bytes."""
+    pins = set()
+    for needed in map(Requirement, importlib.metadata.requires("gandata") or ()):
+        marker = needed.marker
+        applies = not marker or any(marker.evaluate({"extra": e}) for e in _SOURCE_EXTRAS)
+        if applies and not needed.name.startswith(_NOT_ON_WORKERS):
+            with suppress(importlib.metadata.PackageNotFoundError):  # an extra that is not in use
+                pins.add(f"{needed.name}=={importlib.metadata.version(needed.name)}")
+    return sorted(pins)
 
 
 def _digest(data: bytes) -> str:

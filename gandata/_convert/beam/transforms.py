@@ -10,17 +10,17 @@ from concurrent.futures import Future, as_completed
 from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any, cast
 
-from gandata._convert import parts, regroup
+from gandata._convert.cluster import dicts, parts, regroup
+from gandata._convert.cluster.dicts import Origin
+from gandata._convert.cluster.parts import Reading
+from gandata._convert.cluster.regroup import Regrouping
 from gandata._convert.commit import commit
 from gandata._convert.job import Job, Receipt, Task
-from gandata._convert.local import Local, writers
-from gandata._convert.parts import Reading
-from gandata._convert.plan import Plan
+from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote
-from gandata._convert.regroup import Regrouping
-from gandata._convert.write import write_shard
+from gandata._convert.render.pool import Local, writers
+from gandata._convert.render.write import write_shard
 from gandata._format.manifest import Info
-from gandata._format.schema import Schema
 from gandata._sources.tables.exclusion import Excluded
 from gandata._storage.beam_systems import import_beam
 
@@ -37,16 +37,16 @@ def convert(root: Any, work: Plan | Remote, local: Local | None = None) -> Any:
 
 
 def read_dicts(root: Any, reading: Reading, excluded: Excluded) -> Any:
-    emit = beam.FlatMap(_emit, reading.root, reading.options, excluded)
+    emit = beam.FlatMap(_emit, reading, excluded)
     return _read_source(root, reading, None) | "Examples" >> emit
 
 
-def write_dicts(dicts: Any, known: Schema, job: Regrouping) -> Any:
-    return _regroup_and_commit(dicts | "Examples" >> beam.ParDo(_Bundle(known, job)), job)
+def write_dicts(examples: Any, origin: Origin, job: Regrouping) -> Any:
+    return _regroup_and_commit(examples | "Examples" >> beam.ParDo(_Bundle(origin, job)), job)
 
 
 def write_and_commit(root: Any, job: Job, tasks: list[Task], local: Local | None = None) -> Any:
-    shards = root | "Shards" >> beam.Create([tuple(task) for task in tasks])
+    shards = root | "Shards" >> beam.Create(list(map(tuple, tasks))).with_output_types(Any)
     return _commit(shards | "Write" >> beam.ParDo(_WriteShards(job, local)), commit, job)
 
 
@@ -77,13 +77,13 @@ def _regroup_and_commit(found: Any, job: Regrouping) -> Any:
         found
         | "Render" >> _step(job, regroup.render, job)
         | "Regroup" >> beam.GroupByKey()
-        | "Pieces" >> _step(job, regroup.write_piece, job)
-        | "Gather pieces" >> beam.GroupByKey()
+        | "Spool" >> _step(job, regroup.write_spool, job)
+        | "Gather censuses" >> beam.GroupByKey()
         | "Plan" >> _step(job, regroup.plan_shards, job)
         | "Spread shards" >> beam.GroupByKey()
-        | "Write" >> _step(job, _write_span, job)
+        | "Write" >> _step(job, _write_regrouped)
     )
-    return _commit(written, regroup.commit_spans, job)
+    return _commit(written, regroup.commit_regrouped, job)
 
 
 def _commit(written: Any, function: Callable[..., Info], job: Job | Regrouping) -> Any:
@@ -117,7 +117,7 @@ class _WriteShards(beam.DoFn):  # type: ignore[misc]
         if self._local:
             self._start = self._resources.enter_context(writers(self._job, self._local))
 
-    def process(self, task: tuple[str, str, str, int]) -> Iterator[Any]:
+    def process(self, task: tuple[Any, ...]) -> Iterator[Any]:
         if self._local:  # shards overlap, so that no core waits while one is synced to disk
             self._started.append(self._start(Task(*task)))
         else:
@@ -135,8 +135,8 @@ class _WriteShards(beam.DoFn):  # type: ignore[misc]
 class _Bundle(beam.DoFn):  # type: ignore[misc]
     """From a user's dicts to bundles of examples that have one schema."""
 
-    def __init__(self, known: Schema, job: Regrouping) -> None:
-        self._known, self._job = known, job
+    def __init__(self, origin: Origin, job: Regrouping) -> None:
+        self._origin, self._job = origin, job
 
     def start_bundle(self) -> None:
         self._pending: list[Any] = []
@@ -151,19 +151,19 @@ class _Bundle(beam.DoFn):  # type: ignore[misc]
 
     def _flush(self) -> Iterator[Any]:
         items, self._pending = self._pending, []
-        return parts.from_dicts(items, self._known, self._job.request.options, self._job.root)
+        return dicts.from_dicts(items, self._origin, self._job.request.options, self._job.root)
 
 
 def _emit(found: Any, *arguments: Any) -> Iterator[Any]:
-    for example in parts.as_dicts(found, *arguments):
+    for example in dicts.as_dicts(found, *arguments):
         _count("examples_read" if example else "examples_skipped")
         if example:
             yield example
 
 
-def _write_span(grouped: Any, job: Regrouping) -> list[Any]:
-    span = next(iter(grouped[1]))
-    return [(span.job, _counted(regroup.write_span(span, job)), span.notes)]
+def _write_regrouped(grouped: Any) -> list[Any]:
+    job, task = next(iter(grouped[1]))
+    return [(job, _counted(regroup.write_regrouped(job, task)))]
 
 
 def _count(name: str, amount: int = 1) -> None:

@@ -12,12 +12,14 @@ from PIL import Image
 from gandata._console import say
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
-from gandata._format.pixels import MODES
 from gandata._images import color
+from gandata._images.decode import pixels_of
+from gandata._images.errors import BadImage
 from gandata._options import Options, split_name
 from gandata._sources.arrays.rows import Array, from_splits
 from gandata._sources.files import names
 from gandata._sources.source import Source, labelled_by, named_classes, numbered_classes
+from gandata._sources.values import Numbers
 
 _CHANNELS = (1, 3, 4)
 _SLACK = 1e-3  # what float arithmetic may add to a range's ends
@@ -36,16 +38,24 @@ def from_python(source: Any, options: Options) -> Source:
                 "source must be a path, images, (images, labels), or a dict such as "
                 '{"train": (x_train, y_train), "test": (x_test, y_test)}.'
             )
-        images[split] = _as_array(pair[0], f"The {split} images")
+        images[split] = _as_array(_with_pixels(pair[0], options), f"The {split} images")
         if pair[1] is not None:
             labels[split] = _as_array(pair[1], f"The {split} labels")
     return from_arrays(images, labels, "The source", options)
 
 
+def _with_pixels(images: Any, options: Options) -> Any:
+    if not isinstance(images, list):
+        return images
+    try:
+        return [
+            pixels_of(i, options.pixel_range) if isinstance(i, Image.Image) else i for i in images
+        ]
+    except BadImage as reason:
+        raise DatasetError(f"One of the images can't be used: {reason}.") from None
+
+
 def _as_array(value: Any, what: str) -> Array:
-    pictures = [v for v in value if isinstance(v, Image.Image)] if isinstance(value, list) else []
-    if modes := {picture.mode for picture in pictures} - set(MODES.values()):
-        raise DatasetError(f"{what} have the mode {min(modes)}. Pass each one's convert('RGB').")
     try:
         array = np.asarray(value)
     except ValueError:
@@ -71,7 +81,7 @@ def from_arrays(
     to_bytes = _scaling(list(images.values()), where, options.pixel_range)
     label, values = _labels(labels, where, options.kinds.get("label"))
     for split in images.keys() - values.keys() if isinstance(label, NumberField) else ():
-        raise DatasetError(f"{where} has vector labels, but none for {split}. Convert it apart.")
+        raise DatasetError(f"{where} has vector labels, but none for {split}. Convert it alone.")
     return Source("arrays", from_splits(images, label, values, to_bytes), labelled_by(label))
 
 
@@ -179,4 +189,4 @@ def label_values(array: Array, where: str, kind: str | None = None) -> tuple[Fie
     vectors = floats.reshape(len(array), -1)
     columns = tuple(map(str, range(vectors.shape[1])))
     vector = TagsField if kind == "tags" and is_binary else NumberField
-    return vector(columns), list(map(tuple, vectors.tolist()))
+    return vector(columns), list(map(Numbers, vectors.tolist()))

@@ -1,4 +1,4 @@
-"""Examples from the rows of an array, for every source that holds pixels in bulk."""
+"""Blocks of examples from the rows of an array, for every source that holds pixels in bulk."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -7,42 +7,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gandata._errors import parsing
 from gandata._format.kinds import UNLABELLED, Field
 from gandata._format.pixels import Pixels, contiguous
-from gandata._format.schema import Example
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.source import Source, check_class_ids, parsing
+from gandata._sources.source import Source, check_class_ids, with_image
+from gandata._sources.values import Block
 
 Array = NDArray[Any]
-Block = tuple[Pixels, dict[str, list[int]]]  # images, and the class ids of each field
+Batch = tuple[Pixels, dict[str, list[int]]]  # images, and the class ids of each field
 
 _BLOCK_BYTES = 1 << 20
 
 
-def row_key(split: str, row: int) -> str:
-    return f"{split}/{row}"
-
-
-def row_examples(
+def row_blocks(
     split: str,
     images: Array,
     columns: Mapping[str, Sequence[Any]],
     first_row: int = 0,
     to_bytes: Callable[[Array], Array] | None = None,
-) -> Iterator[Example]:
+) -> Iterator[Block]:
     """`images` is NHWC, and may be a view or a memory map: it is copied a block at a time."""
-    count, height, width, channels = images.shape
-    shape, size = (height, width, channels), height * width * channels
-    step = _BLOCK_BYTES // size + 1
-    for start in range(0, count, step):
-        block = images[start : start + step]
-        data = contiguous(to_bytes(block) if to_bytes else block).tobytes()
-        for row in range(start, start + len(block)):
-            at = (row - start) * size
-            fields = {"image": (shape, data[at : at + size])}
-            for name, values in columns.items():
-                fields[name] = values[row]
-            yield Example(row_key(split, first_row + row), split, fields)
+    step = _BLOCK_BYTES // images[0].size + 1
+    for start in range(0, len(images), step):
+        rows = slice(start, start + step)
+        pixels = contiguous(to_bytes(images[rows]) if to_bytes else images[rows])
+        yield Block(split, first_row + start, pixels, {n: c[rows] for n, c in columns.items()})
 
 
 def from_splits(
@@ -50,11 +40,11 @@ def from_splits(
     label: Field,
     values: dict[str, list[Any]],
     to_bytes: Callable[[Array], Array] | None = None,
-) -> Iterator[Example]:
+) -> Iterator[Block]:
     """One array for each split. In a labelled source, a split without `values` has no class."""
     for split, array in images.items():
         columns = {"label": values.get(split) or [UNLABELLED] * len(array)} if label.names else {}
-        yield from row_examples(split, array, columns, 0, to_bytes)
+        yield from row_blocks(split, array, columns, 0, to_bytes)
 
 
 def from_batches(
@@ -62,23 +52,23 @@ def from_batches(
     tree: Tree,
     splits: dict[File, str],
     schema: dict[str, Field],
-    blocks: Callable[[File], Iterable[Block]],
+    batches: Callable[[File], Iterable[Batch]],
 ) -> Source:
     """Files of images and class ids, whose rows are numbered on through each split."""
 
-    def examples() -> Iterator[Example]:
+    def blocks() -> Iterator[Block]:
         rows: Counter[str] = Counter()
         for file, split in splits.items():
             with parsing(tree.where(file), f"a {kind} batch"):
-                for images, labels in blocks(file):
+                for images, labels in batches(file):
                     for name, ids in labels.items():
                         if len(ids) != len(images) or not images.size:
                             raise ValueError(f"it has {len(images)} images and {len(ids)} labels")
                         check_class_ids(ids, len(schema[name].names), tree.where(file))
-                    yield from row_examples(split, images, labels, rows[split])
+                    yield from row_blocks(split, images, labels, rows[split])
                     rows[split] += len(images)
 
-    return Source(kind, examples(), schema)
+    return Source(kind, blocks(), with_image(schema))
 
 
 def from_planes(rows: Array, side: int) -> Pixels:

@@ -15,11 +15,10 @@ from typing import IO, Any
 from isal import igzip
 
 from gandata._console import counted, say
-from gandata._errors import DatasetError
+from gandata._errors import DatasetError, parsing
 from gandata._parallel import appending
 from gandata._sources.files import names
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, File, Tree, locate, read_file
-from gandata._sources.source import parsing
 from gandata._storage.remote import RemoteStore
 
 _COMPRESSIONS = {b"\x1f\x8b": "gz", b"BZh": "bz2", b"\xfd7zXZ\0": "xz"}
@@ -190,7 +189,8 @@ def _finished(shown: str, files: dict[str, File], links: dict[str, str]) -> Iter
     if unreadable := [names.clean(f.name) for f in found if _UNDECODED.search(f.name)]:
         say(
             f"{shown} has {counted(len(unreadable), 'name')} in another encoding, such as "
-            f"{unreadable[0]}. Name it with --text-encoding, as in cp932, gbk, cp866 or cp437."
+            f"{unreadable[0]}. Name it with --text-encoding, as in cp932, gbk, cp866 or cp437.",
+            topic="names in another encoding",
         )
     for file in found:
         if not names.is_in_junk(file.name):

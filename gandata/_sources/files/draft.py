@@ -7,10 +7,11 @@ from typing import Any
 from gandata._console import some
 from gandata._format.kinds import Field
 from gandata._format.manifest import Reject
-from gandata._format.schema import Example, Missing
+from gandata._format.schema import Example
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.intake import new_field, prepared
 from gandata._sources.source import named_classes
-from gandata._sources.values import new_field, prepared
+from gandata._sources.values import Missing
 
 
 @dataclass

@@ -29,7 +29,7 @@ def warn_about_files_beside_images(images: Sequence[File], others: Sequence[File
     if found := [extension for extension, count in counts.items() if 10 * count >= len(images)]:
         kinds = " and ".join(f"{counts[extension]:,} .{extension}" for extension in found)
         flags = " ".join(f"--field {_BESIDE[extension]}=.{extension}" for extension in found)
-        say(f"Not using {kinds} files beside the images. To store them, add: {flags}")
+        say(f"Not using {kinds} files beside the images. To store them, add: {flags}", topic=flags)
 
 
 def warn_about_parallel_folders(tree: Tree, draft: Draft) -> None:
@@ -125,5 +125,6 @@ def warn_about_unsupported(tree: Tree, images: Sequence[File], others: Sequence[
     if found := [name for name in found if names.stem(name) not in stems]:
         say(
             f"Passing over {counted(len(found), 'image')} of a kind that is not supported: "
-            f"{some(found, 3)}. Save them as PNG, or decode them in a Python iterable."
+            f"{some(found, 3)}. Save them as PNG, or decode them in a Python iterable.",
+            topic=f"unsupported .{names.extension(found[0])}",
         )

@@ -4,20 +4,17 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 from gandata._console import counted, say, some
 from gandata._errors import UsageError
-from gandata._format.kinds import Field
-from gandata._format.schema import Missing
-from gandata._images.errors import BadImage
 from gandata._options import Options
 from gandata._sources.files import names, nested, patterns
 from gandata._sources.files.draft import Draft, only_file
 from gandata._sources.files.patterns import Pattern
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.values import kind_of_file, new_field, prepared, text_of_file
+from gandata._sources.intake import intake, kind_of_file, new_field
+from gandata._sources.values import Missing
 
 
 class Partners:
@@ -70,19 +67,12 @@ class Partners:
             used.update(found := self.of(image, ties))
             wanted = where.format_map(ties) if self._variables else names.stem(image.name) + where
             values.append(only_file(found, wanted))
-        if kind in ("class", "number", "tags"):  # classes are needed before any shard is written
-            read = partial(self._read, field, options.text_encoding)
-            values = list(self._tree.root.each(read, values))
-        draft.add(name, field, values)
-        if unused := [file.name for file in self.files if file not in used]:
-            say(f"No image goes with {counted(len(unused), 'file')} of {name}: {some(unused, 3)}")
+        own = intake(field, text_encoding=options.text_encoding)
 
-    def _read(self, field: Field, encoding: str | None, file: File | Missing) -> Any:
-        if isinstance(file, Missing):
-            return file
-        try:
-            text = text_of_file(self._tree.read(file), encoding)
-        except BadImage as reason:
-            return Missing(str(reason))
-        is_id = field.kind == "class" and re.fullmatch("-1|0|[1-9][0-9]{0,17}", text)
-        return prepared(field, int(text) if is_id else text)
+        def value(file: File | Missing) -> Any:
+            return file if isinstance(file, Missing) else own.of_file(file, self._tree.read)
+
+        draft.add(name, field, list(self._tree.root.each(value, values)))
+        if unused := [file.name for file in self.files if file not in used]:
+            files = f"{counted(len(unused), 'file')} of {name}"
+            say(f"No image goes with {files}: {some(unused, 3)}", topic=f"unused {name}")

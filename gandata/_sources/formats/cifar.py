@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from gandata._console import some
-from gandata._errors import DatasetError, UsageError
+from gandata._errors import DatasetError, UsageError, parsing
 from gandata._format.kinds import ClassField, Field
 from gandata._options import Options
 from gandata._sources.arrays import safe_pickle
-from gandata._sources.arrays.rows import Block, from_batches, from_planes
+from gandata._sources.arrays.rows import Batch, from_batches, from_planes
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.source import Source, numbered_classes, parsing
+from gandata._sources.source import Source, numbered_classes
 
 _SIDE = 32
 _ROW = 3 * _SIDE * _SIDE
@@ -52,8 +52,8 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
         raise DatasetError(f"{tree.shown} is incomplete: it lacks {lacking}.")
     schema = {name: _classes(tree, files[0], prefix) for name, prefix in prefixes.items()}
     splits = {file: "test" if file.base_name.startswith("test") else "train" for file in files}
-    blocks = _binary if files[0].extension == "bin" else _pickled
-    return from_batches(kind, tree, splits, schema, lambda file: blocks(tree, file, prefixes))
+    batches = _binary if files[0].extension == "bin" else _pickled
+    return from_batches(kind, tree, splits, schema, lambda file: batches(tree, file, prefixes))
 
 
 def _prefix(column: str) -> str:
@@ -80,7 +80,7 @@ def _classes(tree: Tree, batch: File, prefix: str) -> Field:
         return ClassField(tuple(filter(None, stripped)))
 
 
-def _binary(tree: Tree, file: File, prefixes: dict[str, str]) -> Iterator[Block]:
+def _binary(tree: Tree, file: File, prefixes: dict[str, str]) -> Iterator[Batch]:
     """Each row is the label, or the coarse and the fine one, and then the pixels."""
     tree.check_limit(file)
     width = _ROW + (2 if prefixes["label"] else 1)
@@ -93,7 +93,7 @@ def _binary(tree: Tree, file: File, prefixes: dict[str, str]) -> Iterator[Block]
             yield from_planes(rows[:, -_ROW:], _SIDE), labels
 
 
-def _pickled(tree: Tree, file: File, prefixes: dict[str, str]) -> Iterator[Block]:
+def _pickled(tree: Tree, file: File, prefixes: dict[str, str]) -> Iterator[Batch]:
     batch = safe_pickle.load(tree.read(file))
     images = from_planes(batch["data"], _SIDE)
     yield images, {name: list(map(int, batch[f"{p}labels"])) for name, p in prefixes.items()}

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gandata._errors import DatasetError
+from gandata._errors import DatasetError, parsing
 from gandata._format import records
-from gandata._format.kinds import Field, ImageField
 from gandata._format.manifest import MANIFEST, read_manifest
 from gandata._format.schema import Example, Schema, from_payload
 from gandata._format.shards import check_size
 from gandata._options import Options
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.source import Source, as_source_schema, from_parts, parsing
-from gandata._sources.values import prepared
+from gandata._sources.intake import intake
+from gandata._sources.source import Source, as_source_schema, from_parts
 from gandata._storage.location import Location
 
 _KIND = "a gandata dataset"
@@ -53,11 +52,8 @@ class _Shards:
         with parsing(tree.where(file), "a shard"), tree.open(file) as stream:
             for payload in records.payloads(stream, file.size):
                 key, _, stored = from_payload(payload, split, self.schema)
-                fields = {name: _unrendered(f, stored[name]) for name, f in self.schema.items()}
-                yield Example(key, split, fields)
+                yield Example(key, split, as_source_values(stored, self.schema))
 
 
-def _unrendered(field: Field, stored: Any) -> Any:
-    if isinstance(field, ImageField):
-        return (field.shape, stored) if field.encoding == "raw" else stored
-    return prepared(field, field.decode(stored)) if field.kind in ("array", "text") else stored
+def as_source_values(stored: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    return {name: intake(field).of_stored(stored[name]) for name, field in schema.items()}

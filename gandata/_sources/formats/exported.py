@@ -1,16 +1,19 @@
 """The folder that `gandata export` writes for a dataset with more than an image and a label."""
 
+import itertools
 import json
+from collections.abc import Iterable
 
 from gandata._console import some
-from gandata._errors import DatasetError
-from gandata._format.kinds import ArrayField, ImageField, NumberField, field_from_json
+from gandata._errors import DatasetError, parsing
+from gandata._format.kinds import NumberField, field_from_json
 from gandata._format.manifest import SPLIT_NAME
-from gandata._format.schema import Example, Missing
+from gandata._format.schema import Example
 from gandata._options import Options, check_field_name
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.source import Source, as_source_schema, parsing
-from gandata._sources.values import prepared
+from gandata._sources.intake import names_files, prepared
+from gandata._sources.source import Item, Source, Unused, as_source_schema
+from gandata._sources.values import Missing
 
 TABLE = "gandata-export.json"
 _KIND = "an exported dataset"
@@ -31,7 +34,7 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
                 raise ValueError(f"{split!r} is not a split")
             fields = {}
             for name, field in schema.items():
-                if isinstance(field, (ImageField, ArrayField)):
+                if names_files(field.kind):
                     fields[name] = unused.pop(row[name], Missing(f"there is no file {row[name]}"))
                 elif name == "label" and field.kind == "tags":  # these are exported as 0s and 1s
                     fields[name] = prepared(NumberField(field.names), row[name])
@@ -40,4 +43,5 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
             examples.append(Example(str(key), split, fields))
     unused.pop("dataset.json", None)
     read = (e._replace(fields={n: tree.content(v) for n, v in e.fields.items()}) for e in examples)
-    return Source(_KIND, read, as_source_schema(schema), tree.root, [], list(unused))
+    items: Iterable[Item] = itertools.chain(read, [Unused(list(unused))])
+    return Source(_KIND, items, as_source_schema(schema), tree.root)

@@ -8,16 +8,15 @@ from typing import Any
 from gandata._console import counted
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, Field, NumberField
-from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
 from gandata._options import Options
 from gandata._sources.files import layout, names, nested
 from gandata._sources.files.layout import Layout
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.formats import image_files
-from gandata._sources.source import Parts, Source
+from gandata._sources.intake import kind_of_file, new_field
+from gandata._sources.source import Item, Parts, Source, with_image
 from gandata._sources.tables.join import is_usual_table
-from gandata._sources.values import kind_of_file, new_field
 
 
 def read(tree: Tree, inner: list[File], options: Options) -> Source:
@@ -25,13 +24,13 @@ def read(tree: Tree, inner: list[File], options: Options) -> Source:
     kinds = {name: kind_of_file(where, name) for name, where in options.partners.items()}
     kinds |= dict.fromkeys(options.halves, "image")
     schema = {name: new_field(name, options.kinds.get(name, kind)) for name, kind in kinds.items()}
-    source = Source(counted(len(inner), "archive"), [], schema, tree.root, is_bulky=True)
     # Tables and patterns tie the files of one archive to those of another.
     has_table = options.labels or options.splits or any(map(is_usual_table, tree.files))
     has_patterns = options.images or any("{" in where for where in options.partners.values())
+    parts = None
     if len(inner) > 1 and not (has_table or has_patterns or options.columns):
-        source.parts = Parts(_Archives(tree.shown, options), replace(tree, files=inner))
-    return source
+        parts = Parts(_Archives(tree.shown, options), replace(tree, files=inner))
+    return Source(counted(len(inner), "archive"), (), with_image(schema), tree.root, parts, True)
 
 
 @dataclass(frozen=True)
@@ -63,14 +62,16 @@ class _Archives:
         label = new_field("label", self.options.kinds.get("label", "class"))
         return {"label": label} if has_classes else {}, contexts
 
-    def read(self, tree: Tree, context: tuple[Layout, bool]) -> Iterator[Example | Reject]:
-        given, has_classes = context
-        listed = nested.opened(tree, tree.files)
-        source = image_files.read(listed, self.options, given) if listed.files else Source("", [])
-        yield from source.rejects
+    def read(self, tree: Tree, context: tuple[Layout, bool]) -> Iterator[Item]:
+        (given, has_classes), listed = context, nested.opened(tree, tree.files)
+        if not listed.files:
+            return
+        source = image_files.read(listed, self.options, given)
         label = source.schema.get("label", Field())
         classes = (*label.names, UNLABELLED)
-        for found in source.examples:
-            if has_classes and not isinstance(label, NumberField):  # the ids are only this part's
-                found.fields["label"] = classes[found.fields.get("label", UNLABELLED)]
-            yield found
+        # The ids are only this part's, so the classes go by name.
+        by_name = has_classes and not isinstance(label, NumberField)
+        for item in source.items:
+            if by_name and isinstance(item, Example):
+                item.fields["label"] = classes[item.fields.get("label", UNLABELLED)]
+            yield item

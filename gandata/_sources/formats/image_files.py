@@ -2,6 +2,7 @@
 
 import itertools
 import shlex
+from collections.abc import Iterable
 from typing import Any
 
 from gandata._console import counted, say, some
@@ -16,13 +17,13 @@ from gandata._sources.files.layout import Layout
 from gandata._sources.files.partners import Partners
 from gandata._sources.files.patterns import Pattern
 from gandata._sources.files.tree import File, Tree, locate
-from gandata._sources.source import Source
+from gandata._sources.source import Item, Source, Unused, with_image
 from gandata._sources.tables import join
 from gandata._sources.tables.splits import apply_splits
 
 KIND = "image files"
 
-_SIDECARS = ("txt", "json", "xml", "caption", "cls", "npy")  # not worth a request each in a bucket
+_SIDECARS = ("txt", "json", "xml", "caption", "cls", "npy")  # remotely, not worth a request
 _ARCHIVES = ("zip", "tar", "tgz", "7z", "rar", "zst")
 
 
@@ -30,9 +31,9 @@ def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
     """With a `given` layout, the tree is one part of a larger source."""
     images, others = separate(tree)
     if not images:
-        if given:
-            return Source(KIND, [])
         hints.warn_about_unsupported(tree, [], others)
+        if given:
+            return Source(KIND, [Unused([file.name for file in others])], {})
         raise DatasetError(_nothing_found(tree))
     tables = join.Tables(tree, images, others, options)
     wanted = [Pattern(nested.as_folders(text), "--images") for text in options.images]
@@ -63,7 +64,8 @@ def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
     if inner := [file.name for file in nested.archives_in(unused)]:
         say(
             f"Not opening {counted(len(inner), 'archive')} beside the images: {some(inner, 3)}. "
-            f"Unpack them, or name them as in --images {shlex.quote(inner[0] + '/**/*')}"
+            f"Unpack them, or name them as in --images {shlex.quote(inner[0] + '/**/*')}",
+            topic="unopened archives",
         )
     hints.warn_about_unsupported(tree, draft.files, unused)
     hints.warn_about_files_beside_images(draft.files, unused)
@@ -71,8 +73,10 @@ def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
         used.update(draft.files)
         unused += [file for file in images if file not in used]
     rejects = draft.stray_rows + [Reject(draft.keys[n], why) for n, why in draft.left_out.items()]
-    passed_over = [file.name for file in unused]
-    return Source(KIND, draft.examples(tree), draft.schema, tree.root, rejects, passed_over)
+    items: Iterable[Item] = itertools.chain(
+        rejects, draft.examples(tree), [Unused([f.name for f in unused])]
+    )
+    return Source(KIND, items, with_image(draft.schema), tree.root)
 
 
 def _choose(
@@ -139,7 +143,10 @@ def _warn_about_classes_missing_from_train(draft: Draft) -> None:
     ids = draft.columns["label"]
     others = set(ids) - {n for n, split in zip(ids, draft.splits, strict=True) if split == "train"}
     if lacking := [name for number, name in enumerate(label.names) if number in others]:
-        say(f"These classes are in another split but not in train: {some(lacking)}")
+        say(
+            f"These classes are in another split but not in train: {some(lacking)}",
+            topic="classes not in train",
+        )
 
 
 def separate(tree: Tree) -> tuple[list[File], list[File]]:

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gandata._errors import DatasetError
+from gandata._errors import DatasetError, parsing
 from gandata._format import records
 from gandata._format.kinds import UNLABELLED, ClassField, Field
 from gandata._format.schema import Example, Schema
 from gandata._options import Options
 from gandata._sources import source
-from gandata._sources.arrays.rows import row_key
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.source import Source, example, labelled_by, numbered_classes, parsing
+from gandata._sources.source import Source, example, labelled_by, numbered_classes
+from gandata._sources.values import row_key
 
 _KIND = "ImageNet-style TFRecords"
 _SHARD = re.compile(r".*[-_]\d+-of-(\d+)(?:\.tfrecords?)?|.*\.tfrecords?")
@@ -29,7 +29,7 @@ def claim(tree: Tree, file: File) -> str | None:
 def read(tree: Tree, files: list[File], options: Options) -> Source:
     options.refuse(_KIND)
     source.check_complete(tree, files)
-    return source.from_parts(_KIND, _Records(), replace(tree, files=files), {})
+    return source.from_parts(_KIND, _Records(), replace(tree, files=files), source.with_image({}))
 
 
 class _Records:
@@ -70,7 +70,7 @@ def _classes(texts: dict[int | None, str], where: str) -> Field:
     """From the text that came with each id. A class without one is named by its id."""
     if None in texts and len(texts) > 1:
         raise DatasetError(
-            f"{where} has records with and without image/class/label. Convert them apart."
+            f"{where} has records with and without image/class/label. Convert each kind alone."
         )
     count = max((label for label in texts if label is not None), default=-1) + 1
     numbered = numbered_classes(count, where, texts)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 from gandata._options import Options
-from gandata._sources.arrays import memory_maps, safe_pickle
-from gandata._sources.arrays.rows import Block, from_batches, from_planes
-from gandata._sources.files import names
+from gandata._sources.arrays import safe_pickle
+from gandata._sources.arrays.rows import Batch, from_batches, from_planes
+from gandata._sources.files import memory_maps, names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.source import Source, check_class_ids, numbered_classes
 
@@ -27,7 +27,7 @@ def claim(tree: Tree, file: File) -> str | None:
 def read(tree: Tree, files: list[File], options: Options) -> Source:
     options.refuse(_KIND)
 
-    def blocks(file: File) -> Iterator[Block]:
+    def batches(file: File) -> Iterator[Batch]:
         is_npz = file.extension == "npz"
         batch = memory_maps.arrays_in(tree, file) if is_npz else safe_pickle.load(tree.read(file))
         images = from_planes(batch["data"], math.isqrt(batch["data"].shape[1] // 3))
@@ -38,4 +38,4 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     by_name = {file.name: file for file in files}
     files = [by_name[name] for name in names.class_order(by_name)]
     splits = {file: "train" if "batch" in file.base_name else "validation" for file in files}
-    return from_batches(_KIND, tree, splits, {"label": numbered_classes(_CLASSES, _KIND)}, blocks)
+    return from_batches(_KIND, tree, splits, {"label": numbered_classes(_CLASSES, _KIND)}, batches)

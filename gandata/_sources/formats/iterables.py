@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,16 @@ from PIL import Image
 from gandata._console import some
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, TagsField
-from gandata._format.schema import Example, Missing, Schema
-from gandata._images import color, sniff
+from gandata._format.schema import Example, Schema
+from gandata._images import sniff
+from gandata._images.decode import upright_size
+from gandata._images.errors import BadImage
 from gandata._options import Options, check_field_name, split_name
-from gandata._sources import values
-from gandata._sources.arrays.rows import row_key
 from gandata._sources.files import names
 from gandata._sources.files.tree import File
+from gandata._sources.intake import Intake, default_kind, intake, new_field
 from gandata._sources.source import Source
-from gandata._sources.values import ClassName, default_kind, new_field, prepared
+from gandata._sources.values import ClassName, Missing, row_key
 from gandata._storage.location import Location, normalize
 
 _LOOKAHEAD = 64  # examples that may be needed to see a value of every field
@@ -37,10 +37,7 @@ def is_iterable(source: Any) -> bool:
     if isinstance(source, tuple):
         return len(source) == 2 and not isinstance(source[0], tuple) and is_iterable(source[0])
     if isinstance(source, list):
-        shapes = {
-            np.shape(i) if isinstance(i, list) or hasattr(i, "shape") else getattr(i, "size", None)
-            for i in source
-        }
+        shapes = set(map(_shape, source))
         is_pair = len(source) == 2 and getattr(source[0], "ndim", 0) > 3  # [images, labels]
         return None in shapes or (len(shapes) > 1 and not is_pair)
     if hasattr(source, "itertuples"):  # a DataFrame of numbers holds flat rows of pixels
@@ -49,13 +46,19 @@ def is_iterable(source: Any) -> bool:
     return can_loop and not hasattr(source, "__array__")
 
 
+def _shape(item: Any) -> Any:
+    if isinstance(item, Image.Image):
+        return upright_size(item), item.mode
+    return np.shape(item) if isinstance(item, list) or hasattr(item, "shape") else None
+
+
 def read(source: Any, root: Location, options: Options) -> Source:
     options.refuse("an iterable", "labels")
     by_split = source if isinstance(source, Mapping) else {"train": source}
     known: dict[str, Field] = {}
     for name, field in itertools.chain.from_iterable(map(_declared, by_split.values())):
         if known.setdefault(name, field) != field:
-            raise DatasetError(f"The splits list different classes for {name}. Convert them apart.")
+            raise DatasetError(f"The splits list different classes for {name}. Convert each alone.")
     rows = (
         (str(split), n, as_row(item))
         for split, part in by_split.items()
@@ -67,7 +70,7 @@ def read(source: Any, root: Location, options: Options) -> Source:
     seen = {c: next((r[c] for *_, r in first if r.get(c) is not None), None) for c in first[0][2]}
     shaper = Shaper.of(seen, known, options, root)
     examples = (shaper.example(row, split, n) for split, n, row in itertools.chain(first, rows))
-    return Source("examples", examples, dict(shaper.schema), root)
+    return Source("examples", examples, shaper.schema, root)
 
 
 def _declared(part: Any) -> Iterator[tuple[str, Field]]:
@@ -91,9 +94,15 @@ def _items(part: Any) -> Any:
     if hasattr(part, "itertuples"):
         plain = part.astype(object).where(part.notna(), None)
         return (dict(zip(part.columns, row, strict=True)) for row in plain.itertuples(index=False))
-    for name, feature in (part.features or {}).items() if hasattr(part, "cast_column") else ():
-        if type(feature).__name__ == "Image":  # the files' own bytes are smaller than their pixels
-            part = part.cast_column(name, type(feature)(decode=False))
+    return _undecoded(part) if hasattr(part, "cast_column") else part
+
+
+def _undecoded(part: Any) -> Any:
+    """A Hugging Face dataset that gives its images' files, unless a transform expects pixels."""
+    if getattr(part, "format", {}).get("type") != "custom":
+        for name, feature in (part.features or {}).items():
+            if type(feature).__name__ == "Image":
+                part = part.cast_column(name, type(feature)(decode=False))
     return part
 
 
@@ -109,7 +118,8 @@ def as_row(item: Any) -> dict[str, Any]:
         elif isinstance(value, Mapping):
             row |= {f"{name}/{inner}": found for inner, found in as_row(value).items()}
         else:
-            row[str(name)] = values.as_numpy(value)
+            is_tensor = hasattr(value, "__array__") and not isinstance(value, np.generic)
+            row[str(name)] = np.asarray(value) if is_tensor else value
     return row
 
 
@@ -117,11 +127,10 @@ def as_row(item: Any) -> dict[str, Any]:
 class Shaper:
     """Turns rows into examples of one schema."""
 
-    schema: dict[str, Field]
+    intakes: dict[str, Intake]
     columns: dict[str, str]  # by field
     keeps_all: bool
     root: Location
-    pixel_range: tuple[float, float] | None
 
     @classmethod
     def of(cls, row: dict[str, Any], known: Schema, options: Options, root: Location) -> "Shaper":
@@ -137,16 +146,20 @@ class Shaper:
         keeps_all = not (options.columns or options.file_column or options.label_column)
         others = {re.sub(r"\W", "_", c): c for c in rest if c not in columns.values()}
         columns |= others if keeps_all else options.columns
-        schema = {}
+        intakes = {}
         for name, column in columns.items():
             if column not in row:
                 raise UsageError(
                     f"The examples have no {column!r}, only {some(list(row), 20)}. "
                     f"Say which to use with fields={{{name!r}: ...}}."
                 )
-            kind = options.kinds.get(name)
-            schema[check_field_name(name)] = _field(name, row[column], known.get(column), kind)
-        return cls(schema, columns, keeps_all, root, options.pixel_range)
+            field = _field(name, row[column], known.get(column), options.kinds.get(name))
+            intakes[check_field_name(name)] = intake(field, pixel_range=options.pixel_range)
+        return cls(intakes, columns, keeps_all, root)
+
+    @property
+    def schema(self) -> dict[str, Field]:
+        return {name: taken.field for name, taken in self.intakes.items()}
 
     def example(self, row: dict[str, Any], split: str, position: int | None) -> Example:
         split = split_name(_text(row.get("split") or split))
@@ -154,7 +167,7 @@ class Shaper:
             image: Any = row.get(self.columns["image"])
             is_path = isinstance(image, (str, os.PathLike))
             key = os.fspath(image) if is_path else row_key(split, position or 0)
-        fields = {name: self._value(f, row, self.columns[name]) for name, f in self.schema.items()}
+        fields = {n: self._value(taken, row, self.columns[n]) for n, taken in self.intakes.items()}
         extra = sorted(row.keys() - {"key", "split", *self.columns.values()})
         if extra and self.keeps_all:
             fields["image"] = Missing(f"it has {some(extra)}, which the first example lacks")
@@ -163,28 +176,33 @@ class Shaper:
                 fields[name] = Missing(f"{value.reason} (example {position:,})")
         return Example(_text(key), split, fields)
 
-    def _value(self, field: Field, row: dict[str, Any], column: str) -> Any:
+    def _value(self, taken: Intake, row: dict[str, Any], column: str) -> Any:
+        field = taken.field
         if column not in row:
-            may_lack = column == "label" and field.kind == "class"
+            may_lack = column == "label" and isinstance(field, ClassField)
             return UNLABELLED if may_lack else Missing("it is missing")
         value = row[column]
-        if field.kind == "image":
-            is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "buif"
-            if self.pixel_range and is_numbers and value.dtype != np.uint8:
-                value = color.scaled(value, *self.pixel_range)
-            elif isinstance(value, bytes) and names.is_image(value[-8:].decode("latin-1")):
-                value = value if sniff.is_image(value) else os.fsdecode(value)  # tf.data's paths
-        is_name = isinstance(value, str) and value and field.kind in values.FILE_KINDS
-        if is_name or isinstance(value, os.PathLike):
+        if taken.names_files and _is_path_in_bytes(value):
+            value = os.fsdecode(value)
+        if isinstance(value, os.PathLike) or (
+            taken.names_files and isinstance(value, str) and value
+        ):
             file = (self.root + normalize(value)).absolute()
             if stamp := file.stamp():
-                return File(file.path, file.path, *stamp)
+                return taken.of_file(File(file.path, file.path, *stamp), lambda _: file.read())
             return Missing(f"there is no file {value}")
-        if field.kind == "class" and field.names and isinstance(value, str):
-            with suppress(KeyError):
-                return field.encode(prepared(field, value))
-            return Missing(f"{value!r} is not one of the classes")
-        return prepared(field, value)
+        if isinstance(field, ClassField) and field.names and isinstance(value, str):
+            try:
+                return taken.stored(taken.prepared(value))
+            except BadImage:
+                return Missing(f"{value!r} is not one of the classes")
+        return taken.prepared(value)
+
+
+def _is_path_in_bytes(value: Any) -> bool:
+    """tf.data gives a path as bytes."""
+    is_named = isinstance(value, bytes) and names.is_image(value[-8:].decode("latin-1"))
+    return is_named and not sniff.is_image(value)
 
 
 def _text(value: Any) -> str:

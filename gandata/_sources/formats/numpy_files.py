@@ -5,9 +5,9 @@ from collections import defaultdict
 from gandata._console import say, some
 from gandata._errors import DatasetError, UsageError
 from gandata._options import Options
-from gandata._sources.arrays import meaning, memory_maps
+from gandata._sources.arrays import meaning
 from gandata._sources.arrays.rows import Array
-from gandata._sources.files import names
+from gandata._sources.files import memory_maps, names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.source import Source
 

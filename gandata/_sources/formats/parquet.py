@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from gandata._console import say, some
-from gandata._errors import DatasetError
+from gandata._errors import DatasetError, parsing
 from gandata._format.kinds import KINDS, UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._format.manifest import Reject
-from gandata._format.schema import Example, Missing, Schema
+from gandata._format.schema import Example, Schema
 from gandata._options import Options
 from gandata._sources import source
 from gandata._sources.arrays import meaning
-from gandata._sources.arrays.rows import row_key
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.source import Source, check_class_ids, parsing
+from gandata._sources.intake import names_files, prepared
+from gandata._sources.source import Source, check_class_ids
 from gandata._sources.tables.arrow_columns import Columns, class_names, rows_of
-from gandata._sources.values import FILE_KINDS, prepared
+from gandata._sources.values import Missing, row_key
 
 _KIND = "Parquet"
 _SHARD = re.compile(r"(\w[\w.]{0,63})-\d{5}-of-\d{5}(-\w+)?\.parquet", re.ASCII)
@@ -55,15 +55,16 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     image, labels = columns.image(), columns.labels()
     fields = {name: columns.field(name) for name in options.columns}
     columns.warn_about_unused({image, *labels, *options.columns.values()})
-    of_files = [options.columns[name] for name, f in fields.items() if f.kind in FILE_KINDS]
-    names_files = any("string" in columns.types[column][:12] for column in of_files)
-    named = {file.name: file for file in tree.files} if names_files else {}
+    of_files = [options.columns[name] for name, f in fields.items() if names_files(f.kind)]
+    named = {file.name: file for file in tree.files} if any(map(columns.is_text, of_files)) else {}
     listed = columns.classes.get(labels[0], ()) if len(labels) == 1 else ()
     is_tags = len(labels) == 1 and columns.usual_kind(labels[0]) == "tags"
     kind = options.kinds.get("label", "tags" if is_tags else "class")
     reader = _Files(tree.shown, image, labels, kind, listed, options.columns, fields, named)
     label = {"label": KINDS[kind](listed if kind != "number" else ())} if labels else {}
-    return source.from_parts(_KIND, reader, replace(tree, files=files), label | fields)
+    return source.from_parts(
+        _KIND, reader, replace(tree, files=files), source.with_image(label | fields)
+    )
 
 
 def _warn_about_merged(files: list[File]) -> None:
@@ -76,7 +77,7 @@ def _warn_about_merged(files: list[File]) -> None:
     for split, kinds in stems.items():
         if len(kinds) > 1:
             say(
-                f"{some(list(kinds.values()), 3)} all go to the split {split}. To keep them apart, "
+                f"{some(list(kinds.values()), 3)} all go to the split {split}. To separate them, "
                 "name each like SPLIT-00000-of-00001.parquet."
             )
 
@@ -94,7 +95,7 @@ def _opened(tree: Tree, file: File) -> Iterator[Any]:
     import pyarrow.parquet
 
     with parsing(tree.where(file), "Parquet"), tree.open_seekable(file) as stream:
-        yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
+        yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
 
 
 @dataclass(frozen=True)
@@ -120,10 +121,12 @@ class _Files:
             if len(columns) == 1 and class_names(table).get(columns[0], ()) != self.classes:
                 raise DatasetError(
                     f"{tree.where(file)} and the files beside it list different classes. "
-                    "Convert them apart."
+                    "Convert each alone."
                 )
             is_vector = self.label_kind != "class" or len(columns) > 1
             for label in map(self._label, rows_of(table, columns) if columns else ()):
+                if isinstance(label, tuple) and None in label and not columns[1:]:
+                    continue  # a bad example, which says nothing of the others
                 seen.add(label)
                 if is_vector or not _could_be_a_class(label):
                     break
@@ -175,10 +178,10 @@ class _Files:
                 fields: dict[str, Any] = {"image": image}
                 if self.label_columns:
                     cell = self._label(row)
-                    fields["label"] = ids[cell] if ids else prepared(label, cell)
+                    fields["label"] = ids[cell] if cell in ids else prepared(label, cell)
                 for name, column in self.columns.items():
                     value, field = row[column], self.fields[name]
-                    if isinstance(value, str) and field.kind in FILE_KINDS:
+                    if isinstance(value, str) and names_files(field.kind):
                         value = self.named.get(value, Missing(f"there is no file {value!r}"))
                     fields[name] = prepared(field, tree.content(value))
                 yield Example(key, split, fields)

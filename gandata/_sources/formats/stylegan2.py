@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gandata._errors import DatasetError
+from gandata._errors import DatasetError, parsing
 from gandata._format import records
 from gandata._format.kinds import Field
-from gandata._format.schema import Example
 from gandata._options import Options
-from gandata._sources.arrays import meaning, memory_maps
-from gandata._sources.arrays.rows import row_examples
+from gandata._sources.arrays import meaning
+from gandata._sources.arrays.rows import row_blocks
+from gandata._sources.files import memory_maps
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.source import Source, labelled_by, parsing
+from gandata._sources.source import Source, labelled_by
+from gandata._sources.values import Block
 
 _KIND = "StyleGAN2 TFRecords"
 
@@ -35,7 +36,7 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
         raise DatasetError(f"{tree.shown} has StyleGAN2 labels, and no .tfrecords file.")
     largest, where = files[-1], tree.where(files[-1])
 
-    def examples() -> Iterator[Example]:
+    def blocks() -> Iterator[Block]:
         count = 0
         with parsing(where, _KIND), tree.open(largest) as stream:
             for payload in records.payloads(stream, largest.size):
@@ -45,9 +46,9 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
                     raise ValueError(f"an image has the shape {features['shape']}")
                 if labels is None or count < len(labels):
                     own = {"label": labels[count : count + 1]} if labels and label.names else {}
-                    yield from row_examples("train", planes.transpose(0, 2, 3, 1), own, count)
+                    yield from row_blocks("train", planes.transpose(0, 2, 3, 1), own, count)
                 count += 1
         if labels is not None and count != len(labels):
             raise DatasetError(f"{where} has {count:,} images for {len(labels):,} labels.")
 
-    return Source(_KIND, examples(), labelled_by(label), tree.root, is_bulky=not largest.is_copy)
+    return Source(_KIND, blocks(), labelled_by(label), tree.root, is_bulky=not largest.is_copy)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gandata._errors import import_extra
 from gandata._options import Options
-from gandata._sources.arrays.rows import Block, from_batches
+from gandata._sources.arrays.rows import Batch, from_batches
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.source import Source, numbered_classes
 
@@ -19,7 +19,7 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     options.refuse("SVHN")
     matlab = import_extra("scipy.io", "svhn", "Reading SVHN")
 
-    def blocks(file: File) -> Iterator[Block]:
+    def batches(file: File) -> Iterator[Batch]:
         with tree.open_seekable(file) as stream:
             content = matlab.loadmat(stream, variable_names=["X", "y"])
         pixels, digits = content["X"], content["y"].ravel().astype(int).tolist()
@@ -29,4 +29,4 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
         yield images, {"label": [0 if digit == 10 else digit for digit in digits]}
 
     splits = {file: file.base_name.partition("_")[0] for file in files}
-    return from_batches("SVHN", tree, splits, {"label": numbered_classes(10, "SVHN")}, blocks)
+    return from_batches("SVHN", tree, splits, {"label": numbered_classes(10, "SVHN")}, batches)

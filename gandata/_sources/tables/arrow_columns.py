@@ -1,10 +1,8 @@
 """What the columns of a Parquet file hold, by their types and by Hugging Face's metadata."""
 
 import json
-import re
 import shlex
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,29 +13,54 @@ from gandata._format.kinds import KINDS, Field
 from gandata._options import RESERVED, Options
 from gandata._sources.files import names
 
-_PICTURES = re.compile(r"(large_)?binary|struct<.*\bbytes: ")
-_NUMBERS = re.compile(r"\w*list<.*: (u?int\d+|float|double|halffloat|bool)\b")
 _LABELS = ("label", "labels", "fine_label", "class", "category", "target")
 
 
 def rows_of(table: Any, columns: list[str]) -> Iterator[dict[str, Any]]:
-    """Lists of numbers keep their type."""
+    """A list of numbers becomes an array of its own type, unless it is ragged or has a null."""
     for batch in table.iter_batches(64, columns=list(dict.fromkeys(columns)), use_threads=False):
         dtypes = {f.name: dtype for f in batch.schema if (dtype := _list_dtype(f.type))}
         for row in batch.to_pylist():
-            for name, dtype in dtypes.items():
-                with suppress(ValueError, TypeError):  # ragged, or with gaps: its example is named
-                    row[name] = row[name] and np.array(row[name], dtype)
-            yield row
+            yield row | {name: _as_array(row[name], dtype) for name, dtype in dtypes.items()}
 
 
-def _type_text(arrow_type: Any) -> str:
-    return str(getattr(arrow_type, "storage_type", arrow_type))  # Array2D is an extension type
+def _as_array(cell: list[Any] | None, dtype: Any) -> Any:
+    try:
+        return np.array(cell, dtype) if cell and np.array(cell).dtype != object else cell
+    except ValueError:
+        return cell
+
+
+def _is(arrow_type: Any, *tests: str) -> bool:
+    from pyarrow import types
+
+    return any(getattr(types, f"is_{test}")(arrow_type) for test in tests)
+
+
+def _plain(arrow_type: Any) -> Any:
+    arrow_type = getattr(arrow_type, "storage_type", arrow_type)  # Array2D is an extension type
+    return arrow_type.value_type if _is(arrow_type, "dictionary") else arrow_type
+
+
+def _item_type(arrow_type: Any) -> Any:
+    """Of a list, however deeply it is nested. Any other type is its own."""
+    arrow_type = _plain(arrow_type)
+    return _item_type(arrow_type.value_type) if hasattr(arrow_type, "value_type") else arrow_type
 
 
 def _list_dtype(arrow_type: Any) -> Any:
-    match = _NUMBERS.match(_type_text(arrow_type))
-    return match and np.dtype({"float": "float32", "halffloat": "float16"}.get(match[1], match[1]))
+    item = _item_type(arrow_type)
+    holds_numbers = item != _plain(arrow_type) and _is(item, "integer", "floating", "boolean")
+    return item.to_pandas_dtype() if holds_numbers else None
+
+
+def _is_text(arrow_type: Any) -> bool:
+    return _is(arrow_type, "string", "large_string", "string_view")
+
+
+def _is_picture(arrow_type: Any) -> bool:
+    has_bytes = _is(arrow_type, "struct") and arrow_type.get_field_index("bytes") >= 0
+    return has_bytes or _is(arrow_type, "binary", "large_binary", "binary_view")
 
 
 def class_names(table: Any) -> dict[str, tuple[str, ...]]:
@@ -56,7 +79,7 @@ class Columns:
     """Which of one file's columns are the image, the label and the other fields."""
 
     def __init__(self, table: Any, where: str, options: Options) -> None:
-        self.types = {str(column.name): _type_text(column.type) for column in table.schema_arrow}
+        self.types = {str(column.name): _plain(column.type) for column in table.schema_arrow}
         self.classes, self._where, self._options = class_names(table), where, options
 
     def _check(self, option: str, wanted: list[str]) -> None:
@@ -67,15 +90,18 @@ class Columns:
     def _free(self, columns: Iterable[str]) -> list[str]:
         return [column for column in columns if column not in self._options.columns.values()]
 
+    def is_text(self, column: str) -> bool:
+        return _is_text(self.types[column])
+
     def usual_kind(self, column: str) -> str:
-        text = self.types[column]
-        if _PICTURES.match(text):
+        held, item = self.types[column], _item_type(self.types[column])
+        if _is_picture(held):
             return "image"
-        if "struct<" in text or text.startswith("map<"):
+        if _is(item, "nested"):
             return "text"
-        if "list<" in text:
-            return "tags" if column in self.classes or "string" in text else "array"
-        return "class" if column in self.classes else "text" if "string" in text else "number"
+        if item != held:
+            return "tags" if column in self.classes or _is_text(item) else "array"
+        return "class" if column in self.classes else "text" if _is_text(held) else "number"
 
     def field(self, name: str) -> Field:
         self._check(f"--field {name}", [column := self._options.columns[name]])
@@ -83,7 +109,7 @@ class Columns:
         return KINDS[kind](self.classes.get(column, ()) if kind in ("class", "tags") else ())
 
     def image(self) -> str:
-        found = [column for column, text in self.types.items() if _PICTURES.match(text)]
+        found = [column for column, held in self.types.items() if _is_picture(held)]
         where, asked = self._where, self._options.file_column
         if asked and asked not in found:
             raise UsageError(f"--file-column: {where} has images in: {some(found) or 'no column'}.")

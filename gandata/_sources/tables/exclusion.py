@@ -1,11 +1,11 @@
 """`--exclude`: the keys in a list, or the rows of a findings table that are marked to drop."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from gandata._console import counted, say, some
+from gandata._console import counted, printable, say, some
 from gandata._errors import DatasetError
-from gandata._format.schema import Example, Missing
 from gandata._options import Options
 from gandata._sources.files import names
 from gandata._sources.tables.grid import Row
@@ -13,34 +13,39 @@ from gandata._sources.tables.text import TableFile
 from gandata._storage.location import Location
 
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
-_EXCLUDED = Missing("excluded by --exclude", is_unwanted=True)
+
+
+def spelled(key: str) -> str:
+    """A key as a findings table holds it: without what a terminal or a table's reader would eat."""
+    return key if key.isprintable() else printable(key).replace("\ufeff", "\\ufeff")
 
 
 class Excluded(NamedTuple):
-    splits: dict[str, set[str]]  # by key; "" stands for any split
+    splits: dict[str, set[str]]  # by `_listed` key; "" stands for any split
 
     def holds(self, key: str, *splits: str) -> bool:
-        return not self.splits.get(key.strip(), set()).isdisjoint(["", *splits])
+        return bool(self.splits) and not self.splits.get(_listed(key), set()).isdisjoint(
+            ["", *splits]
+        )
 
     def mentions(self, key: str) -> bool:
         """Under any split, for what a source rejects before it has one."""
-        return key.strip() in self.splits
+        return _listed(key) in self.splits
 
-    def apply(self, example: Example, split: str, matched: set[str]) -> Example:
-        """`split` is where --holdout puts it. The writer then lists it like any other reject."""
-        if not self.splits or not self.holds(example.key, example.split, split):
-            return example
-        matched.add(example.key.strip())
-        return example._replace(fields=example.fields | {"image": _EXCLUDED})
-
-    def warn_about_unmatched(self, matched: set[str]) -> None:
-        if rest := [key for key in self.splits if key not in matched]:
+    def warn_about_unmatched(self, matched: Iterable[str]) -> None:
+        known = set(map(_listed, matched))
+        if rest := [key for key in self.splits if key not in known]:
             say(f"--exclude has {counted(len(rest), 'key')} that the source lacks: {some(rest, 3)}")
+
+
+def _listed(key: str) -> str:
+    """A table's cells lose the white space around them."""
+    return spelled(key).strip()
 
 
 def read_excluded(options: Options, storage: Location) -> Excluded:
     if not isinstance(path := options.exclude, str):
-        return Excluded({names.clean(key).strip(): {""} for key in path or ()})
+        return Excluded({_listed(names.clean(key)): {""} for key in path or ()})
     file = TableFile.given("list to exclude", path, storage, options.text_encoding)
     for grid in file.readings():
         for place, (_, cells) in enumerate(grid.rows[:20]):
@@ -49,7 +54,7 @@ def read_excluded(options: Options, storage: Location) -> Excluded:
     lines = file.text.splitlines()
     # As `dir` and `find` print paths. A backslash before xNN is a key's spelling of a byte.
     paths = (re.sub(r"\\(?!x[89a-f][0-9a-f])", "/", line.strip()) for line in lines)
-    return Excluded({names.clean(key).removeprefix("./"): {""} for key in paths if key})
+    return Excluded({_listed(names.clean(key).removeprefix("./")): {""} for key in paths if key})
 
 
 def _from_findings(path: str, header: list[str], rows: list[Row]) -> Excluded:
@@ -60,7 +65,7 @@ def _from_findings(path: str, header: list[str], rows: list[Row]) -> Excluded:
             raise DatasetError(f"{path}, line {line}: drop is {mark!r}. Write yes or no.")
         if row.get("key") and mark != "drop":
             marked = dropped if mark in _YES else kept
-            marked.setdefault(row["key"], set()).add(row.get("split", ""))
+            marked.setdefault(_listed(row["key"]), set()).add(row.get("split", ""))
     if both := [key for key, splits in dropped.items() if splits & kept.get(key, set())]:
         images = counted(len(both), "image")
         say(f"{path} has both yes and no for {images}, so they are dropped: {some(both, 3)}")

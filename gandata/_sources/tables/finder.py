@@ -2,11 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from gandata._console import some
 from gandata._images import sniff
 from gandata._sources.files import layout, names
+from gandata._sources.files.draft import Draft
+from gandata._sources.files.tree import File
 
 
 def _without_extension(path: str) -> str:
@@ -26,6 +29,7 @@ class Finder:
         self._wrapping = layout.wrapping(paths)
         self._by_folder: dict[tuple[str, ...], dict[str, list[int]]] = {}
         self._exact = {path: number for number, path in enumerate(paths)}
+        self._ambiguous: dict[tuple[str, str], list[int]] = {}  # each takes long to find again
 
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:
@@ -61,13 +65,19 @@ class Finder:
         for whole in (prefix + path, self._wrapping + path, path):
             if whole in self._exact and whole.startswith(prefix):
                 return [self._exact[whole]]
+        if (path, prefix) in self._ambiguous:
+            return self._ambiguous[path, prefix]
+        candidates = self._candidates(path)
         scores = {
             number: score
-            for number in self._candidates(path)
+            for number in candidates
             if self._paths[number].startswith(prefix) and (score := self._score(path, number))
         }
         best = max(scores.values(), default=None)
-        return [number for number, score in scores.items() if score == best]
+        found = [number for number, score in scores.items() if score == best]
+        if len(candidates) > 1:
+            self._ambiguous[path, prefix] = found
+        return found
 
     def _score(self, path: str, number: int) -> tuple[int, bool, bool] | None:
         """None unless one name ends with the other's folders."""
@@ -82,3 +92,32 @@ class Finder:
             return None
         same_stem = _without_extension(name) == _without_extension(file)
         return len(pairs[:inside]), same_stem, name == file
+
+
+def example_finder(
+    find: Callable[[str], list[int]], images: Sequence[File], draft: Draft
+) -> Callable[[str, str | None], tuple[int | None, str]]:
+    """From a row's name and split to its example's number, or to the problem with the name.
+
+    A name of a file that is no example has neither.
+    """
+    numbers = {file.name: number for number, file in enumerate(draft.files)}
+    ambiguous: dict[tuple[str, str | None], tuple[int | None, str]] = {}
+
+    def example_of(name: str, split: str | None) -> tuple[int | None, str]:
+        if (name, split) in ambiguous:
+            return ambiguous[name, split]
+        if not (found := find(name) if name else []):
+            return None, "no such image"
+        fits = [numbers[file] for place in found if (file := images[place].name) in numbers]
+        # train.csv speaks of train/7.jpg, not of test/7.jpg.
+        fits = [number for number in fits if draft.splits[number] == split] or fits
+        result: tuple[int | None, str] = min(fits, default=None), ""
+        if len(fits) > 1:
+            keys = some([draft.keys[number] for number in fits], 3)
+            result = None, f"could be any of {keys}: add the folder"
+        if len(found) > 1:
+            ambiguous[name, split] = result
+        return result
+
+    return example_of

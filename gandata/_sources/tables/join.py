@@ -8,20 +8,20 @@ from gandata._console import say, some
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, ImageField
 from gandata._format.manifest import SPLIT_NAME, Reject
-from gandata._format.schema import Missing
 from gandata._options import Options
 from gandata._sources import list_cells
 from gandata._sources.files import layout, names
 from gandata._sources.files.draft import Draft, only_file
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.intake import names_files, new_field, prepared
 from gandata._sources.tables import labels, vectors
 from gandata._sources.tables.columns import Table, unused_fields
-from gandata._sources.tables.finder import Finder
+from gandata._sources.tables.finder import Finder, example_finder
 from gandata._sources.tables.grid import NotLabels
 from gandata._sources.tables.header import find_table
 from gandata._sources.tables.labels import Entry
 from gandata._sources.tables.text import TableFile
-from gandata._sources.values import FILE_KINDS, new_field, parse_number, prepared
+from gandata._sources.values import Missing, parse_number
 from gandata._storage.location import Location
 
 
@@ -56,6 +56,7 @@ class Tables:
         self._tables: list[Table] = []
         self._hints: dict[str, Any] | None = None  # not None with StyleGAN's dataset.json
         self._finder = Finder([file.name for file in images] if self._files else [""])
+        self._field_files: dict[tuple[str, str], File | Missing] = {}
         for file in self._files:
             self._parse(file)
         self.has_labels = self._hints is not None or any(t.label_columns for t in self._tables)
@@ -65,7 +66,7 @@ class Tables:
             found
             for table in self._tables
             for name, columns in table.field_columns.items()
-            if options.kinds.get(name) in FILE_KINDS and not table.is_list(name)
+            if names_files(options.kinds.get(name)) and not table.is_list(name)
             for _, row in table.rows
             if isinstance(found := self._named(row[columns[0]], table), File)
         }
@@ -111,9 +112,12 @@ class Tables:
 
     def _named(self, cell: str, table: Table) -> File | Missing:
         """The file that a field's cell names."""
-        find = self._any_file.find
-        numbers = (find(cell, table.file.base) or find(cell)) if cell else []
-        return only_file([self._tree.files[number] for number in numbers], repr(cell))
+        if (cell, base := table.file.base) not in self._field_files:
+            find = self._any_file.find
+            numbers = (find(cell, base) or find(cell)) if cell else []
+            found = [self._tree.files[number] for number in numbers]
+            self._field_files[cell, base] = only_file(found, repr(cell))
+        return self._field_files[cell, base]
 
     def add_to(self, draft: Draft) -> None:
         if self._hints:
@@ -133,24 +137,23 @@ class Tables:
 
     def _join(self, draft: Draft) -> dict[int, Entry]:
         """Each example's row. A row for a file that is no example is passed over."""
-        numbers = {file.name: number for number, file in enumerate(draft.files)}
         entries: dict[int, Entry] = {}
         for table in self._tables:
+            example_of = example_finder(partial(self._find, file=table.file), self._images, draft)
             table_split = names.split_mentioned(names.base_name(table.file.shown))
             for line, row in table.rows:
                 name, column = row[table.file_column], table.split_column
                 split = None if column is None else names.split_of_value(row[column])
                 entry = Entry(table, line, row, split)
-                found = self._find(name, table.file) if name else []
-                fits = [numbers[n] for i in found if (n := self._images[i].name) in numbers]
-                if len(fits) > 1:  # train.csv speaks of train/7.jpg, not of test/7.jpg
-                    fits = [n for n in fits if draft.splits[n] == (split or table_split)] or fits
-                if len(fits) > 1 or not found:
-                    keys = some([draft.keys[n] for n in fits], 3)
-                    why = f"could be any of {keys}: add the folder" if fits else "no such image"
-                    draft.stray_rows.append(Reject(name or "(no name)", f"{entry.where}: {why}"))
-                elif fits and _says(first := entries.setdefault(fits[0], entry)) != _says(entry):
-                    draft.left_out[fits[0]] = (
+                number, problem = example_of(name, split or table_split)
+                if problem:
+                    draft.stray_rows.append(
+                        Reject(name or "(no name)", f"{entry.where}: {problem}")
+                    )
+                elif number is not None and _says(
+                    first := entries.setdefault(number, entry)
+                ) != _says(entry):
+                    draft.left_out[number] = (
                         f"conflicting rows: {first.where} says {_shown(first)}, "
                         f"and {entry.where} says {_shown(entry)}"
                     )
@@ -169,7 +172,7 @@ class Tables:
         if kept and label.kind == "class":
             named = {n: label.names[value] for n, value in values.items() if value >= 0} | kept
             label = ClassField(names.class_order([*label.names, *kept.values()]))
-            values = {n: label.encode(name) for n, name in named.items()}
+            values = {n: label.ids[name] for n, name in named.items()}
         has_classes = label.kind == "class" and label.names
         for number, split in enumerate(draft.splits):
             # A whole split may lack labels, as on Kaggle.
@@ -194,7 +197,7 @@ class Tables:
             values = [ids.get(cell, UNLABELLED) for _, cell in cells]
         elif listed == "array" and kind not in ("tags", "text"):
             values = [prepared(field, array) for array in vectors.arrays(joined)]
-        elif kind in FILE_KINDS:
+        elif names_files(kind):
             values = [self._named(cell, entry.table) for entry, cell in cells]
         elif kind == "number":
             labels.check_thousands(cells)

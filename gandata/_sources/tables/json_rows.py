@@ -5,9 +5,11 @@ import json
 import re
 from typing import Any
 
+from gandata._errors import parsing
 from gandata._sources.files import names
-from gandata._sources.source import parsing
 from gandata._sources.tables.grid import Grid, NotLabels, cell_text, tidy
+
+_SHORT_LIST = 64
 
 
 def grid_of(text: str, shown: str) -> Grid:
@@ -42,10 +44,17 @@ def grid_of(text: str, shown: str) -> Grid:
 
 
 def _records(values: list[tuple[int, Any]], shown: str) -> Grid:
-    """A column that holds only lists of numbers becomes a column for each place in them."""
+    """A column that holds only lists of numbers becomes a column for each place in them.
+
+    Lists stay in one cell where a few long ones would leave the other rows full of empty cells.
+    """
     records = [(line, _record(value, f"{shown}, row {line}")) for line, value in values]
     given = [(n, cell) for _, record in records for n, cell in record.items() if cell is not None]
     spread = {n for n, cell in given if cell} - {n for n, cell in given if not _is_vector(cell)}
+    for name in list(spread):
+        lengths = [len(record.get(name) or ()) for _, record in records]
+        if max(lengths) > max(_SHORT_LIST, 4 * sum(lengths) / len(lengths)):
+            spread.remove(name)
     header: dict[str, None] = {}
     flat = []
     for line, record in records:

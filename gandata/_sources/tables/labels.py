@@ -12,10 +12,11 @@ from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._sources import list_cells
 from gandata._sources.files import names
+from gandata._sources.intake import prepared
 from gandata._sources.source import named_classes, numbered_classes
 from gandata._sources.tables.columns import LABEL_HEADERS, Table, plain
 from gandata._sources.tables.vectors import arrays
-from gandata._sources.values import parse_number, prepared
+from gandata._sources.values import Numbers, parse_number
 
 _MISSING = re.compile(r"(?i)#?n/?a|nan|null|none")  # among numbers; among names they are names
 
@@ -149,7 +150,7 @@ def classes_of(
     return label, dict(zip(texts, found, strict=True))
 
 
-def _vector(entry: Entry, columns: tuple[str, ...]) -> tuple[float, ...]:
+def _vector(entry: Entry, columns: tuple[str, ...]) -> Numbers:
     values = []
     for name, cell in zip(columns, entry.cells, strict=True):
         value = parse_number(cell, entry.table.grid.decimal_comma)
@@ -160,7 +161,7 @@ def _vector(entry: Entry, columns: tuple[str, ...]) -> tuple[float, ...]:
                 "Correct it, or choose other columns with --label-column."
             )
         values.append(value)
-    return tuple(values)
+    return Numbers(values)
 
 
 def check_thousands(cells: Iterable[tuple[Entry, str]]) -> None:

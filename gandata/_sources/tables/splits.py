@@ -10,7 +10,7 @@ from gandata._sources.files import names
 from gandata._sources.files.draft import Draft
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.tables.columns import FILE_HEADER, SPLIT_HEADERS, Table, plain
-from gandata._sources.tables.finder import Finder
+from gandata._sources.tables.finder import Finder, example_finder
 from gandata._sources.tables.header import find_table
 from gandata._sources.tables.text import TableFile
 
@@ -19,20 +19,18 @@ _NUMBERED = {"0": "train", "1": "validation", "2": "test"}
 
 def apply_splits(tree: Tree, images: list[File], draft: Draft, options: Options) -> None:
     finder = Finder([file.name for file in images])
-    numbers = {file.name: number for number, file in enumerate(draft.files)}
+    example_of = example_finder(finder.find, images, draft)
     given: dict[int, str] = {}
     for split, path in options.splits:
         file = TableFile.given("list of splits", path, tree.root, options.text_encoding)
         rows = _listed(file, split, finder) if split else _tabled(file, finder)
         for line, name, own in rows:
-            found = finder.find(name)
-            fits = [numbers[n] for i in found if (n := images[i].name) in numbers]
-            if len(fits) > 1 or not found:
-                why = "it could be several images: add the folder" if found else "no such image"
+            number, problem = example_of(name, None)
+            if problem:
                 where = f"{names.base_name(path)}, line {line}"
-                draft.stray_rows.append(Reject(name, f"{where}: {why}"))
-            elif fits and given.setdefault(fits[0], own) != own:
-                draft.left_out[fits[0]] = f"it is listed for both {given[fits[0]]} and {own}"
+                draft.stray_rows.append(Reject(name, f"{where}: {problem}"))
+            elif number is not None and given.setdefault(number, own) != own:
+                draft.left_out[number] = f"it is listed for both {given[number]} and {own}"
     # With only a list for test, the rest stay where they are.
     listed = set(given.values())
     for number, split in enumerate(draft.splits):

@@ -17,6 +17,8 @@ from gandata._storage.location import Location
 
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _LINE_END = re.compile(r"\r*\n|\r")
+# chardet calls a file binary if 1% of it is control bytes, which colour codes or a stray NUL reach.
+_STRAY = re.compile(rb"(?s)\x1b(?=[\[\]])|[\a\x08]|\0(?<!\0\0)(?<!\0.\0)(\0{3,}+\Z|(?!.?\0))")
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\["])')
 # JSON that follows only comment lines, or that follows a Markdown fence.
 _WRAPPED_JSON = re.compile(r'(?m)(\A(\s*+(#|//).*+)++|^```.*+)\s*+(\{\s*+"|\[\s*+[{\[])')
@@ -50,8 +52,8 @@ class TableFile:
 
         shown, data, found = self.shown, self.data, self.encoding if self.data else "ascii"
         if not found:
-            era = chardet.EncodingEra.MODERN_WEB
-            found = chardet.detect(data, max_bytes=len(data), encoding_era=era)["encoding"]
+            era, plain = chardet.EncodingEra.MODERN_WEB, _STRAY.sub(b" ", data)
+            found = chardet.detect(plain, max_bytes=len(data), encoding_era=era)["encoding"]
             if not found:
                 raise DatasetError(f"{shown} is a binary file, and not a table or text.")
             if not found.lower().startswith(("utf", "ascii")):

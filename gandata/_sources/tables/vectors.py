@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._format.schema import Missing
 from gandata._sources import list_cells
-from gandata._sources.values import parse_number
+from gandata._sources.values import Missing, parse_number
 
 
 def as_cell(row: Sequence[str]) -> str:

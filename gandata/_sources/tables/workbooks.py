@@ -5,9 +5,8 @@ import re
 import zipfile
 
 from gandata._console import say, some
-from gandata._errors import DatasetError
+from gandata._errors import DatasetError, parsing
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT
-from gandata._sources.source import parsing
 from gandata._sources.tables.grid import Grid, cell_text, tidy
 
 _MOST_CELLS = 50_000_000

@@ -1,4 +1,4 @@
-"""A pass over a dataset in small pieces, so that it uses all cores, whatever the shard count."""
+"""A pass over a dataset in small chunks, so that it uses all cores, whatever the shard count."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from gandata._storage.location import Location
 
 R = TypeVar("R")
 
-_PIECE_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 20
 _WORTH_A_POOL = 4 << 20
 
 
@@ -37,16 +37,16 @@ def map_examples(
     counts = manifest.info().splits
     total = sum(min(counts[split], limit or counts[split]) for split in splits)
 
-    def pieces() -> Iterator[tuple[str, list[bytes]]]:
+    def chunks() -> Iterator[tuple[str, list[bytes]]]:
         for split in splits:
-            piece, size = [], 0
+            chunk, size = [], 0
             for payload in itertools.islice(stored_payloads(folder, manifest, split), limit):
-                piece.append(payload)
+                chunk.append(payload)
                 size += len(payload) + 1024  # what is made of a tiny image may be larger than it
-                if size >= _PIECE_BYTES:
-                    yield split, piece
-                    piece, size = [], 0
-            yield split, piece
+                if size >= _CHUNK_BYTES:
+                    yield split, chunk
+                    chunk, size = [], 0
+            yield split, chunk
 
     share = total / max(1, sum(counts.values()))
     workers = usable_cores() if share * sum(s.bytes for s in manifest.shards) > _WORTH_A_POOL else 1
@@ -55,13 +55,13 @@ def map_examples(
         progress(verb, total) as advance,
         process_pool(workers) if workers > 1 else nullcontext() as pool,
     ):
-        for results in ordered_map(pool, run, pieces(), 2 * workers + 2):
+        for results in ordered_map(pool, run, chunks(), 2 * workers + 2):
             advance(len(results))
             yield from results
 
 
 def _run(
-    function: Callable[[Schema, Example], R], schema: Schema, piece: tuple[str, list[bytes]]
+    function: Callable[[Schema, Example], R], schema: Schema, chunk: tuple[str, list[bytes]]
 ) -> list[tuple[str, R]]:
-    split, payloads = piece
+    split, payloads = chunk
     return [(split, function(schema, from_payload(data, split, schema))) for data in payloads]

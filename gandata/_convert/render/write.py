@@ -2,57 +2,49 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
 
-from gandata._convert import chunks
-from gandata._convert.chunks import Encoded
-from gandata._convert.entries import ROW, decode_entry, entries_at, split_entries
-from gandata._convert.job import Job, Outline, Receipt, Task, issue_receipt, read_receipt
-from gandata._convert.renderer import Form, Notes
-from gandata._errors import DatasetError
+from gandata._console import Tally
+from gandata._convert.job import (
+    Job,
+    Receipt,
+    Task,
+    issue_receipt,
+    outline_of,
+    read_receipt,
+    taken_over,
+)
+from gandata._convert.plan.entries import planned_examples
+from gandata._convert.render.chunks import Encoded, Form, chunked, encode_chunk
+from gandata._convert.render.gate import fetched
 from gandata._format import records, shards
-from gandata._format.kinds import Field
 from gandata._format.manifest import Reject, Shard, find_manifest, read_skipped
 from gandata._format.pixels import common_forms
-from gandata._format.schema import Example, Missing
+from gandata._format.schema import Example
 from gandata._parallel import overlapped
 
 Encoder = Callable[[list[Example]], Encoded]
 Mapper = Callable[[Encoder, Iterable[list[Example]]], Iterator[Encoded]]
-Planned = Callable[[Job, Task], Iterator[Example]]
-
-
-def read_plan(job: Job, task: Task) -> Iterator[Example]:
-    with job.plan_file(task.inputs).open() as plan:
-        if job.dest.is_remote:
-            entries = split_entries(plan)
-        else:
-            entries = entries_at(job.spool_file, np.frombuffer(plan.read(), ROW))
-        yield from (decode_entry(entry, task.split) for entry in entries)
 
 
 def write_shard(
-    job: Job,
-    task: Task,
-    mapper: Mapper = map,
-    advance: Callable[[int], None] = lambda _: None,
-    read: Planned = read_plan,
+    job: Job, task: Task, mapper: Mapper = map, advance: Callable[[int], None] = lambda _: None
 ) -> Receipt:
     """Write a shard, unless a whole one from the same inputs is there already."""
-    if not job.rewrites and (receipt := _reuse(job, task, mapper, read)):
+    if not job.rewrites and (receipt := _reuse(job, task, mapper)):
         advance(task.count)
         return receipt
     digest, lengths, labels, rejects = hashlib.sha256(), [], [], []
     forms: dict[Form, str] = {}
-    notes = Notes()
+    notes = Tally()
     attempt = job.work.temporary()
     with attempt.create() as file:
-        for encoded in _encode(job, read(job, task), mapper):
+        for encoded in _encode(job, planned_examples(job, task), mapper):
             file.write(encoded.data)
             digest.update(encoded.data)
             lengths += encoded.lengths
@@ -62,7 +54,7 @@ def write_shard(
             forms = encoded.forms | forms
             advance(len(encoded.lengths) + len(encoded.rejects))
         if len(lengths) + len(rejects) != task.count or not job.outline_file.stamp():
-            raise DatasetError(f"{task.name} was dropped: another run has taken over {job.dest}.")
+            raise taken_over(job, task.name)
     pictures = common_forms(forms)
     shape, encoding = pictures.pop("image", (None, None))
     measures = len(lengths), sum(lengths), digest.hexdigest()
@@ -80,27 +72,9 @@ def write_shard(
 
 
 def _encode(job: Job, examples: Iterable[Example], mapper: Mapper) -> Iterator[Encoded]:
-    if job.named:
-        fields = {name: outline_of(job).schema.get(name) for name in job.named}
-        examples = map(partial(_numbered, fields), examples)
     if job.root.is_remote:
-        examples = overlapped(partial(chunks.fetched, job.root), examples)
-    encode = partial(chunks.encode_chunk, job.root, job.renderer)
-    return mapper(encode, chunks.chunked(examples, job.renderer.image))
-
-
-@lru_cache(maxsize=1)
-def outline_of(job: Job) -> Outline:
-    return Outline.from_bytes(job.outline_file.read())
-
-
-def _numbered(fields: Mapping[str, Field | None], example: Example) -> Example:
-    for name, field in fields.items():
-        if type(value := example.fields.pop(name)) is Missing:
-            example.fields[name] = value
-        elif field:  # a label without any class is not stored
-            example.fields[name] = field.encode(value)
-    return example
+        examples = overlapped(partial(fetched, job.root), examples)
+    return mapper(partial(encode_chunk, job), chunked(examples, outline_of(job).gate.rendering))
 
 
 def _mend_labels(job: Job, shard: Shard) -> None:
@@ -110,8 +84,8 @@ def _mend_labels(job: Job, shard: Shard) -> None:
     label_file.write(shards.label_file(shard, labels), via=job.work)
 
 
-def _reuse(job: Job, task: Task, mapper: Mapper, read: Planned) -> Receipt | None:
-    """A receipt is trusted only as far as the bytes on disk bear it out."""
+def _reuse(job: Job, task: Task, mapper: Mapper) -> Receipt | None:
+    """Reuse the shard only if its checksum matches the receipt."""
     if issued := read_receipt(job, task):
         shard, left_out = issued.shard, {reject.key for reject in issued.rejects}
     elif job.replaces and task.inputs in (finished := _finished(job)):
@@ -120,12 +94,12 @@ def _reuse(job: Job, task: Task, mapper: Mapper, read: Planned) -> Receipt | Non
         return None
     rejects: list[Reject] = []
     if shard.skipped:  # a file can be mended without a change to its size, time or CRC
-        again = (e for e in read(job, task) if e.key in left_out)
+        again = (e for e in planned_examples(job, task) if e.key in left_out)
         rejects = [r for encoded in _encode(job, again, mapper) for r in encoded.rejects]
     waiting, final = job.waiting_files(task.inputs), job.final_files(task.name)
     for (path, index, _), is_waiting in ((waiting, True), (final, False)):
         with suppress(shards.DamagedFile):
-            expected = shards.check_shard(path, shard)
+            expected = shards.check_shard(path, shard, {})
             if len(rejects) == shard.skipped:
                 if index.read_if_there() != expected:
                     index.write(expected, via=job.work)

@@ -8,11 +8,12 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
-from gandata._errors import DatasetError
-from gandata._sources.arrays.rows import Array
+from gandata._errors import DatasetError, parsing
 from gandata._sources.files.tree import File, Tree, locate
-from gandata._sources.source import parsing
+
+Array = NDArray[Any]
 
 
 def arrays_in(tree: Tree, file: File) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""Planning, on the launcher: examples are spooled, counted, and dealt into one plan file per shard.
+"""Planning, on the launcher: examples are spooled, counted, and dealt into one index per shard.
 
 Nothing outside the work folder is touched.
 """
@@ -12,21 +12,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gandata._console import counted, say
-from gandata._convert import destination, sampling
-from gandata._convert.census import Census
-from gandata._convert.chunks import fetched
+from gandata._convert import destination
 from gandata._convert.commit import list_rejects
-from gandata._convert.entries import digest_inputs
-from gandata._convert.job import Job, Outline, Task, with_receipts
+from gandata._convert.job import Job, Outline, Task, with_receipts, write_outline
+from gandata._convert.plan import choices, digest, sampling
+from gandata._convert.plan.census import Census
+from gandata._convert.plan.spool import Spool
+from gandata._convert.render.gate import fetched
 from gandata._convert.request import Request
-from gandata._convert.spool import Spool
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import Field
 from gandata._format.manifest import Cause, Manifest, find_manifest, in_usual_order, shard_name
 from gandata._format.schema import Example, from_payload
 from gandata._format.shards import read_shard
 from gandata._sources.files.tree import File
-from gandata._sources.source import NOWHERE, Source
+from gandata._sources.source import NOWHERE, Item, Source
 from gandata._storage.location import Location
 
 
@@ -35,34 +35,34 @@ class Plan:
     job: Job
     outline: Outline
     kind: str
-    passed_over: list[str]
     census: Census
     repeats: bool  # DEST holds this very dataset already
 
 
 def plan(source: Source, request: Request, scratch: Location, cloud: bool) -> Plan:
     """`cloud` says that the workers can reach only `gs://`."""
-    dest, options, shown = request.dest, request.options, request.shown
+    dest, options, root = request.dest, request.options, source.root
     old = find_manifest(dest)
-    if cloud and source.root.scheme != "gs":
-        source.examples = (_reachable(source.root, example, shown) for example in source.examples)
+    if cloud and root.scheme != "gs":
+        source = replace(source, items=(_reachable(root, i, request.shown) for i in source.items))
     spool = Spool(scratch / "spool", source, request)
-    census = spool.census
-    job, outline = choose(request, source, census, spool.first(sampling.MOST_TRIED))
-    dealt = {}
+    census, dealt = spool.census, {}
+    outline = choose(request, root, census, spool.first(sampling.MOST_TRIED))
     for split in in_usual_order(census.counts):
-        total = census.shard_count(split, job.renderer, options)
+        total = choices.shard_count(split, outline.gate, census, options)
         for number, rows in enumerate(spool.deal(split, total)):
             name = shard_name(split, number, total)
-            dealt[Task(name, split, digest_inputs(name, outline.made_of, rows), len(rows))] = rows
-    outline.tasks.extend(dealt)
+            inputs = digest.shard_inputs(name, outline.made_of, rows)
+            dealt[Task(name, split, (f"{split}.{number}.index",), inputs, len(rows))] = rows
+    outline = replace(outline, tasks=list(dealt))
     change = old and (recipe_change(old, outline) or _input_change(old, outline))
     if change and not options.overwrite:
         raise destination.taken(dest, change)
     if old and options.holdout and change:
         _warn_about_moved_keys(dest, old, spool)
     is_same = old is not None and not change
-    job = replace(job, replaces=old is not None, rewrites=is_same and options.overwrite)
+    root = root if census.has_files or outline.gate.others else NOWHERE
+    job = Job(request.id, dest, root, old is not None, rewrites=is_same and options.overwrite)
     if not destination.check_free(dest):
         destination.warn_about_foreign_files(dest)
     with _replacing_plans(job):
@@ -70,41 +70,28 @@ def plan(source: Source, request: Request, scratch: Location, cloud: bool) -> Pl
         destination.remove_abandoned(dest, [t.name for t in kept], [t.inputs for t in kept])
         destination.claim_shards(dest, [task.name for task in dealt])
         spool.write_plans(job, dealt)
-        job.outline_file.write(outline.to_bytes(), via=job.work)
-    repeats = is_same and not options.overwrite
-    return Plan(job, outline, source.kind, source.passed_over, census, repeats)
+        write_outline(job, outline)
+    return Plan(job, outline, source.kind, census, repeats=is_same and not options.overwrite)
 
 
-def choose(
-    request: Request, source: Source, census: Census, first: Iterable[Example]
-) -> tuple[Job, Outline]:
-    """All that follows from the census and the first examples, but for the shards."""
-    options, shown, excluded = request.options, request.shown, request.excluded
-    for number, reject in enumerate(source.rejects):
-        if excluded.mentions(reject.key):
-            source.rejects[number] = reject._replace(cause=Cause.UNWANTED)
-            census.excluded.add(reject.key.strip())
-    excluded.warn_about_unmatched(census.excluded)
-    _check(request, source, census)
-    schema = census.closed(source.schema, shown)
-    renderer = census.renderer(options, schema, shown)
-    renderer = sampling.measure(renderer, source.root, first, options)
-    for name, measured in renderer.others:
-        schema[name] = replace(measured, names=schema[name].names)
-    made_of = recipe = census.recipe(renderer, options)
-    if census.classes:  # a value that names its class gets its id from the whole list
-        classes = json.dumps([schema.get(name, Field()).names for name in sorted(census.classes)])
+def choose(request: Request, root: Location, census: Census, first: Iterable[Example]) -> Outline:
+    """All that follows from the census and the first examples, except the tasks."""
+    options = request.options
+    request.excluded.warn_about_unmatched(census.excluded)
+    _check(request, census)
+    gate = choices.gate_for(request, census.schema(request.shown), census.shapes)
+    gate = sampling.measure(replace(gate, by_name=census.by_name), root, first, options)
+    _ = gate.renderer.renderings  # a size that can't keep the pictures aligned is refused here
+    made_of = recipe = choices.recipe(gate, census, options)
+    if gate.by_name:  # a value that names its class gets its id from the whole list
+        classes = json.dumps([gate.schema.get(n, Field()).names for n in sorted(gate.by_name)])
         made_of = recipe | {"classes": hashlib.sha256(classes.encode()).hexdigest()}
-    _ = renderer.renderings  # a size that can't keep the pictures aligned is refused here
-    root = source.root if census.has_files or renderer.others else NOWHERE
-    named = tuple(name for name in census.classes if name in source.schema)
-    job = Job(request.id, request.dest, root, renderer, named=named)
-    return job, Outline([], schema, recipe, made_of, source.rejects, options.on_error == "skip")
+    return Outline([], gate, recipe, made_of, census.rejects, options.on_error == "skip")
 
 
-def _check(request: Request, source: Source, census: Census) -> None:
+def _check(request: Request, census: Census) -> None:
     options, shown = request.options, request.shown
-    bad = [reject for reject in source.rejects if reject.cause is Cause.BAD]
+    bad = [reject for reject in census.rejects if reject.cause is Cause.BAD]
     if bad and options.on_error != "skip":
         raise DatasetError(
             f"{shown} has {counted(len(bad), 'problem')} with labels or layout:\n"
@@ -134,12 +121,13 @@ def _warn_about_moved_keys(dest: Location, old: Manifest, spool: Spool) -> None:
                 )
 
 
-def _reachable(root: Location, example: Example, shown: str) -> Example:
-    if not root.path:  # an iterable's files travel in the plan
-        return fetched(root, example)
-    if File in map(type, example.fields.values()):
-        raise UsageError(f"Dataflow's workers can't reach {shown}. Copy it to gs:// first.")
-    return example
+def _reachable(root: Location, item: Item, shown: str) -> Item:
+    if isinstance(item, Example):
+        if not root.path:  # an iterable's files travel in the plan
+            return fetched(root, item)
+        if any(isinstance(value, File) for value in item.fields.values()):
+            raise UsageError(f"Dataflow's workers can't reach {shown}. Copy it to gs:// first.")
+    return item
 
 
 @contextmanager
@@ -172,7 +160,8 @@ def recipe_change(old: Manifest, new: Outline) -> str | None:
 
 
 def _input_change(old: Manifest, new: Outline) -> str | None:
-    before, now = ({n: (f.kind, f.names) for n, f in s.items()} for s in (old.schema, new.schema))
+    schemas = old.schema, new.gate.schema
+    before, now = ({name: (f.kind, f.names) for name, f in s.items()} for s in schemas)
     if before != now or not new.has_inputs_of(old):
         return "the source's files or labels have changed"
     return None

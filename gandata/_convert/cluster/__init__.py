@@ -1,0 +1,1 @@
+"""Reading a source on a cluster's workers, and regrouping its examples by shard."""

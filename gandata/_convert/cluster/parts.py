@@ -1,0 +1,116 @@
+"""Reading a source on the workers: plain functions, which `beam/transforms.py` chains."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gandata._console import Tally, collecting
+from gandata._convert.destination import temporary_folder
+from gandata._convert.render.gate import fetched
+from gandata._errors import DatasetError, UsageError
+from gandata._format.manifest import Reject
+from gandata._format.schema import Example, Schema
+from gandata._options import Options
+from gandata._sources import detect
+from gandata._sources.files import downloads
+from gandata._sources.files.tree import Tree
+from gandata._sources.source import Item, PartReader, Parts, Source, Unused, one_by_one
+from gandata._sources.values import byte_count
+from gandata._storage.location import Location, PathLike, normalize
+
+_EXAMPLES_PER_BUNDLE, _BYTES_PER_BUNDLE = 256, 16 << 20
+
+
+class Reading(NamedTuple):
+    """All that workers need to read a source."""
+
+    path: str
+    dest: Location  # which is left out of the source, and has the storage options
+    options: Options
+    root: Location
+    schema: Schema  # as far as the launcher can know it
+    parts: Parts | None
+
+    @classmethod
+    def of(
+        cls, path: PathLike, dest: Location, options: Options, source: Source, is_cloud: bool
+    ) -> "Reading":
+        """Paths become absolute, since workers run in other folders."""
+
+        def reachable(table: str) -> str:
+            location = dest.elsewhere(table).absolute()
+            if is_cloud and location.scheme != "gs":
+                raise UsageError(f"Dataflow's workers can't reach {table}. Copy it to gs:// first.")
+            if not location.stamp():
+                raise DatasetError(f"The table {table} does not exist.")
+            return location.path
+
+        is_named = normalize(path) in downloads.SETS and not os.path.lexists(path)
+        whole = normalize(path) if is_named else Location.of(path).absolute().path
+        return cls(
+            whole, dest, options.with_tables(reachable), source.root, source.schema, source.parts
+        )
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.parts.tree.files) if self.parts else 0
+
+
+class Found(NamedTuple):
+    """What a worker reads, with the schema that its examples have."""
+
+    schema: Schema
+    items: list[Example | Reject | Unused]
+    said: Mapping[str, Any] = {}  # a `Tally` of warnings, on their way to the launcher
+    blank: frozenset[str] = frozenset()  # the fields whose kinds are guesses from None
+
+
+def survey(part: tuple[int, Tree], reader: PartReader) -> list[tuple[int, Any]]:
+    number, tree = part
+    with temporary_folder() as scratch, collecting():
+        return [(0, (number, tree, reader.survey(replace(tree, scratch=scratch))))]
+
+
+def settle(gathered: tuple[int, Iterable[Any]], reader: PartReader, known: Schema) -> Iterator[Any]:
+    _, trees, surveys = zip(*sorted(gathered[1], key=lambda row: row[0]), strict=True)
+    with collecting() as said:
+        schema, contexts = reader.settle([tree.files[0] for tree in trees], list(surveys))
+    for number, (tree, context) in enumerate(zip(trees, contexts, strict=True)):
+        yield number, (tree, context, {**known, **schema}, Tally() if number else said)
+
+
+def read_part(grouped: tuple[int, Iterable[Any]], reader: PartReader) -> Iterator[Found]:
+    [(tree, context, schema, said)] = grouped[1]
+    with temporary_folder() as scratch:
+        yield from _bundles(schema, reader.read(replace(tree, scratch=scratch), context), said)
+
+
+def read_whole(_: None, reading: Reading) -> Iterator[tuple[int, Found]]:
+    """For a source without parts. Its files are only listed here, and are read after regrouping."""
+    with temporary_folder() as scratch:
+        with collecting() as said:
+            source = detect.open_source(reading.path, reading.dest, reading.options, scratch)
+        yield from enumerate(_bundles(source.schema, source.items, said))
+
+
+def _bundles(schema: Schema, items: Iterable[Item], earlier: Tally) -> Iterator[Found]:
+    remaining = one_by_one(items)
+    while True:
+        bundle, size = [], 0
+        with collecting() as said:
+            for item in itertools.islice(remaining, _EXAMPLES_PER_BUNDLE):
+                bundle.append(item)
+                size += byte_count(item) if isinstance(item, Example) else 0
+                if size > _BYTES_PER_BUNDLE:
+                    break
+        said.merge(earlier)
+        if not bundle and not said:
+            return
+        yield Found(schema, bundle, said)
+        earlier = Tally()
+
+
+def with_files_read(root: Location, items: Iterable[Any]) -> Iterator[Any]:
+    return root.each(lambda item: fetched(root, item) if isinstance(item, Example) else item, items)

@@ -1,0 +1,222 @@
+"""Converting examples that can't be addressed one by one, as plain functions:
+
+1. Workers render each example's pictures, and key it by a *range* of key hashes.
+2. Beam brings each range together, and a worker writes it in order as a spool.
+3. One worker merges the censuses, which settles the schema and the shards.
+4. Each shard is written from the spools that its own hashes touch, and committed as usual.
+"""
+
+import json
+import pickle
+import tempfile
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gandata._console import collecting, counted, say
+from gandata._convert import destination
+from gandata._convert.cluster.parts import Found, with_files_read
+from gandata._convert.commit import commit
+from gandata._convert.job import LAST_HASH, Job, Receipt, Task, outline_of, write_outline
+from gandata._convert.plan import choices, digest, entries, placement, planner
+from gandata._convert.plan.census import Census
+from gandata._convert.plan.entries import ROW
+from gandata._convert.render.gate import with_contents
+from gandata._convert.render.renderer import Renderer
+from gandata._convert.render.write import write_shard
+from gandata._convert.request import Request
+from gandata._errors import DatasetError, UsageError
+from gandata._format.manifest import Cause, Info, find_manifest, in_usual_order, shard_name
+from gandata._format.schema import Example
+from gandata._images.decode import strict_pillow
+from gandata._images.errors import BadImage
+from gandata._sources.source import NOWHERE
+from gandata._sources.values import Missing, byte_count
+from gandata._storage.location import Location
+
+
+@dataclass(frozen=True)
+class Regrouping:
+    request: Request
+    root: Location  # what the examples' files are relative to
+    source_bytes: int  # 0 if it is unknown
+    has_launcher: bool = False  # which reads the outcome
+    is_by_name: bool = False  # classes come by name, even where the schema lists them
+    counts_files: bool = False  # the examples were files, whose sizes set the shard count
+
+    @cached_property
+    def _ranges(self) -> int:
+        """About 128 MB of the source for each."""
+        size = self.source_bytes
+        return max(16, placement.shard_count(2**20, size)) if size else 256
+
+    def range_of(self, place_hash: int) -> int:
+        return place_hash * self._ranges >> 64
+
+    @property
+    def job(self) -> Job:
+        return Job(self.request.id, self.request.dest, NOWHERE)
+
+    @property
+    def work(self) -> Location:
+        return self.job.work
+
+    @property
+    def outcome_file(self) -> Location:
+        return self.work / f"{self.request.id}.outcome"
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Runners wrap an error beyond use, so the launcher gets it through a file."""
+        try:
+            yield
+        except (DatasetError, UsageError) as error:
+            self.report(error=str(error), is_usage=isinstance(error, UsageError))
+            raise
+
+    def report(self, **outcome: Any) -> None:
+        if self.has_launcher:
+            self.outcome_file.write(json.dumps(outcome).encode(), via=self.work)
+
+
+def _index_name(split: str, number: int) -> str:
+    return f"{split}.{number}.index"
+
+
+def render(found: Found, job: Regrouping) -> Iterator[tuple[str, bytes]]:
+    """Step 1."""
+    request, examples, measures = job.request, [], []
+    count = sum(isinstance(item, Example) for item in found.items)
+    census = Census.of(found.schema, count, job.is_by_name, found.blank)
+    census.said.merge(found.said)
+    for item in found.items:
+        if isinstance(item, Example):
+            examples.append(example := census.placed(item, request))
+            measures.append(digest.measures(digest.described(example)))
+            census.add(example, _local_size(example, census, job) or measures[-1][0])
+        else:
+            census.add_other(item, request)
+    renderer, group = choices.gate_for(request, found.schema, {None}).renderer, ""
+    for example, measured in zip(with_files_read(job.root, examples), measures, strict=True):
+        hashes = placement.place_hash(example.key), placement.limit_hash(example.key)
+        entry = entries.encode_entry(_rendered(example, job.root, renderer))
+        group = _index_name(example.split, job.range_of(hashes[0]))
+        yield group, pickle.dumps((hashes, entry, measured))
+    # Any group will do, and taking the last example's spreads the censuses over the workers.
+    yield group, pickle.dumps(census)
+
+
+def _local_size(example: Example, census: Census, job: Regrouping) -> int | None:
+    """The size that `convert` would see before a `Write`, so that both choose as many shards."""
+    if job.counts_files:
+        return byte_count(example)
+    if not job.is_by_name:
+        return None
+    with_ids = example._replace(fields=example.fields | {name: 0 for name, _ in census.classes})
+    return digest.measures(digest.described(with_ids))[0]
+
+
+def _rendered(example: Example, root: Location, renderer: Renderer) -> Example:
+    """Arrays of pixels stay as they are, since their encoding depends on all the others."""
+    try:
+        with strict_pillow():
+            fields = with_contents(root, example).fields
+            if all(isinstance(fields.get(name, b""), bytes) for name in renderer.fields):
+                fields |= renderer.render_at_own_scales(fields)
+    except BadImage as reason:
+        bad = Missing(str(reason), reason.cause is Cause.UNWANTED)
+        return example._replace(fields={"image": bad})
+    return example
+
+
+def write_spool(grouped: tuple[str, Iterable[bytes]], job: Regrouping) -> list[tuple[int, Any]]:
+    """Step 2. The examples pass through a local file, so that a range need not fit in memory."""
+    name, census, index = grouped[0], Census(), array("Q")
+    with tempfile.NamedTemporaryFile(prefix="gandata-") as file:
+        for element in map(pickle.loads, grouped[1]):
+            if isinstance(element, Census):
+                census.merge(element)
+            else:
+                hashes, entry, measured = element
+                index.extend((*hashes, file.tell(), len(entry), *measured))
+                file.write(entry)
+        file.flush()
+        if index:
+            rows, spool = np.frombuffer(index, ROW), Location(file.name)
+            rows = rows[np.argsort(rows["place"], kind="stable")]
+            entries.check_keys(spool, name.partition(".")[0], rows)
+            entries.write_own_spool(job.job, name, spool, rows)
+    return [(0, (name, census))]
+
+
+def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> list[Any]:
+    """Step 3. It gives the job and a task for each shard, by the shard's name."""
+    census, written, request = Census(), set(), regrouping.request
+    for name, own in gathered[1]:
+        census.merge(own)
+        written.add(name)
+    census.rejects.sort()
+    options, dest, old = request.options, request.dest, find_manifest(request.dest)
+    job = replace(regrouping.job, replaces=bool(old), rewrites=options.overwrite and bool(old))
+
+    def task(split: str, number: int = 0, total: int = 1) -> Task:
+        low, high = placement.first_hash(number, total), placement.first_hash(number + 1, total) - 1
+        ranges = range(regrouping.range_of(low), regrouping.range_of(high) + 1)
+        indexes = tuple(name for n in ranges if (name := _index_name(split, n)) in written)
+        return Task(shard_name(split, number, total), split, indexes, hashes=(low, high))
+
+    splits, tasks = in_usual_order(census.counts), []
+    first = (e for split in splits[:1] for e in entries.planned_examples(job, task(split)))
+    with collecting() as said:
+        outline = planner.choose(request, NOWHERE, census, first)
+        if census.unlabelled and "label" in outline.gate.schema:
+            say(f"{counted(census.unlabelled, 'image')} had no class, and got the label -1.")
+        if census.unused:
+            say(f"Passed over {census.other_files}.")
+    census.said.merge(said)
+    for split in splits:
+        total = choices.shard_count(split, outline.gate, census, options)
+        limit = _highest_kept(job, task(split), options.limit) if options.limit else LAST_HASH
+        tasks += [task(split, number, total)._replace(limit=limit) for number in range(total)]
+    outline = replace(outline, tasks=tasks, may_differ=options.overwrite, said=census.said)
+    if old and not options.overwrite and (change := planner.recipe_change(old, outline)):
+        raise destination.taken(dest, change)
+    names = [task.name for task in tasks]
+    destination.check_free(dest)
+    destination.claim_shards(dest, names)
+    destination.remove_abandoned(dest, names)
+    for name, _ in list((job.work / "plan").listing()):
+        if not name.startswith(job.id):  # which tells any writer of an earlier job to stop
+            (job.work / "plan" / name).delete()
+    write_outline(job, outline)
+    return [(task.name, (job, task)) for task in tasks]
+
+
+def _highest_kept(job: Job, whole_split: Task, limit: int) -> int:
+    lowest = np.zeros(0, np.uint64)
+    for _, rows in entries.planned_rows(job, whole_split):
+        lowest = np.sort(np.concatenate([lowest, rows["limit"]]))[:limit]
+    return int(lowest[-1])
+
+
+def write_regrouped(job: Job, task: Task) -> Receipt:
+    """Step 4."""
+    rows = np.concatenate([np.zeros(0, ROW), *(r for _, r in entries.planned_rows(job, task))])
+    inputs = digest.shard_inputs(task.name, outline_of(job).made_of, rows)
+    return write_shard(job, task._replace(inputs=inputs, count=len(rows)))
+
+
+def commit_regrouped(job: Regrouping, written: Sequence[tuple[Job, Receipt]]) -> Info:
+    with job.reporting(), collecting() as said:
+        if not written:
+            raise DatasetError(f"{job.request.shown} has no images to convert.")
+        info = commit(written[0][0], [receipt for _, receipt in written])
+    for note in () if job.has_launcher else said:
+        say(note)
+    job.report(notes=list(said))
+    return info

@@ -1,0 +1,175 @@
+"""What a pass over the source finds. Censuses of parts merge into that of the whole."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gandata._console import Tally, counted, some
+from gandata._convert.plan import placement
+from gandata._convert.request import Request
+from gandata._errors import DatasetError
+from gandata._format.kinds import UNLABELLED, Field
+from gandata._format.manifest import Cause, Reject
+from gandata._format.pixels import Dimensions, Raw
+from gandata._format.schema import Example, Schema
+from gandata._sources.files import names
+from gandata._sources.files.tree import File
+from gandata._sources.intake import multi_hot
+from gandata._sources.source import Unused, numbered_classes
+from gandata._sources.values import Block, Missing, NamedId, Tags, Undecided, byte_count
+
+_BITS = ({0, 1}, {"0", "1"})
+_EXCLUDED = Missing("excluded by --exclude", is_unwanted=True)
+
+# For each field: its name, its description without classes, and whether the values show its kind.
+Signature = tuple[tuple[str, Field, bool], ...]
+
+
+@dataclass
+class Census:
+    counts: Counter[str] = field(default_factory=Counter)  # by split
+    source_bytes: Counter[str] = field(default_factory=Counter)  # by split
+    shapes: set[Dimensions | None] = field(default_factory=set)  # None for encoded images
+    has_files: bool = False
+    unlabelled: int = 0
+    excluded: set[str] = field(default_factory=set)  # the keys of --exclude that were met
+    rejects: list[Reject] = field(default_factory=list)
+    unused: Tally = field(default_factory=Tally)  # the other files, by extension
+    said: Tally = field(default_factory=Tally)  # warnings, where a worker could not print them
+    signatures: Counter[Signature] = field(default_factory=Counter)  # only `Write` has several
+    listed: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the source's class lists
+    classes: dict[tuple[str, str], set[Any]] = field(default_factory=dict)  # by field and kind
+    single_tags: set[str] = field(default_factory=set)  # fields in which an example has just one
+
+    @classmethod
+    def of(
+        cls, schema: Schema, weight: int = 1, by_name: bool = False, blank: Collection[str] = ()
+    ) -> "Census":
+        """For `weight` examples of this schema, which have no value for the fields in `blank`.
+
+        With `by_name`, they name their classes even where the schema lists those.
+        """
+        signature = tuple((n, f, n not in blank) for n, f in unlisted(schema).items())
+        with_classes = {name: f for name, f in schema.items() if f.has_classes}
+        return cls(
+            signatures=Counter({signature: weight}),
+            listed={name: f.names for name, f in with_classes.items() if f.names},
+            classes={(n, f.kind): set() for n, f in with_classes.items() if by_name or not f.names},
+        )
+
+    def placed(self, example: Example, request: Request) -> Example:
+        """The example in its final split, and marked if it is excluded."""
+        key, given_split, fields = example
+        split = placement.split_of(example, request.options.holdout)
+        if request.excluded.holds(key, given_split, split):
+            self.excluded.add(key)
+            fields = fields | {"image": _EXCLUDED}
+        return Example(key, split, fields)
+
+    def add(self, example: Example, size: int) -> None:
+        """`size` is the example's length in the digest."""
+        fields = {n: v.value if isinstance(v, Undecided) else v for n, v in example.fields.items()}
+        if isinstance(image := fields.get("image"), File):
+            self.has_files, size = True, byte_count(example)
+        if image is not None and not isinstance(image, Missing):
+            self.shapes.add(image.shape if isinstance(image, Raw) else None)
+        self.counts[example.split] += 1
+        self.source_bytes[example.split] += size
+        self.unlabelled += fields.get("label") == UNLABELLED
+        for (name, _), seen in self.classes.items():
+            if isinstance(value := fields[name], Tags):
+                seen.update(value)
+                self.single_tags |= {name} if len(value) == 1 else set()
+            elif not isinstance(value, Missing):
+                seen.add(value)
+
+    def add_block(self, block: Block, size: int) -> None:
+        _, height, width, channels = block.pixels.shape
+        self.shapes.add((height, width, channels))
+        self.counts[block.split] += len(block.pixels)
+        self.source_bytes[block.split] += size
+        self.unlabelled += block.columns.get("label", ()).count(UNLABELLED)
+
+    def add_other(self, item: Reject | Unused, request: Request) -> None:
+        if isinstance(item, Unused):
+            for name in item.names:
+                self.unused.add(names.extension(name), name)
+        elif request.excluded.mentions(item.key):
+            self.excluded.add(item.key)
+            self.rejects.append(item._replace(cause=Cause.UNWANTED))
+        else:
+            self.rejects.append(item)
+
+    def merge(self, other: "Census") -> None:
+        self.counts.update(other.counts)
+        self.source_bytes.update(other.source_bytes)
+        self.shapes |= other.shapes
+        self.has_files |= other.has_files
+        self.unlabelled += other.unlabelled
+        self.excluded |= other.excluded
+        self.rejects += other.rejects
+        self.unused.merge(other.unused)
+        self.said.merge(other.said)
+        self.signatures.update(other.signatures)
+        self.listed |= other.listed
+        self.single_tags |= other.single_tags
+        for name, seen in other.classes.items():
+            self.classes.setdefault(name, set()).update(seen)
+
+    @property
+    def other_files(self) -> str:
+        """The unused files in words, with one of each of the commonest extensions."""
+        commonest = sorted(self.unused.values(), key=lambda found: (-found[0], found[1]))
+        total, shown = sum(n for n, _ in commonest), [files[0] for _, files in commonest[:3]]
+        return f"{counted(total, 'other file')}, such as {some(shown)}" if total else ""
+
+    @property
+    def by_name(self) -> frozenset[str]:
+        """The fields whose values get their ids only from `schema`."""
+        return frozenset(n for n, f in self._usual().items() if (n, f.kind) in self.classes)
+
+    def schema(self, shown: str) -> dict[str, Field]:
+        """The fields that most examples have, with the classes and tags that were seen."""
+        schema = {}
+        for name, usual in self._usual().items():
+            found = self.listed.get(name, ()) if usual.has_classes else usual.names
+            if (seen := self.classes.get((name, usual.kind))) is not None:
+                # The rows 0, 1 and 1, 0 are one-hot. As ids, they would give all both tags.
+                if usual.kind == "tags" and name not in self.single_tags and seen in _BITS:
+                    raise multi_hot((0, 1))
+                found = _class_names(seen - {UNLABELLED}, found, shown)
+                if not found and name == "label":
+                    continue
+                if not found:
+                    raise DatasetError(f"{shown} has no usable value for the field {name}.")
+            schema[name] = replace(usual, names=found)
+        return schema
+
+    def _usual(self) -> dict[str, Field]:
+        layouts, votes = Counter[frozenset[str]](), defaultdict[str, Counter[Field]](Counter)
+        ranked = sorted(self.signatures, key=lambda s: (-self.signatures[s], repr(s)))
+        for signature in ranked:
+            layouts[frozenset(name for name, *_ in signature)] += self.signatures[signature]
+            for name, guess, is_shown in signature:
+                votes[name][guess] += self.signatures[signature] * is_shown
+        usual = max(ranked, key=lambda s: layouts[frozenset(n for n, *_ in s)], default=())
+        return {name: votes[name].most_common(1)[0][0] for name, *_ in usual}
+
+
+def unlisted(schema: Schema) -> dict[str, Field]:
+    """The schema without its lists of classes and tags, which can be long."""
+    return {name: replace(f, names=()) if f.has_classes else f for name, f in schema.items()}
+
+
+def _class_names(seen: set[Any], listed: tuple[str, ...], shown: str) -> tuple[str, ...]:
+    """`listed` is the list that the classes came from. Whole numbers stay the ids."""
+    texts = {value.name if isinstance(value, NamedId) else str(value) for value in seen}
+    if listed and texts <= set(listed):
+        return listed
+    by_id = {value.id if isinstance(value, NamedId) else value: value for value in seen}
+    if len(by_id) < len(seen) or not all(isinstance(number, int) for number in by_id):
+        return names.class_order(texts)
+    numbered = numbered_classes(max(by_id, default=-1) + 1, shown, by_id).names
+    named = {value.id: value.name for value in seen if isinstance(value, NamedId)}
+    return tuple(named.get(number, text) for number, text in enumerate(numbered))

@@ -1,0 +1,103 @@
+"""The choices that follow from the options and a census: the encoding, the recipe, the shards."""
+
+import importlib.metadata
+import json
+import math
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from typing import Any
+
+from gandata._convert.plan import placement
+from gandata._convert.plan.census import Census
+from gandata._convert.render.gate import Gate
+from gandata._convert.request import Request
+from gandata._errors import DatasetError, UsageError
+from gandata._format.kinds import ImageField, field_to_json
+from gandata._format.pixels import Dimensions
+from gandata._format.schema import Schema
+from gandata._images.render import LIBRARIES, Rendering
+from gandata._options import Options
+from gandata._sources.intake import intake
+
+_LARGEST_RAW = 128 * 128
+_BYTES_PER_SAMPLE = {"raw": 1.0, "png": 0.65, "auto": 0.65, "jpeg": 0.22}  # of typical photos
+
+
+def gate_for(request: Request, schema: Schema, shapes: Collection[Dimensions | None]) -> Gate:
+    """Its pictures' scales and its arrays' shapes are still to be measured."""
+    options, shown, fields = request.options, request.shown, dict(schema)
+    found = {shape[2] if shape else schema["image"].shape[2] or 3 for shape in shapes}
+    if not options.channels and len(found) > 1:
+        raise DatasetError(
+            f"{shown} mixes images of {sorted(found)} channels. Choose with --channels."
+        )
+    channels, encoding = options.channels or min(found, default=3), _encoding(options, shapes)
+    if encoding == "jpeg" and channels == 4:
+        raise UsageError(f"{shown} has an alpha channel, and JPEG has none. Add --channels 3.")
+    for name, field in schema.items():
+        if type(field) is ImageField and (options.channels or name in options.halves):
+            fields[name] = replace(field, shape=(None, None, channels))
+    quality = options.quality if encoding == "jpeg" else None
+    rendering = Rendering(
+        options.size,
+        options.fit,
+        channels,
+        encoding,
+        quality,
+        options.min_size,
+        options.pixel_range,
+    )
+    has_text = any(intake(field).holds_text for field in schema.values())
+    return Gate(fields, rendering, options.halves, options.text_encoding if has_text else None)
+
+
+def _encoding(options: Options, shapes: Collection[Dimensions | None]) -> str:
+    if options.encoding != "auto":
+        return options.encoding
+    fixed = options.size if options.fit != "shrink" else None
+    if None in shapes:
+        is_raw = fixed is not None and math.prod(fixed) <= _LARGEST_RAW
+    else:
+        is_raw = fixed is not None or len({shape[:2] for shape in shapes if shape}) <= 1
+    return "raw" if is_raw else "auto"
+
+
+def copies_only(gate: Gate, census: Census) -> bool:
+    """Whether no example needs decoding or resizing."""
+    return not (gate.others or gate.halves) and all(map(gate.rendering.copies, census.shapes))
+
+
+def recipe(gate: Gate, census: Census, options: Options) -> dict[str, Any]:
+    """The manifest's record of how the dataset is made. `inputs` digests it."""
+    used = () if copies_only(gate, census) else LIBRARIES
+    libraries = {name: importlib.metadata.version(name) for name in used}
+    found = asdict(gate.rendering)
+    del found["cell"], found["pixel_range"]
+    found |= {"holdout": options.holdout, "limit": options.limit, "libraries": libraries}
+    # What later releases added is left out while it has its default.
+    added = {
+        "fields": {name: field_to_json(replace(f, names=())) for name, f in gate.others.items()},
+        "halves": gate.halves,
+        "pixel_range": options.pixel_range,
+        "text_encoding": gate.text_encoding,
+    }
+    found |= {name: value for name, value in added.items() if value}
+    return dict(json.loads(json.dumps(found)))
+
+
+def shard_count(split: str, gate: Gate, census: Census, options: Options) -> int:
+    rendering, count = gate.rendering, census.counts[split]
+    kept, source = min(count, options.limit or count), census.source_bytes[split] / count
+    factor = _BYTES_PER_SAMPLE[rendering.encoding]
+    if rendering.size:
+        pictures = gate.renderer.renderings.values()
+        record = sum(math.prod(r.size or ()) * r.channels for r in pictures) * factor
+        record += sum(field.nbytes for field in gate.others.values())
+        record = record * 4 / 3 if rendering.fit == "shrink" else record
+    elif None not in census.shapes:
+        record = source * factor
+    elif rendering.encoding == "auto":
+        record = source
+    else:
+        record = source / _BYTES_PER_SAMPLE["jpeg"] * factor
+    return options.shards or placement.shard_count(kept, kept * record)

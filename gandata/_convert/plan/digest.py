@@ -1,0 +1,65 @@
+"""A shard's `inputs`: the digest that tells whether a finished shard is still up to date.
+
+Changing any value computed here would make every existing dataset stale. A test pins them.
+"""
+
+import hashlib
+import itertools
+import json
+import marshal
+from typing import Any
+
+import numpy as np
+from google_crc32c import value as crc32c
+from numpy.typing import NDArray
+
+from gandata._format.schema import Example
+from gandata._sources.files.tree import File
+from gandata._sources.values import Block, Missing, Undecided, row_key
+
+_MARSHAL_VERSION = 2  # the last that gives equal bytes for equal values
+_OVERHEAD = 16  # counted in each example's length
+
+
+def described(example: Example) -> bytes:
+    """Bytes that change whenever the example does."""
+    fields = dict(example.fields)
+    image, label = fields.pop("image", None), fields.pop("label", None)
+    if isinstance(image, File):  # no offset: a member that only moves in its archive is unchanged
+        image = [image.path, image.size, image.stamp, image.packed, image.method]
+    others = [{name: _plain(fields[name]) for name in sorted(fields)}] if fields else []
+    return marshal.dumps((example.key, _plain(label), _plain(image), *others), _MARSHAL_VERSION)
+
+
+def described_rows(block: Block) -> tuple[list[str], list[bytes]]:
+    """The keys of a block whose only column is `label`, and what `described` gives for each."""
+    shape, rows = block.pixels.shape[1:], range(len(block.pixels))
+    keys = [row_key(block.split, block.first_row + row) for row in rows]
+    labels = map(_plain, block.columns.get("label", itertools.repeat(None)))
+    values = zip(keys, labels, zip(itertools.repeat(shape), block.pixels), strict=False)
+    return keys, [marshal.dumps(row, _MARSHAL_VERSION) for row in values]
+
+
+def _plain(value: Any) -> Any:
+    """marshal takes only the built-in types."""
+    if not isinstance(value, tuple):
+        return value
+    match value:
+        case File():
+            return list(value[1:])
+        case Missing():
+            return {"reason": value.reason, "is_unwanted": value.is_unwanted}
+        case Undecided():
+            return _plain(value.value)
+    return tuple(map(_plain, value))
+
+
+def measures(description: bytes) -> tuple[int, int]:
+    """The length and the checksum that stand for one example."""
+    return _OVERHEAD + len(description), crc32c(description)
+
+
+def shard_inputs(name: str, made_of: dict[str, Any], rows: NDArray[np.void]) -> str:
+    digest = hashlib.sha256(json.dumps([name, made_of], sort_keys=True).encode())
+    digest.update(np.array([rows["size"], rows["place"], rows["checksum"]], "<u8").tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,86 @@
+"""`--dry-run`: how a source would be read. No image is converted, and DEST is not touched."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from gandata._console import columns, counted
+from gandata._convert import destination
+from gandata._convert.plan import placement
+from gandata._convert.plan.census import Census
+from gandata._convert.request import Request
+from gandata._format.kinds import ClassField, NumberField
+from gandata._format.manifest import Info, Manifest, Reject, in_usual_order
+from gandata._format.schema import Example, Schema
+from gandata._options import Options
+from gandata._sources import detect
+from gandata._sources.files.tree import File
+from gandata._sources.intake import intake
+from gandata._sources.source import one_by_one
+from gandata._sources.values import Missing
+from gandata._storage.location import Location, PathLike
+
+_SHOWN = 3  # examples of each split
+
+
+def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
+    request = Request.of(Location.of(dest).absolute(), options, "The source")
+    firsts, problems = defaultdict[str, list[Example]](list), list[Reject]()
+    kept = defaultdict[str, list[tuple[int, bool]]](list)  # heaps, if there is a limit
+    with destination.temporary_folder() as scratch:
+        source = detect.open_source(path, request.dest, options, scratch)
+        census = Census.of(source.schema)
+        for item in one_by_one(source.items):
+            if not isinstance(item, Example):
+                census.add_other(item, request)
+                continue
+            census.add(example := census.placed(item, request), 0)
+            is_wanted = example.fields is item.fields
+            _sample(kept[example.split], example.key, is_wanted, options.limit)
+            if is_wanted:
+                firsts[example.split] += [example][: _SHOWN - len(firsts[example.split])]
+                missing = ((n, v) for n, v in item.fields.items() if isinstance(v, Missing))
+                problems += [Reject(item.key, f"{name}: {v.reason}") for name, v in missing]
+    request.excluded.warn_about_unmatched(census.excluded)
+    schema, problems = census.schema(request.shown), census.rejects + problems
+    splits = {split: sum(wanted for _, wanted in kept[split]) for split in in_usual_order(kept)}
+    rows = [("splits", ", ".join(f"{name} {count:,}" for name, count in splits.items()))]
+    for name, field in schema.items():
+        rows.append((name, f"{field.kind}, {field.describe()}" if field.names else field.kind))
+    rows += [("passed over", census.other_files)] if census.unused else []
+    shown = [(split, e.key, _values(schema, census, e)) for split in splits for e in firsts[split]]
+    text = f"Found {source.kind}. Nothing was written.\n{columns(rows)}"
+    text += f"\nFor example:\n{columns(shown)}"
+    if problems:
+        listed = columns([(problem.key, problem.reason) for problem in problems[:10]])
+        text += f"\n{counted(len(problems), 'problem')}, such as:\n{listed}"
+    return text, expected_info(schema, splits)
+
+
+def _sample(kept: list[tuple[int, bool]], key: str, is_wanted: bool, limit: int | None) -> None:
+    """As in a real run, `--limit` picks its examples before any is excluded."""
+    if not limit:
+        kept.append((0, True) if is_wanted else (0, False))
+        return
+    push = heapq.heappush if len(kept) < limit else heapq.heappushpop
+    push(kept, (-placement.limit_hash(key), is_wanted))
+
+
+def expected_info(schema: Schema, splits: Mapping[str, int]) -> Info:
+    """That of a dataset that was not written, and so has no fingerprint."""
+    return replace(Manifest(schema, {}, {}).info(), splits=dict(splits), fingerprint="")
+
+
+def _values(schema: Schema, census: Census, example: Example) -> str:
+    said = []
+    for name, value in example.fields.items():
+        if isinstance(value, (File, Missing)):
+            said.append(f"{name}: {value[0]}")
+        elif isinstance(field := schema.get(name), (ClassField, NumberField)):
+            stored: Any = intake(field, by_name=name in census.by_name).stored(value)
+            said.append(f"{name}: {field.caption(stored)}")
+        elif isinstance(value, str):
+            said.append(f"{name}: {value[:60]}")
+    return ", ".join(text for text in said if not text.startswith("image: "))

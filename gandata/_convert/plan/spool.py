@@ -1,0 +1,89 @@
+"""Examples in one local file, in the order they came. Only a few numbers each stay in memory."""
+
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from gandata._console import progress
+from gandata._convert.job import Job, Task
+from gandata._convert.plan import digest, entries, placement
+from gandata._convert.plan.census import Census
+from gandata._convert.plan.entries import ROW, Rows, check_keys, decode_entry, entries_at
+from gandata._convert.request import Request
+from gandata._format.manifest import in_usual_order
+from gandata._format.schema import Example
+from gandata._parallel import appending, overlapped
+from gandata._sources.source import Source, one_by_one
+from gandata._sources.values import Block
+from gandata._storage.location import Location
+
+
+class Spool:
+    def __init__(self, file: Location, source: Source, request: Request) -> None:
+        self._file, self._limit, self.census = file, request.options.limit, Census.of(source.schema)
+        self._rows: dict[str, array[int]] = defaultdict(lambda: array("Q"))
+        is_plain = source.schema.keys() <= {"image", "label"} and not self.census.classes
+        keeps_blocks = is_plain and not (request.options.holdout or request.excluded.splits)
+        with (
+            progress("Reading", None) as advance,
+            file.create(sync=False) as stream,
+            appending(stream) as self._append,
+        ):
+            for item in source.items if keeps_blocks else one_by_one(source.items):
+                if isinstance(item, Example):
+                    self._add_example(self.census.placed(item, request))
+                    advance(1)
+                elif isinstance(item, Block):
+                    self._add_block(item)
+                    advance(len(item.pixels))
+                else:
+                    self.census.add_other(item, request)
+
+    def _add_example(self, example: Example) -> None:
+        entry, description = entries.encode_entry(example), digest.described(example)
+        self.census.add(example, self._add(example.key, example.split, entry, description))
+
+    def _add_block(self, block: Block) -> None:
+        rows = zip(*digest.described_rows(block), strict=True)
+        self.census.add_block(block, sum(self._add(k, block.split, row, row) for k, row in rows))
+
+    def _add(self, key: str, split: str, entry: bytes, description: bytes) -> int:
+        size, checksum = digest.measures(description)
+        hashes = placement.place_hash(key), placement.limit_hash(key) if self._limit else 0
+        self._rows[split].extend((*hashes, self._append(entry), len(entry), size, checksum))
+        return size
+
+    def deal(self, split: str, shards: int) -> Iterator[Rows]:
+        """The index rows of each shard's examples, in their stored order."""
+        rows = np.frombuffer(self._rows[split], ROW)
+        if self._limit:
+            rows = rows[np.argsort(rows["limit"], kind="stable")[: self._limit]]
+        for own in map(rows.take, placement.deal(rows["place"], shards)):
+            check_keys(self._file, split, own)
+            yield own
+
+    def holds(self, key: str) -> bool:
+        wanted = placement.place_hash(key)
+        return any(wanted in np.frombuffer(rows, ROW)["place"] for rows in self._rows.values())
+
+    def first(self, count: int) -> Iterator[Example]:
+        """The first examples of the first split, in their stored order."""
+        split = in_usual_order(self._rows)[0]
+        rows = next(self.deal(split, 1))[:count]
+        yield from (decode_entry(entry, split) for entry in entries_at(self._file, rows))
+
+    def write_plans(self, job: Job, dealt: Mapping[Task, Rows]) -> None:
+        """On a disk the indexes share this spool. In an object store each shard has its own."""
+
+        def write(task: Task) -> None:
+            if job.dest.is_remote:
+                entries.write_own_spool(job, task.indexes[0], self._file, dealt[task])
+            else:
+                entries.write_index(job, task.indexes[0], "spool", dealt[task])
+
+        list(overlapped(write, dealt))
+        if not job.dest.is_remote:
+            os.replace(self._file.path, job.plan_file("spool").path)

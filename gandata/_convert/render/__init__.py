@@ -1,0 +1,1 @@
+"""Rendering: from examples to records, and from records to a shard."""

@@ -1,0 +1,68 @@
+"""From a run of examples to framed records: the unit of work of the local process pool."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from gandata._console import Tally
+from gandata._convert.job import Job, outline_of
+from gandata._errors import DatasetError
+from gandata._format.manifest import Reject
+from gandata._format.pixels import Dimensions
+from gandata._format.schema import Example
+from gandata._images.decode import strict_pillow
+from gandata._images.errors import BadImage
+from gandata._images.render import Rendering
+from gandata._sources.values import byte_count
+
+Form = tuple[str, Dimensions, str]  # a picture's name, and its stored shape and encoding
+
+# Large enough to hide the cost of a hand-over, small enough to keep every core busy to the end.
+_CHUNK_BYTES = 4 << 20
+_LEAST_WEIGHT = 16 << 10  # what even a tiny image costs, in bytes of a large one
+
+
+@dataclass
+class Encoded:
+    data: bytes = b""
+    lengths: list[int] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)  # if they are classes
+    rejects: list[Reject] = field(default_factory=list)
+    notes: Tally = field(default_factory=Tally)
+    forms: dict[Form, str] = field(default_factory=dict)  # the first key of each
+
+
+def chunked(examples: Iterable[Example], rendering: Rendering) -> Iterator[list[Example]]:
+    overhead = max(_LEAST_WEIGHT, math.prod(rendering.size or ()))
+    chunk, weight = [], 0
+    for example in examples:
+        chunk.append(example)
+        weight += overhead + byte_count(example)
+        if weight >= _CHUNK_BYTES:
+            yield chunk
+            chunk, weight = [], 0
+    if chunk:
+        yield chunk
+
+
+def encode_chunk(job: Job, chunk: list[Example]) -> Encoded:
+    gate, result, framed = outline_of(job).gate, Encoded(), []
+    with strict_pillow():
+        for example in chunk:
+            try:
+                record = gate.record(example, job.root, result.notes)
+            except BadImage as reason:
+                result.rejects.append(Reject(example.key, str(reason), example.split, reason.cause))
+                continue
+            except DatasetError as error:
+                raise DatasetError(f"{example.key}: {error}") from None
+            except MemoryError:
+                problem = "there is not enough memory for it. Lower --workers."
+                raise DatasetError(f"{example.key}: {problem}") from None
+            framed.append(record.framed)
+            if isinstance(record.label, int):
+                result.labels.append(record.label)
+            for name, picture in record.pictures.items():
+                result.forms.setdefault((name, picture.shape, picture.encoding), example.key)
+    result.data, result.lengths = b"".join(framed), list(map(len, framed))
+    return result
