@@ -8,6 +8,7 @@ import tempfile
 import time
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from click.testing import CliRunner
@@ -15,8 +16,11 @@ from PIL import Image
 
 import gandata
 from gandata._cli import main
+from gandata._format.manifest import Reject
+from gandata._format.schema import Example
 from gandata._options import Options
 from gandata._sources.detect import open_source
+from gandata._sources.source import one_by_one
 from gandata._storage.location import Location
 from tests import awkward
 
@@ -145,8 +149,9 @@ def opened(source, **options):
     """A source with its examples read, which is quicker than converting it."""
     with tempfile.TemporaryDirectory() as scratch:
         found = open_source(source, Location("/none"), Options(**options), Location(scratch))
-        found.examples = list(found.examples)
-    return found
+        items = list(one_by_one(found.items))
+    of_type = {kind: [item for item in items if type(item) is kind] for kind in (Example, Reject)}
+    return SimpleNamespace(schema=found.schema, examples=of_type[Example], rejects=of_type[Reject])
 
 
 def upload(folder, files):

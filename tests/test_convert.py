@@ -13,7 +13,7 @@ import pytest
 
 import gandata
 from gandata import DatasetError
-from gandata._convert import placement
+from gandata._convert.plan import placement
 from gandata._options import Options
 from tests.helpers import (
     SAMPLE,

@@ -12,10 +12,9 @@ import numpy as np
 import pytest
 
 import gandata
-from gandata._convert import placement
 from gandata._convert.beam import staging, transforms
 from gandata._convert.job import Job, Task
-from gandata._images.render import Rendering
+from gandata._convert.plan import placement
 from gandata._storage.location import Location
 from gandata.beam import Convert
 from pipelines import convert_job
@@ -240,14 +239,13 @@ def test_the_job_graph_for_a_million_photos_is_under_a_megabyte():
         Task(
             f"train.tfrecord-{n:05d}-of-{shards:05d}",
             "train",
+            (f"train.{n}.index",),
             noise(32, seed=n).tobytes().hex(),
             244,
         )
         for n in range(shards)
     ]
-    job = Job(
-        "id", Location("gs://out"), Location("gs://in"), Rendering(None, "crop", 3, "auto"), False
-    )
+    job = Job("id", Location("gs://out"), Location("gs://in"), False)
     transforms.write_and_commit(pipeline := beam.Pipeline("FnApiRunner"), job, tasks)
     assert shards == 4096 and graph_bytes(pipeline) < 10**6
 

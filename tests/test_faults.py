@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 import apache_beam as beam
 import psutil
 import pytest
-from gandata._convert.write import write_shard
 
 import gandata
 from gandata import DatasetError
@@ -22,6 +21,7 @@ from gandata._convert.beam import transforms
 from gandata._convert.commit import commit
 from gandata._convert.job import read_receipt
 from gandata._convert.prepare import prepare
+from gandata._convert.render.write import write_shard
 from gandata._options import Options
 from gandata._storage.location import Location
 from gandata.beam import Convert

@@ -17,11 +17,15 @@ import gandata
 from gandata._images import encode, resample
 from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
-from gandata._images.render import Rendering, render
+from gandata._images.render import Rendering, finish, open_picture
 from tests import awkward
 from tests.helpers import convert, decoded, encoded, noise, photo, write
 
 LANCZOS = Image.Resampling.LANCZOS
+
+
+def render(data, rendering):
+    return finish(open_picture(data, rendering), data, rendering)[:3]
 
 
 def rendered(data, size=None, fit="crop", channels=3):

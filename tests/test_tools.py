@@ -131,7 +131,7 @@ def test_the_survey_is_the_same_on_all_cores(out, monkeypatch):
     images[700] = images[3]
     convert(images, out)
     pooled = survey(Location.of(out), read_manifest(Location.of(out)))
-    monkeypatch.setattr("gandata._tools.pieces.usable_cores", lambda: 1)
+    monkeypatch.setattr("gandata._tools.scan.usable_cores", lambda: 1)
     alone = survey(Location.of(out), read_manifest(Location.of(out)))
     assert pooled.moments == alone.moments and pooled.samples == alone.samples
     assert pooled.findings.first("duplicate", 9) == alone.findings.first("duplicate", 9)

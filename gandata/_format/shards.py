@@ -55,7 +55,8 @@ def check_shard(path: Location, shard: Shard, schema: Schema) -> bytes:
     digest, lengths = hashlib.sha256(), list[int]()
     for payload in read_shard(path, shard):
         try:
-            check_sides(from_payload(payload, "", schema).fields, schema)
+            if schema:
+                check_sides(from_payload(payload, "", schema).fields, schema)
         except Mismatch as mismatch:
             raise DamagedFile(path, f"record {len(lengths):,}: {mismatch.problem}") from None
         except ValueError as error:  # it is no Example, or a JPEG in it has no header

@@ -16,7 +16,7 @@ from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField, Tex
 from gandata._format.manifest import Info, Manifest, read_manifest
 from gandata._format.pixels import common_forms
 from gandata._format.records import encode_example
-from gandata._format.schema import Schema, from_payload
+from gandata._format.schema import Schema, from_payload, pictures_of
 from gandata._images import encode
 from gandata._read.order import Integers
 from gandata._read.records import Read, Records
@@ -46,9 +46,13 @@ def _open(paths: Paths) -> list[tuple[Location, Manifest]]:
     return [(folder, read_manifest(folder)) for folder in folders]
 
 
-def _unite(datasets: Sequence[tuple[Location, Manifest]]) -> dict[str, Field]:
+def _schema_of(datasets: Sequence[tuple[Location, Manifest]]) -> dict[str, Field]:
+    return unite([(folder, manifest.schema) for folder, manifest in datasets])
+
+
+def unite(datasets: Sequence[tuple[Location, Schema]]) -> dict[str, Field]:
     """The first dataset's class ids stay, and the others' new classes follow them."""
-    (first, schema), *others = ((folder, dict(manifest.schema)) for folder, manifest in datasets)
+    (first, schema), *others = ((folder, dict(own)) for folder, own in datasets)
     for folder, other in others:
         for name in schema | other:
             a, b = schema.get(name), other.get(name)
@@ -73,6 +77,15 @@ def _unite(datasets: Sequence[tuple[Location, Manifest]]) -> dict[str, Field]:
     return schema
 
 
+def class_changes(schema: Schema, united: Schema) -> dict[str, Callable[[Any], Any]]:
+    """For each field whose classes have other ids in `united`, the new id of each old one."""
+    return {
+        name: [*map(united[name].ids.__getitem__, field.names), UNLABELLED].__getitem__
+        for name, field in schema.items()
+        if isinstance(field, ClassField) and field.names != united[name].names[: len(field.names)]
+    }
+
+
 def info(path: Paths) -> Info:
     """Describe the dataset at `path`, or several as one. Reads the manifests and nothing else."""
     datasets = _open(path)
@@ -83,7 +96,7 @@ def info(path: Paths) -> Info:
     for part in parts:
         splits.update(part.splits)
     fingerprint = hashlib.sha256("".join(part.fingerprint for part in parts).encode()).hexdigest()
-    united = Manifest(_unite(datasets), {}, {}).info()
+    united = Manifest(_schema_of(datasets), {}, {}).info()
     return replace(united, splits=dict(splits), fingerprint=fingerprint)
 
 
@@ -93,7 +106,7 @@ class Mixture:
     def __init__(self, paths: Paths, split: str) -> None:
         self.weights = weights_of(paths) if isinstance(paths, Mapping) else None
         datasets = _open(paths)
-        self.schema, self.split = _unite(datasets), split
+        self.schema, self.split = _schema_of(datasets), split
         self.parts = [Records(folder, manifest, split) for folder, manifest in datasets]
         self.starts = np.cumsum([0, *map(len, self.parts)])
         self.shards = [shard for part in self.parts for shard in part.shards]
@@ -110,12 +123,9 @@ class Mixture:
 
     def _changes_of(self, schema: Schema) -> dict[str, Callable[[Any], Any]]:
         """What brings a dataset's stored values into the united schema."""
-        changes: dict[str, Callable[[Any], Any]] = {}
-        for name, field in schema.items():
-            united = self.schema[name]
-            if isinstance(field, ClassField) and field.names != united.names[: len(field.names)]:
-                changes[name] = [*map(united.ids.__getitem__, field.names), UNLABELLED].__getitem__
-            elif isinstance(field, ImageField) and field.encoding == "raw" and field != united:
+        changes = class_changes(schema, self.schema)
+        for name, field in pictures_of(schema).items():
+            if field.encoding == "raw" and field != self.schema[name]:
                 changes[name] = partial(_as_png, field)
         return changes
 

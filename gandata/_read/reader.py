@@ -82,11 +82,15 @@ class Reader:
         except RecordError as error:
             raise DatasetError(f"A record of {self._data} is damaged: {error}.") from None
         example = {name: field.decode(stored[name]) for name, field in self._schema.items()}
+        example = self._resized(example)
+        return self._transform(example) if self._transform else example
+
+    def _resized(self, example: dict[str, Any]) -> dict[str, Any]:
         for name, cell in self._cells.items() if self._size else ():
             height, width = (side * cell for side in self._size or ())
             decoded = Decoded(example[name], example[name].shape[1::-1])
             example[name] = np.array(fit.resize(decoded, (width, height), "crop", cell))
-        return self._transform(example) if self._transform else example
+        return example
 
 
 class Sampler:

@@ -29,6 +29,7 @@ from gandata._sources.formats import (
     lsun,
     numpy_files,
     parquet,
+    readers,
     stylegan2,
     svhn,
 )
@@ -75,8 +76,9 @@ def open_source(
     are copies in `scratch`, which workers can't reach.
     """
     if not isinstance(source, (str, os.PathLike)):
+        source, known = readers.with_rows(source, options)
         if iterables.is_iterable(source):
-            return checked(iterables.read(source, dest.elsewhere(""), options), options)
+            return checked(iterables.read(source, known, dest.elsewhere(""), options), options)
         return checked(meaning.from_python(source, options), options)
     path = normalize(source)
     if path in downloads.SETS and not os.path.lexists(path):

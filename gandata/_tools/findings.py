@@ -9,6 +9,7 @@ import re
 import struct
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Any, cast
 
@@ -52,7 +53,8 @@ class Collector:
         self._rows += row + struct.pack("=q", self._keys.tell())
         self.counts[split] += 1
 
-    def findings(self) -> "Findings":
+    def findings(self, confirms: Callable[[Place, Place], bool]) -> "Findings":
+        """`confirms` has the last word on two examples whose sketches are alike."""
         self._sketches.flush()
         rows, names = np.frombuffer(self._rows, _ROW), list(self.counts)
         splits = np.repeat(np.arange(len(names)), list(self.counts.values()))
@@ -66,10 +68,13 @@ class Collector:
         size, own = self._sketches.tell() // max(1, len(rows)), np.arange(len(rows))
         distinct, leader = np.flatnonzero((twin == own) & ~rows["is_blank"]), own.copy()
 
-        def read(number: int) -> bytes:
-            return os.pread(self._sketches.fileno(), size, size * int(distinct[number]))
+        def is_copy(*numbers: int) -> bool:
+            both = distinct[list(numbers)].tolist()
+            sketches = (os.pread(self._sketches.fileno(), size, size * n) for n in both)
+            places = (_place(n, splits, names) for n in both)
+            return likeness.are_alike(*sketches) and confirms(*places)
 
-        leading = likeness.leaders(rows["summary"][distinct], ranks[distinct], read)
+        leading = likeness.leaders(rows["summary"][distinct], ranks[distinct], is_copy)
         leader[distinct] = distinct[leading]
         leader = leader[twin]
         order = np.lexsort((ranks, leader, -np.bincount(leader)[leader]))
@@ -81,6 +86,11 @@ class Collector:
         drops, key_ends = (leader != own) | rows["is_blank"], np.append(0, rows["key_end"])
         self._keys.seek(0)
         return Findings(examples, groups, drops, splits, names, key_ends, self._keys.read())
+
+
+def _place(example: int, splits: Array, names: list[str]) -> Place:
+    split = splits[example]
+    return names[split], int(example - np.searchsorted(splits, split))
 
 
 def _problems(rows: Array, splits: Array, twin: Array, leader: Array) -> list[Array]:
@@ -111,10 +121,6 @@ class Findings:
     key_ends: Array
     keys: bytes
 
-    def _place(self, example: int) -> Place:
-        split = self.splits[example]
-        return self.names[split], int(example - np.searchsorted(self.splits, split))
-
     @property
     def counts(self) -> dict[str, Any]:
         """The `findings` of `inspect --json`."""
@@ -126,7 +132,8 @@ class Findings:
 
     def first(self, problem: str, most: int) -> list[list[Place]]:
         groups = itertools.groupby(self.examples[problem], self.groups.__getitem__)
-        return [list(map(self._place, members)) for _, members in itertools.islice(groups, most)]
+        first = itertools.islice(groups, most)
+        return [[_place(n, self.splits, self.names) for n in members] for _, members in first]
 
     def write_table(self, file: IO[bytes]) -> None:
         text = io.TextIOWrapper(cast(Any, file), "utf-8-sig", newline="")  # Excel needs the mark

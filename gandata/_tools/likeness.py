@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -20,6 +21,7 @@ _MOST_SHIFT = 0.25  # in a sketch's pixels
 # Once aligned, two sketches may differ by this much, as a root mean square in levels of 255: a
 # share of their detail, and a little more for rounding.
 _SHARE_OF_DETAIL, _ROUNDING, _MOST_DIFFERENCE, _MOST_IN_COLOR = 0.1, 0.5, 4.0, 6.0
+_MOST_MOVED = 0.25  # of an id's pixels in a mask, each by one pixel
 
 
 def sketch(image: Image.Image) -> bytes:
@@ -76,7 +78,7 @@ def are_alike(a: bytes, b: bytes) -> bool:
 
 
 def leaders(
-    summaries: NDArray[np.uint8], ranks: NDArray[Any], read: Callable[[int], bytes]
+    summaries: NDArray[np.uint8], ranks: NDArray[Any], is_copy: Callable[[int, int], bool]
 ) -> NDArray[np.int64]:
     """For each row, the row that it is a copy of, or itself. A row of lower rank leads.
 
@@ -91,9 +93,31 @@ def leaders(
         pairs, taken = pairs[np.argsort(ranks[pairs[:, 0]], kind="stable")], set()
         blocks = (block.tolist() for block in np.array_split(pairs, 64))
         for first, second in itertools.chain.from_iterable(blocks):
-            if first not in taken and second not in taken and are_alike(read(first), read(second)):
+            if first not in taken and second not in taken and is_copy(first, second):
                 taken.add(second)
                 leader[second] = first
         if not taken:
             return leader
         leader = leader[leader]
+
+
+def masks_agree(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """Whether two masks have the same ids in the same places, but for what resizing changes.
+
+    A sketch is too coarse to tell, since an object may be a few pixels wide.
+    """
+    if not np.array_equal(ids := np.unique(a), np.unique(b)):
+        return False
+    small, large = sorted((a[..., 0], b[..., 0]), key=np.size)
+    large = np.asarray(Image.fromarray(large).resize(small.shape[::-1], Image.Resampling.NEAREST))
+    for own, other in ((small, large), (large, small)):
+        around = sliding_window_view(np.pad(other, 1, "edge"), (3, 3))
+        moved = own != other
+        if not (around[moved] == own[moved][:, None, None]).any(axis=(1, 2)).all():
+            return False
+        counts = [
+            np.bincount(pixels, minlength=ids[-1] + 1) for pixels in (own[moved], own.ravel())
+        ]
+        if (counts[0] > _MOST_MOVED * counts[1]).any():
+            return False
+    return True

@@ -4,6 +4,7 @@ import hashlib
 import operator
 import tempfile
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gandata._console import say
-from gandata._format.kinds import ImageField
+from gandata._format.kinds import MaskField
 from gandata._format.manifest import Manifest
 from gandata._format.pixels import to_image
-from gandata._format.schema import Example, Schema
+from gandata._format.schema import Example, Schema, from_payload, pictures_of
+from gandata._read.records import Records
 from gandata._storage.location import Location
 from gandata._tools import findings, likeness
 from gandata._tools.findings import Collector, Findings, Place
@@ -48,7 +50,7 @@ class Survey:
 
 
 def _measure(schema: Schema, example: Example) -> _Measure:
-    pictures = {name: field for name, field in schema.items() if isinstance(field, ImageField)}
+    pictures = pictures_of(schema)
     decoded = {name: field.decode(example.fields[name]) for name, field in pictures.items()}
     height, width, channels = (pixels := decoded["image"]).shape
     counts = np.array(to_image(pixels).histogram()).reshape(channels, 256)
@@ -64,6 +66,18 @@ def _measure(schema: Schema, example: Example) -> _Measure:
     row = findings.row(digest.digest(), label, width * height, sharpness, is_blank, sketch)
     sums = [width * height, *(counts @ _POWERS).T.ravel().tolist()]
     return _Measure(example.key, sketch, row, label, (width, height), sums)
+
+
+def _mask_check(folder: Location, manifest: Manifest) -> Callable[[Place, Place], bool]:
+    masks = {name: field for name, field in manifest.schema.items() if isinstance(field, MaskField)}
+    splits = {split: Records(folder, manifest, split) for split in manifest.splits}
+
+    def read(split: str, position: int) -> list[Any]:
+        [(_, [payload])] = splits[split].reads(np.array([position]))
+        stored = from_payload(payload, split, masks).fields
+        return [field.decode(stored[name]) for name, field in masks.items()]
+
+    return lambda a, b: not masks or all(map(likeness.masks_agree, read(*a), read(*b)))
 
 
 def survey(folder: Location, manifest: Manifest) -> Survey:
@@ -82,7 +96,7 @@ def survey(folder: Location, manifest: Manifest) -> Survey:
             sizes[found.size] += 1
             totals[split] = list(map(operator.add, totals.get(split, repeat(0)), found.sums))
         say("Comparing the images")
-        copies = collector.findings()
+        copies = collector.findings(_mask_check(folder, manifest))
     moments = {}
     for split, (pixels, *sums) in totals.items():
         mean, mean_square = np.array([total / pixels for total in sums]).reshape(2, -1)

@@ -52,10 +52,10 @@ def _shape(item: Any) -> Any:
     return np.shape(item) if isinstance(item, list) or hasattr(item, "shape") else None
 
 
-def read(source: Any, root: Location, options: Options) -> Source:
+def read(source: Any, declared: Schema, root: Location, options: Options) -> Source:
     options.refuse("an iterable", "labels")
     by_split = source if isinstance(source, Mapping) else {"train": source}
-    known: dict[str, Field] = {}
+    known = dict(declared)
     for name, field in itertools.chain.from_iterable(map(_declared, by_split.values())):
         if known.setdefault(name, field) != field:
             raise DatasetError(f"The splits list different classes for {name}. Convert each alone.")

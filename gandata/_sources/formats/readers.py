@@ -1,0 +1,135 @@
+"""A `Reader`, or a list of datasets, as an iterable that keeps classes, splits and stored bytes."""
+
+import itertools
+import os
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gandata._console import counted, say
+from gandata._errors import UsageError
+from gandata._format.manifest import MANIFEST, Manifest, read_manifest
+from gandata._format.schema import Schema, from_payload, pictures_of
+from gandata._format.shards import read_shard
+from gandata._options import Options
+from gandata._read.mixture import class_changes, unite
+from gandata._read.reader import Reader
+from gandata._sources.files import names
+from gandata._sources.intake import intake
+from gandata._sources.source import as_source_schema
+from gandata._storage.location import Location
+
+Row = dict[str, Any]
+
+
+class _Part(NamedTuple):
+    """Some splits of one dataset."""
+
+    folder: Location
+    manifest: Manifest
+    splits: Sequence[str]
+    schema: Schema  # the fields that are wanted
+    reader: Reader | None = None
+
+    def rows(self, united: Schema) -> Iterator[Row]:
+        changes = class_changes(self.schema, united)
+        intakes = {name: intake(field) for name, field in self.schema.items()}
+        for split in self.splits:
+            for shard in self.manifest.split(split):
+                for payload in read_shard(self.folder / shard.name, shard):
+                    key, _, stored = from_payload(payload, split, self.schema)
+                    row = {
+                        n: taken.public(taken.of_stored(stored[n])) for n, taken in intakes.items()
+                    }
+                    for name in (n for n, field in self.schema.items() if field.kind == "class"):
+                        row[name] = changes.get(name, int)(stored[name])
+                    if self.reader is not None and self.reader._size:
+                        pictures = pictures_of(self.schema).items()
+                        row |= self.reader._resized({n: f.decode(stored[n]) for n, f in pictures})
+                    yield row | {"key": key, "split": split}
+
+
+def with_rows(source: Any, options: Options) -> tuple[Any, Schema]:
+    """The source with rows in place of its readers and datasets, and what their fields are."""
+    if isinstance(source, Reader) and not _is_plain(source):
+        source = {source._data.split: source}
+    by_split = source if isinstance(source, Mapping) else {None: source}
+    found = {split: parts for split, given in by_split.items() if (parts := _parts(given))}
+    if not found:
+        return source, {}
+    every = itertools.chain.from_iterable(found.values())
+    united = unite([(part.folder, _converted(part.schema, options)) for part in every])
+    rows = {split: _rows(parts, united, split) for split, parts in found.items()}
+    return rows.get(None) or {**by_split, **rows}, united
+
+
+def _is_plain(reader: Reader) -> bool:
+    return reader._transform is None and type(reader).__getitem__ is Reader.__getitem__
+
+
+def _parts(given: Any) -> list[_Part]:
+    """None, unless it is a reader that gives what is stored, or a list of those and of datasets."""
+    if isinstance(given, Reader):
+        if not _is_plain(given):
+            if any(field.has_classes for field in given._schema.values()):
+                say(
+                    "The Reader changes its examples, so their classes are known by number only. "
+                    "To keep the names, have it give the names in place of the ids."
+                )
+            return []
+        wanted = [name for name in given._schema if name != "key"]
+        return [
+            _Part(p.folder, p.manifest, [p.split], {n: p.manifest.schema[n] for n in wanted}, given)
+            for p in given._data.parts
+        ]
+    if not isinstance(given, (list, tuple)) or not any(map(_is_dataset, given[:8])):
+        return []
+    if not all(isinstance(item, (str, os.PathLike, Reader)) for item in given):
+        return []
+    each = [_parts(item) if isinstance(item, Reader) else [_whole(item)] for item in given]
+    if not all(each):
+        raise UsageError("A list takes no Reader with a transform. Use itertools.chain(*readers).")
+    return list(itertools.chain.from_iterable(each))
+
+
+def _is_dataset(item: Any) -> bool:
+    if not isinstance(item, (str, os.PathLike)) or names.is_image(os.fspath(item)):
+        return isinstance(item, Reader)
+    return os.path.isdir(item) or bool((Location.of(item) / MANIFEST).stamp())
+
+
+def _whole(path: Any) -> _Part:
+    manifest = read_manifest(folder := Location.of(path))
+    return _Part(folder, manifest, list(manifest.splits), manifest.schema)
+
+
+def _converted(schema: Schema, options: Options) -> Schema:
+    """`--channels` lets a grey dataset join a coloured one."""
+    converted = as_source_schema(schema)
+    if options.channels and "image" in converted:
+        converted["image"] = replace(converted["image"], shape=(None, None, options.channels))
+    return converted
+
+
+def _rows(parts: list[_Part], united: Schema, split: Any) -> Iterator[Row]:
+    """A key that an earlier dataset has in the same split gets a prefix: its folder's name."""
+    prefixes = [names.base_name(part.folder.absolute().path) for part in parts]
+    if len(set(prefixes)) < len(prefixes):
+        prefixes = list(map(str, range(len(parts))))
+    seen = array("q")
+    for part, prefix in zip(parts, prefixes, strict=True):
+        earlier, renamed = np.sort(seen), 0
+        for row in part.rows(united):
+            row["split"] = split or row["split"]
+            seen.append(hashed := hash((row["split"], row["key"])))
+            if earlier.searchsorted(hashed) < earlier.searchsorted(hashed, "right"):
+                row["key"], renamed = f"{prefix}/{row['key']}", renamed + 1
+            yield row
+        if renamed:
+            say(
+                f"An earlier dataset has {counted(renamed, 'key')} of {part.folder}. "
+                f"They now start with {prefix}/."
+            )
