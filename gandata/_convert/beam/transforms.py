@@ -5,6 +5,7 @@ a side input, since that runner computes one again for each element that needs i
 """
 
 import operator
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, as_completed
 from contextlib import ExitStack, nullcontext
@@ -46,7 +47,8 @@ def write_dicts(examples: Any, origin: Origin, job: Regrouping) -> Any:
 
 
 def write_and_commit(root: Any, job: Job, tasks: list[Task], local: Local | None = None) -> Any:
-    shards = root | "Shards" >> beam.Create(list(map(tuple, tasks))).with_output_types(Any)
+    """The tasks are pickled, since Beam's coder for whole numbers stops at 63 bits."""
+    shards = root | "Shards" >> beam.Create([pickle.dumps(tuple(task)) for task in tasks])
     return _commit(shards | "Write" >> beam.ParDo(_WriteShards(job, local)), commit, job)
 
 
@@ -117,11 +119,12 @@ class _WriteShards(beam.DoFn):  # type: ignore[misc]
         if self._local:
             self._start = self._resources.enter_context(writers(self._job, self._local))
 
-    def process(self, task: tuple[Any, ...]) -> Iterator[Any]:
+    def process(self, pickled: bytes) -> Iterator[Any]:
+        task = Task(*pickle.loads(pickled))
         if self._local:  # shards overlap, so that no core waits while one is synced to disk
-            self._started.append(self._start(Task(*task)))
+            self._started.append(self._start(task))
         else:
-            yield _counted(write_shard(self._job, Task(*task)))
+            yield _counted(write_shard(self._job, task))
 
     def finish_bundle(self) -> Iterator[Any]:
         started, self._started = self._started, []
