@@ -26,9 +26,10 @@ def test_case(suite, number, out, monkeypatch):
     case, expect = cases[number], cases[number]["expect"]
     monkeypatch.chdir(root)
     arguments = ["convert", case["source"], out, "--workers", 1, *case["args"]]
-    result = cli(*arguments, status=None if "warns" in expect else int("refused" in expect))
+    result = cli(*arguments, status=int("refused" in expect))
     if "warns" in expect:
         assert expect["warns"] in result.stderr, case["name"]
+        assert sum(gandata.info(out).splits.values())
     elif "vectors" in expect:
         found = [e for split in gandata.info(out).splits for e in gandata.Reader(out, split)]
         assert {e["key"].rpartition("/")[2]: e["label"].tolist() for e in found} == expect[
@@ -46,7 +47,8 @@ def test_case(suite, number, out, monkeypatch):
         ]
     else:
         info = gandata.info(out)
-        assert list(info.classes) == expect.get("class_order", list(info.classes))
+        named = {name for counts in expect["counts"].values() for name in counts} - {""}
+        assert list(info.classes) == expect.get("class_order", sorted(named)), case["name"]
         counts = {split: Counter() for split in info.splits}
         for split in info.splits:
             for example in gandata.Reader(out, split):

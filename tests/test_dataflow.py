@@ -4,6 +4,7 @@ import http.server
 import json
 import pickle
 import re
+import shlex
 import uuid
 import zipfile
 
@@ -19,7 +20,19 @@ from gandata._storage.location import Location
 from gandata.beam import Convert
 from pipelines import convert_job
 from tests import awkward, servers, venvs
-from tests.helpers import ROOT, cli, contents, convert, download, noise, python, upload, write
+from tests.helpers import (
+    ROOT,
+    cli,
+    contents,
+    convert,
+    download,
+    named,
+    noise,
+    python,
+    upload,
+    write,
+)
+from tests.test_recipes import IMAGENET, blocks, imagenet  # noqa: F401
 
 REPLAY = """
 import importlib.util, sys
@@ -80,18 +93,21 @@ def test_what_would_fail_on_the_service_is_refused_before_any_work(root, pets, o
         assert not download(f"{root}/out") and not out.exists()
 
 
-@pytest.mark.parametrize("source", ["files", "archives"])
+@pytest.mark.parametrize("source", ["files", "imagenet"])
 def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
-    root, pets, tmp_path, out, source
+    root, pets, tmp_path, out, source, request
 ):
-    jobs = []
-    if source == "archives":  # which the workers read
+    jobs, options = [], ["--size", 5, "--shards", 3]
+    local = [pets, out, *options]
+    if source == "imagenet":  # the recipe's job, whose workers read the archives and the table
+        request.getfixturevalue("imagenet")
         Location(f"{root}/in").delete_folder()
-        pets = write(
-            tmp_path / "tars",
-            {f"{p.name}.tgz": awkward.tarred(contents(p)) for p in pets.iterdir()},
-        )
-        upload(f"{root}/in", contents(pets))
+        upload(f"{root}/in", contents("imagenet"))
+        words = shlex.split(blocks(IMAGENET, "sh")[2].partition(" -- ")[0].replace("\\\n", ""))
+        given = words[words.index("convert") + 3 :]
+        options = [word.replace("gs://BUCKET/imagenet", f"{root}/in") for word in given]
+        local = ["imagenet", out, *(word.replace("gs://BUCKET/", "") for word in given)]
+        assert any(".csv" in word for word in options)
 
     class Dataflow(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
@@ -125,22 +141,14 @@ def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
     with servers.serving(Dataflow) as port:
         endpoint = ("--no_auth", f"--dataflow_endpoint=http://localhost:{port}")
         result = cli(
-            "convert",
-            f"{root}/in",
-            f"{root}/out",
-            "--size",
-            5,
-            "--shards",
-            3,
-            "--",
-            *flags(root),
-            *endpoint,
+            "convert", f"{root}/in", f"{root}/out", *options, "--", *flags(root), *endpoint
         )
     assert (
         "https://console.cloud.google.com/dataflow/jobs/europe-west4/job-1?project=project-1"
         in result.stderr
     )
-    assert gandata.info(f"{root}/out") == convert(pets, out, size=5, shards=3)
+    cli("convert", *local, "--workers", 1)
+    assert gandata.info(f"{root}/out") == gandata.info(out)
     packages = [package["name"] for package in jobs[0]["environment"]["workerPools"][0]["packages"]]
     assert (
         any(name.startswith("gandata-") for name in packages) and "extra_packages.txt" in packages
@@ -251,9 +259,14 @@ def test_the_job_graph_for_a_million_photos_is_under_a_megabyte():
 
 
 def test_neither_pixels_nor_classes_enter_the_job_graph(out):
-    pipeline = beam.Pipeline("FnApiRunner")
-    _ = pipeline | Convert((noise(20_000, 8, 8, 3), range(20_000)), out)
-    assert graph_bytes(pipeline) < 30_000
+    """The class names are random, since Beam compresses what it pickles."""
+    sizes = []
+    for count in (10, 20_000):
+        pipeline = beam.Pipeline("FnApiRunner")
+        labels = [noise(8, seed=n).tobytes().hex() for n in range(count)]
+        _ = pipeline | Convert((noise(count, 8, 8, 3), labels), out / str(count), shards=1)
+        sizes.append(graph_bytes(pipeline))
+    assert sizes[1] < sizes[0] + 1000
 
 
 def test_the_flex_job_runs_locally(pets, tmp_path, out):
@@ -264,9 +277,38 @@ def test_the_flex_job_runs_locally(pets, tmp_path, out):
     assert contents(out) == contents(tmp_path / "right")
 
 
-def test_the_flex_job_submits_without_waiting(root):
+def test_the_flex_job_leaves_a_plan_and_no_dataset_in_a_dry_run(root):
     convert_job.main([f"--source={root}/in", f"--dest={root}/out", *flags(root), "--dry_run=True"])
-    assert ".gandata-work/owned.json" in download(f"{root}/out")
+    left = download(f"{root}/out")
+    assert any(name.endswith(".outline") for name in left) and "gandata.json" not in left
+
+
+def test_the_flex_job_does_not_wait_for_the_service(root):
+    asked = []
+
+    class Dataflow(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_GET()
+
+        def do_GET(self):
+            asked.append(self.command)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"id": "job-1", "currentState": "JOB_STATE_DONE"}')
+
+    with servers.serving(Dataflow) as port:
+        endpoint = ("--no_auth", f"--dataflow_endpoint=http://localhost:{port}")
+        convert_job.main([f"--source={root}/in", f"--dest={root}/out", *flags(root), *endpoint])
+    assert asked == ["POST"]
+
+
+def test_a_table_that_workers_cannot_read_is_refused_before_submitting(root, tmp_path):
+    upload(f"{root}/tars", {"a.tar": awkward.tarred(named("a.png"))})
+    table = write(tmp_path, {"labels.csv": "file,label\na.png,cat"}) / "labels.csv"
+    for path, status, words in [(table, 2, "can't reach"), (f"{root}/no.csv", 1, "does not exist")]:
+        given = f"{root}/tars", f"{root}/out", "--labels", path, "--", *flags(root)
+        assert words in cli("convert", *given, "--dry_run=True", status=status).stderr
 
 
 def test_the_flex_jobs_flags_match_its_metadata_and_convert_and_none_is_beams():

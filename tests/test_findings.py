@@ -184,3 +184,33 @@ def test_a_slow_fade_does_not_become_one_group(tmp_path, out):
 def test_small_alike_images_are_not_flagged(tmp_path, out):
     convert(SAMPLE, out)
     assert findings(out, tmp_path / "f.csv")[0]["drop"] == 0
+
+
+def test_masks_must_agree_by_their_ids(tmp_path, out):
+    image, masks = photo(512, 512), np.zeros((4, 512, 512), np.uint8)
+    masks[:, 100:300, 100:300] = 1
+    masks[0, 20:26, 20:26] = masks[1, 400:406, 20:26] = masks[3, 20:26, 20:26] = 1
+    masks[2, 20:26, 20:26] = 2
+    files = {f"images/{n}.png": encoded(image) for n in range(3)}
+    files["images/3.png"] = encoded(np.asarray(Image.fromarray(image).reduce(2)))
+    files |= {f"masks/{n}.png": encoded(m[::2, ::2] if n == 3 else m) for n, m in enumerate(masks)}
+    parts = {"fields": {"parts": "masks/{id}"}, "kinds": {"parts": "mask"}}
+    convert(write(tmp_path / "in", files), out, images="images/{id}", **parts)
+    assert dropped(findings(out, tmp_path / "findings.csv")[1]) == {"images/3.png"}
+
+
+@pytest.mark.parametrize("key", ["a\rb", "\ufeffa", "a\ufeffb", "\x1b[31mred", "a\nb", "a\\rb"])
+def test_any_key_is_excluded_by_its_row_which_holds_no_control_character(tmp_path, out, key):
+    rows = [{"key": k, "image": noise(8, 8, 3) * (k == "ab")} for k in (key, "ab")]
+    convert(rows, out)
+    findings(out, table := tmp_path / "findings.csv")
+    assert table.read_text("utf-8-sig").replace("\n", "").isprintable()
+    convert(rows, tmp_path / "clean", exclude=table)
+    assert keys(tmp_path / "clean") == {"ab"}
+
+
+def test_a_dry_run_counts_what_exclude_and_limit_leave(pets, out):
+    options = {"exclude": [f"cat/{n}.png" for n in range(7)], "limit": 6}
+    assert (
+        convert(pets, out, dry_run=True, **options).splits == convert(pets, out, **options).splits
+    )

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+import gandata
 from gandata import DatasetError
 from tests.every_kind import expected
 from tests.helpers import ROOT, class_names, contents, convert, encoded, examples, noise, rows
@@ -165,3 +166,12 @@ def test_an_image_of_strings_is_a_bad_example_under_a_pixel_range(out):
     source = [{"image": np.ones((4, 4))}, {"image": np.full((4, 4), "x")}]
     with pytest.raises(DatasetError, match=r"1 of 2(.|\n)*must be uint8.*\(example 1\)"):
         convert(iter(source), out, pixel_range=(0, 1))
+
+
+def test_a_hugging_face_transform_gets_decoded_images(out):
+    import datasets
+
+    pixels = noise(4, 6, 3)
+    data = datasets.Dataset.from_dict({"image": [Image.fromarray(pixels)]})
+    convert(data.with_transform(lambda b: {"image": [i.rotate(180) for i in b["image"]]}), out)
+    np.testing.assert_array_equal(gandata.Reader(out)[0]["image"], pixels[::-1, ::-1])

@@ -8,6 +8,7 @@ import re
 import signal
 import struct
 import tarfile
+from collections import Counter
 
 import datasets
 import numpy as np
@@ -52,28 +53,27 @@ def warnings(*arguments):
     )
 
 
-def test_celebas_tables_at_full_size(tmp_path):
-    names = [f"{n:06d}.jpg" for n in range(1, 202_600)]
-    (folder := tmp_path / "img_align_celeba").mkdir()
-    for name in names:
-        os.close(os.open(folder / name, os.O_CREAT))
+def test_celebas_tables(tmp_path):
+    """Its real names and columns, in a table that is longer than any sample taken of it."""
+    names = [f"{n:06d}.jpg" for n in range(1, 3001)]
+    folder = write(tmp_path / "img_align_celeba", dict.fromkeys(names, b""))
     header = "5_o_Clock_Shadow Male " + "".join(f"Attribute_{n} " for n in range(38))
     rows = (f"{name} -1 {1 if n % 3 else -1:2d}" + "  1 -1" * 19 for n, name in enumerate(names))
-    splits = (f"{name} {(n >= 162_770) + (n >= 182_637)}" for n, name in enumerate(names))
+    splits = (f"{name} {(n >= 2400) + (n >= 2800)}" for n, name in enumerate(names))
     write(
         tmp_path,
-        {"attr.txt": "\r\n".join(["202599", header, *rows]), "part.txt": "\n".join(splits)},
+        {"attr.txt": "\r\n".join(["3000", header, *rows]), "part.txt": "\n".join(splits)},
     )
     source = opened(
         folder, labels=tmp_path / "attr.txt", label_column="Male", splits=tmp_path / "part.txt"
     )
     assert source.schema["label"].names == ("-1", "1") and not source.rejects
-    assert [e.fields["label"] for e in source.examples] == [int(n % 3 > 0) for n in range(202_599)]
-    assert np.unique([e.split for e in source.examples], return_counts=True)[1].tolist() == [
-        19_962,
-        162_770,
-        19_867,
-    ]
+    assert [e.fields["label"] for e in source.examples] == [int(n % 3 > 0) for n in range(3000)]
+    assert Counter(e.split for e in source.examples) == {
+        "train": 2400,
+        "validation": 400,
+        "test": 200,
+    }
 
 
 FIVE = pictures("", 5)
@@ -350,8 +350,8 @@ def test_abandoned_shards_go_before_the_next_run_needs_room(pets, out):
     assert len(identities(out, "train*")) == 4
 
     def source():
+        yield from noise(100, 4, 4, 3)  # the first few show that the source is sound
         assert not identities(out, "train*")
-        yield noise(4, 4, 3)
 
     convert(source(), out, size=4)
 

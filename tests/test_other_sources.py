@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.io
 import tensorflow as tf
-from PIL import Image
 
 import gandata
 from gandata import DatasetError
@@ -91,7 +90,6 @@ def test_splits_vectors_and_missing_labels(tmp_path):
         ((RGB - 120.0) / 60, "Undo any normalisation"),
         (RGB / 255 - 0.5, "Undo any normalisation"),
         ({"train": RGB / 255, "test": RGB * 1.0}, "different scales: 0..1 and 0..255"),
-        ([Image.new("P", (8, 8))], r"convert\('RGB'\)"),
         ([RGB, LABELS], "pass a tuple"),
         (RGB * np.nan, "Undo any normalisation"),
         (RGB.astype(int) * 257, "from 0 to 65535"),

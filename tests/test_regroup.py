@@ -13,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 import gandata
+from gandata._errors import DatasetError, UsageError
 from gandata.beam import Convert, Read, Write
 from pipelines import filter_webdataset
 from tests import awkward, every_kind, servers
@@ -255,6 +256,10 @@ def test_a_collection_of_ones_own(out, tmp_path):
     ]
     run(beam.Create(own) | Write(out, shards=2))
     assert gandata.info(out) == convert(own, tmp_path / "local", shards=2)
+    assert gandata.info(out).classes == ("a", "b")
+    np.testing.assert_equal(
+        examples(out), {e["key"]: e | {"label": "ab".index(e["label"])} for e in own}
+    )
     bad = [*own, own[0] | {"key": "broken", "image": b"?"}, own[0] | {"key": "odd", "more": 1}]
     for items, words in [
         ([*own, own[3]], "'k3' occurs twice in train"),
@@ -262,7 +267,7 @@ def test_a_collection_of_ones_own(out, tmp_path):
         ([{"image": own[0]["image"]}], "dicts that have a key"),
         ([], "has no images"),
     ]:
-        with pytest.raises(Exception, match=words):
+        with pytest.raises((DatasetError, UsageError), match=words):
             run(beam.Create(items) | Write(tmp_path / "bad"))
         assert not (tmp_path / "bad/gandata.json").exists()
     assert run(beam.Create(bad) | Write(tmp_path / "bad", on_error="skip"))["examples_skipped"] == 2
@@ -319,7 +324,7 @@ def test_dask_loses_a_worker_and_runs_read_and_write(tmp_path, out):
         with servers.running(
             "-m", "gandata", "convert", source, out, "--size", 100, "--shards", 4, "--", *flags
         ) as launcher:
-            victim = wait_for(lambda: list(out.glob(".gandata-work/plan/*.rows")) and workers[0])
+            victim = wait_for(lambda: list(out.glob(".gandata-work/plan/*.index")) and workers[0])
             assert not psutil.Process(victim.pid).children()
             victim.kill()
             assert launcher.wait(300) == 0
@@ -347,3 +352,29 @@ def test_the_portable_runner(tmp_path, out):
         ]
         python("-m", "gandata", "convert", source, out, "--field", "label=.cls", "--", *flags)
     assert gandata.info(out) == convert(source, tmp_path / "local", fields={"label": ".cls"})
+
+
+def test_read_excludes_a_key_only_in_its_own_split(tmp_path, out):
+    rows = [
+        {"key": k, "split": s, "image": noise(4, 4, 3)} for k in "ab" for s in ("train", "test")
+    ]
+    convert(rows, tmp_path / "data")
+    table = "problem,group,split,key,drop\nleak,1,test,a,no\nleak,1,train,a,yes\n"
+    exclude = write(tmp_path, {"findings.csv": table}) / "findings.csv"
+    run(Read(tmp_path / "data", exclude=exclude) | Write(out))
+    assert (examples(out).keys(), examples(out, "test").keys()) == ({"b"}, {"a", "b"})
+
+
+def test_a_cluster_says_what_any_part_left_out(tmp_path, out):
+    files = {f"{n}.tar": tar(pictures(f"{n}-", 2)) for n in range(3)}
+    files["3.tar"] = tar(named("z.png") | {"later.jxl": b"\xff\x0a"})
+    assert "later.jxl" in cli("convert", write(tmp_path / "in", files), out, "--", *CLUSTER).stderr
+
+
+def test_workers_find_a_table_that_was_named_by_a_relative_path(tmp_path, out, monkeypatch):
+    write(tmp_path, {"in/0.tar": tar(named("a.png")), "labels.csv": "file,label\na.png,cat"})
+    monkeypatch.chdir(tmp_path)
+    _ = (pipeline := beam.Pipeline(argv=CLUSTER)) | Convert("in", out, labels="labels.csv")
+    monkeypatch.chdir(tmp_path / "in")
+    pipeline.run().wait_until_finish()
+    assert gandata.info(out).classes == ("cat",)

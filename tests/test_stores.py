@@ -201,12 +201,11 @@ def test_modification_times_are_microseconds_since_1970_in_any_time_zone(store):
     assert abs(modified / 1e6 - time.time()) < 600
 
 
-def test_planning_makes_one_request_per_shard_and_ranges_are_closed(store):
+def test_planning_uploads_each_shards_examples_at_once_and_ranges_are_closed(store):
     convert(noise(40, 4, 4, 1), store.root, shards=4)
-    plans = [
-        r for r in store.requests if re.search(rb"plan(/|%2F)\w{64}", r.path.encode() + r.body)
-    ]
-    assert [r.method in ("PUT", "POST") for r in plans[:5]] == [True] * 4 + [False]
+    uploads = [r for r in store.requests if r.method in ("PUT", "POST")]
+    plans = [r for r in uploads if re.search(rb"plan(/|%2F)", r.path.encode() + r.body[:500])]
+    assert len(plans) == 2 * 4 + 1  # each shard's examples and their index, and the outline
     gandata.Reader(store.root)[7]
     ranges = [r.headers["Range"] for r in store.requests if "Range" in r.headers]
     assert ranges and all(re.fullmatch(r"bytes=\d+-\d+", span) for span in ranges)

@@ -1,8 +1,12 @@
 """Label tables, as spreadsheets, pandas and Kaggle write them."""
 
+import contextlib
+import cProfile
 import csv
 import io
 import json
+import pstats
+import tracemalloc
 
 import numpy as np
 import openpyxl
@@ -290,3 +294,48 @@ def test_skip_leaves_out_what_does_not_join(tmp_path, out):
     assert convert(write(tmp_path / "in", files), out, on_error="skip").splits == {"train": 1}
     rows = map(json.loads, (out / "skipped.jsonl").read_text().splitlines())
     assert [row["key"] for row in rows] == ["2.png", "3.png"]
+
+
+@pytest.mark.parametrize("label", ["\x1b[31mcat\x1b[0m", "c\0t"])
+def test_control_characters_do_not_make_a_table_binary(read, label):
+    found = read(f"file,label\na.png,{label}\nb.png,dog\n", ["a.png", "b.png"])
+    assert found == {"a.png": label, "b.png": "dog"}
+
+
+@pytest.mark.parametrize("option", ["labels", "splits"])
+def test_ambiguous_names_are_refused_in_linear_work(tmp_path, option):
+    def calls(count):
+        folder = write(tmp_path / str(count), {f"v{n}/0.png": b"" for n in range(count)})
+        write(tmp_path, {"t.csv": "file,split\n" + "0.png,train\n" * count})
+        with cProfile.Profile() as profile, contextlib.suppress(DatasetError):
+            assert opened(folder, **{option: tmp_path / "t.csv"}).rejects
+        return pstats.Stats(profile).total_calls
+
+    assert calls(800) < 6 * calls(200)
+
+
+def test_a_long_list_in_an_unused_column_costs_no_memory_in_other_rows(tmp_path):
+    folder = write(tmp_path / "in", {f"{n}.png": b"" for n in range(500)})
+    rows = [
+        {"file": f"{n}.png", "label": "a", "more": [1] * (1 if n else 4000)} for n in range(500)
+    ]
+    write(tmp_path, {"t.jsonl": "\n".join(map(json.dumps, rows))})
+    options = {"labels": tmp_path / "t.jsonl", "label_column": "label"}
+    opened(folder, **options)  # for its imports
+    tracemalloc.start()
+    assert len(opened(folder, **options).examples) == 500
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 500 * 4000 * 8 / 4
+
+
+@pytest.mark.parametrize("name", ["a.txt", "metadata.csv", "metadata.jsonl"])
+def test_a_text_over_the_limit_is_refused(tmp_path, out, name):
+    text = "word " * 900_000
+    content = {"txt": text, "csv": f"file_name,text\na.png,{text}"}.get(
+        name.partition(".")[2], json.dumps({"file_name": "a.png", "text": text})
+    )
+    source = write(tmp_path / "in", named("a.png") | {name: content})
+    with pytest.raises(DatasetError, match="4 MiB") as error:
+        convert(source, out, fields={"caption": ".txt" if name == "a.txt" else "text"})
+    assert len(str(error.value)) < 1000

@@ -16,7 +16,7 @@ from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField, Tex
 from gandata._format.manifest import Info, Manifest, read_manifest
 from gandata._format.pixels import common_forms
 from gandata._format.records import encode_example
-from gandata._format.schema import Schema, from_payload, pictures_of
+from gandata._format.schema import Schema, from_payload, in_record_order, pictures_of
 from gandata._images import encode
 from gandata._read.order import Integers
 from gandata._read.records import Read, Records
@@ -149,7 +149,8 @@ class Mixture:
     def _changed(self, payload: bytes, part: int) -> bytes:
         schema, changes = self.parts[part].manifest.schema, self._changes[part]
         fields = from_payload(payload, self.split, {**schema, "key": TextField()}).fields
-        return encode_example(fields | {n: change(fields[n]) for n, change in changes.items()})
+        fields |= {name: change(fields[name]) for name, change in changes.items()}
+        return encode_example({name: fields[name] for name in in_record_order(fields)})
 
     def labels(self) -> Integers:
         found = [part.labels() for part in self.parts]

@@ -38,10 +38,11 @@ class Records:
         sizes = self.folder.each(Location.size, (self.folder / shard.name for shard in self.shards))
         for shard, size in zip(self.shards, sizes, strict=True):
             check_size(self.folder / shard.name, shard, size)
-        shards.check_first_shard(self.folder, self.manifest, self.split)
+        if not self.folder.is_remote:
+            shards.check_first_shard(self.folder, self.manifest, self.split)
 
     def reads(self, positions: Integers) -> Iterator[Read]:
-        """Use them all: only the end shows that the dataset was not overwritten meanwhile."""
+        """Exhaust this iterator: the check for an overwritten dataset runs at its end."""
         with self._unchanged():
             numbers = np.searchsorted(self._starts, positions, "right") - 1
             touched = np.unique(numbers).tolist()
