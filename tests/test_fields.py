@@ -550,9 +550,9 @@ def test_the_frozen_version_2_dataset_opens_whole_here_and_in_tfds(tfds):
 def test_verify_finds_a_manifest_that_misdescribes_a_field(out):
     shutil.copytree(FROZEN, out)
     manifest = json.loads((out / "gandata.json").read_text())
-    manifest["fields"]["low"]["shape"] = [6, 4, 3]
+    manifest["fields"]["latent"]["shape"] = [6, 4]
     write(out, {"gandata.json": json.dumps(manifest)})
-    assert "field low is not what the manifest says" in cli("verify", out, status=1).stdout
+    assert "field latent is not what the manifest says" in cli("verify", out, status=1).stdout
     manifest["fields"]["low"]["scale"] = [1, 0]
     write(out, {"gandata.json": json.dumps(manifest)})
     with pytest.raises(DatasetError, match="damaged"):

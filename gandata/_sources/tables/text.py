@@ -11,11 +11,14 @@ from gandata._console import say
 from gandata._errors import DatasetError
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.intake import MAX_TEXT, TOO_LONG
 from gandata._sources.tables import json_rows, workbooks
 from gandata._sources.tables.grid import Grid, NotLabels, tidy
 from gandata._storage.location import Location
 
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LONGEST_LINE = 4 * MAX_TEXT  # so a row has room for several texts
+_MOST_WORDS = 1 << 16  # a line with more holds a long text, and spaces are not its separator
 _LINE_END = re.compile(r"\r*\n|\r")
 # chardet calls a file binary if 1% of it is control bytes, which colour codes or a stray NUL reach.
 _STRAY = re.compile(rb"(?s)\x1b(?=[\[\]])|[\a\x08]|\0(?<!\0\0)(?<!\0.\0)(\0{3,}+\Z|(?!.?\0))")
@@ -79,6 +82,10 @@ class TableFile:
 
 
 def _divided(text: str, shown: str) -> Iterator[Grid]:
+    lines = _LINE_END.split(text)
+    for number, line in enumerate(lines, 1):
+        if len(line) > _LONGEST_LINE:
+            raise DatasetError(f"{shown}, line {number}: it is {TOO_LONG}. Shorten or remove it.")
     separators = [separator for separator in ",;\t|" if separator in text]
     for separator in separators:
         try:
@@ -86,10 +93,11 @@ def _divided(text: str, shown: str) -> Iterator[Grid]:
         except DatasetError:
             if len(separators) == 1:
                 raise
-    lines = (re.findall(r'"[^"]*"|\S+', line) for line in _LINE_END.split(text))
-    yield Grid(tidy(enumerate(([c.strip('"') for c in line] for line in lines), 1)))
+    if not separators or all(line.count(" ") < _MOST_WORDS for line in lines):
+        words = (re.findall(r'"[^"]*"|\S+', line) for line in lines)
+        yield Grid(tidy(enumerate(([c.strip('"') for c in line] for line in words), 1)))
     # In a list of `path label`, a path may have spaces.
-    yield Grid(tidy(enumerate((line.rsplit(None, 1) for line in _LINE_END.split(text)), 1)))
+    yield Grid(tidy(enumerate((line.rsplit(None, 1) for line in lines), 1)))
 
 
 def _separated(text: str, separator: str, shown: str) -> Grid:
