@@ -8,6 +8,7 @@ import os
 import shutil
 
 import click
+import numpy as np
 import pytest
 
 import gandata
@@ -88,3 +89,22 @@ def test_a_released_dataset_is_up_to_date(name, tmp_path, out, monkeypatch):
     assert "is up to date" in cli("convert", sources / name, out, *options).stdout
     assert identities(out) == before
     assert contents(out) == contents(FROZEN / "reruns/datasets" / name)
+
+
+def test_the_digest_of_every_kind_of_value_is_the_released_one(out, monkeypatch):
+    """It digests `marshal`'s bytes, so a change of Python or of a value's type could move it."""
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: "1")
+    rows = [
+        {
+            "image": np.full((2, 2, 3), n, np.uint8),
+            "label": "ab"[n % 2],
+            "caption": f"n\u00ba {n}",
+            "score": n / 2 if n else None,
+            "topics": ["a", "b"][: n % 2 + 1],
+            "latent": np.arange(3.0) + n,
+        }
+        for n in (1, 0, 2)
+    ]
+    gandata.convert(rows, out, on_error="skip", workers=1)
+    [shard] = json.loads((out / "gandata.json").read_text())["splits"]["train"]["shards"]
+    assert shard["inputs"][:16] == "d0a1dae3552cf99c"

@@ -47,6 +47,10 @@ def chunked(examples: Iterable[Example], rendering: Rendering) -> Iterator[list[
 
 def encode_chunk(job: Job, chunk: list[Example]) -> Encoded:
     gate, result, framed = outline_of(job).gate, Encoded(), []
+    if block := gate.block(chunk):
+        labels = [e.fields["label"] for e in chunk] if "label" in gate.schema else []
+        forms = {("image", chunk[0].fields["image"].shape, "raw"): chunk[0].key}
+        return Encoded(b"".join(block), list(map(len, block)), labels, forms=forms)
     with strict_pillow():
         for example in chunk:
             try:

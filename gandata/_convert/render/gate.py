@@ -9,6 +9,7 @@ from gandata._console import Tally, some
 from gandata._convert.render.renderer import Renderer, about
 from gandata._format import records
 from gandata._format.kinds import UNLABELLED, ClassField, Field
+from gandata._format.pixels import Raw
 from gandata._format.schema import Example, in_record_order, pictures_of
 from gandata._images.errors import BadImage, TooSmall
 from gandata._images.render import Rendered, Rendering
@@ -74,6 +75,27 @@ class Gate:
             notes.add(note.name, example.key)
         framed = records.frame(records.encode_example(features))
         return Record(framed, features.get("label"), pictures)
+
+    def block(self, examples: list[Example]) -> list[bytes] | None:
+        """The framed records of an array's rows, if they fit the schema as they are.
+
+        Each distinct shape and class is checked once, which halves the time for small images.
+        """
+        label = self.schema.get("label", ClassField())
+        if self.others or self.halves or self.by_name or not isinstance(label, ClassField):
+            return None
+        names, rows = self.schema.keys(), [example.fields for example in examples]
+        if not all(row.keys() == names and type(row.get("image")) is Raw for row in rows):
+            return None
+        shape, *other_shapes = {row["image"].shape for row in rows}
+        ids = {row["label"] for row in rows} if "label" in names else ()
+        if other_shapes or not self.rendering.copies(shape) or not all(map(label.fits, ids)):
+            return None
+        features = (
+            self._features | fields | {"image": fields["image"].data, "key": key.encode()}
+            for key, _, fields in examples
+        )
+        return list(map(records.frame, map(records.encode_example, features)))
 
     def values(self, example: Example, root: Location) -> dict[str, Any]:
         """The expected fields' values, with their files read, each in a form of its kind."""

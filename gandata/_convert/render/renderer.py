@@ -10,7 +10,6 @@ import numpy as np
 
 from gandata._errors import UsageError
 from gandata._format.kinds import ImageField, MaskField
-from gandata._format.pixels import Raw
 from gandata._format.schema import cells, in_cells
 from gandata._images.decode import Decoded, as_ids, decode_mask
 from gandata._images.errors import BadImage
@@ -46,10 +45,6 @@ class Renderer:
         return found
 
     def render(self, values: Values) -> dict[str, Rendered]:
-        image = values["image"]
-        is_alone = len(self.fields) == 1 and not self.halves
-        if is_alone and isinstance(image, Raw) and self.image.copies(shape := image.shape):
-            return {"image": Rendered(image.data, shape, "raw", (shape[1], shape[0]))}
         opened = self.open(values)
         self._each(lambda name: _check_scale(self.fields[name], opened[name], opened["image"]))
         return self._finish(values, opened)
