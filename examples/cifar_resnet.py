@@ -62,7 +62,7 @@ def main(
     train = gandata.load(data, augment=[augment.pad_crop(4), augment.flip()], **common)
     test = gandata.load_eval(data, "test", limit=test_images, **common)
 
-    model = resnet(info.shape, len(info.classes), depth)
+    model = resnet(info.fields["image"].shape, len(info.classes), depth)
     rate = keras.optimizers.schedules.CosineDecay(0.1, epochs * steps)
     model.compile(
         keras.optimizers.SGD(rate, momentum=0.9, weight_decay=1e-3),

@@ -100,7 +100,9 @@ def main(
     """Train on the dataset DATA, with the samples and checkpoints in LOGS."""
     strategy, info = make_strategy(replicas), gandata.info(data)
     with strategy.scope():
-        gan = Pix2Pix(info.shape[2], info.fields["target"].shape[2] or 3, width)
+        gan = Pix2Pix(
+            info.fields["image"].shape[2] or 3, info.fields["target"].shape[2] or 3, width
+        )
     step = tf.Variable(0, dtype=tf.int64)
     checkpoint = tf.train.Checkpoint(step=step, models=gan.models, optimizers=gan.optimizers)
     manager = tf.train.CheckpointManager(checkpoint, logs, max_to_keep=2)

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from gandata._wording import worded
+
 _SECONDS_BETWEEN_LINES = 5.0
 _DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
@@ -45,7 +47,7 @@ _collected: ContextVar[Tally | None] = ContextVar("collected", default=None)
 def say(message: str, topic: str = "") -> None:
     """Give a `topic` to a warning that each of a source's many parts may cause."""
     if (collected := _collected.get()) is None:
-        print(printable_lines(message), file=sys.stderr, flush=True)
+        print(printable_lines(worded(message)), file=sys.stderr, flush=True)
     else:
         collected.add(topic or message, message)
 
@@ -83,7 +85,9 @@ def byte_size(size: float) -> str:
 def some(names: Sequence[str], most: int = 5) -> str:
     """The first few names, and how many more there are."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(printable, names[:most])) + rest
+    return (
+        ", ".join(printable(n if len(n) <= 200 else n[:200] + "...") for n in names[:most]) + rest
+    )
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> str:

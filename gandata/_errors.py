@@ -7,14 +7,21 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
+from gandata._wording import worded
 
-class DatasetError(Exception):
+
+class _Worded(Exception):
+    def __str__(self) -> str:
+        return worded(super().__str__())
+
+
+class DatasetError(_Worded):
     """A source or a dataset is bad, damaged or unfinished."""
 
     __module__ = "gandata"
 
 
-class UsageError(ValueError):
+class UsageError(_Worded, ValueError):
     """The user gave a bad argument. Any other ValueError is a bug in gandata."""
 
 

@@ -3,6 +3,7 @@
 import codecs
 import copy
 import dataclasses
+import json
 import math
 import numbers
 import os
@@ -24,6 +25,8 @@ FITS = ("crop", "pad", "stretch", "shrink", "stylegan", "adm")
 ENCODINGS = ("auto", "raw", "png", "jpeg")
 # The names that a field can't have, each with one to suggest instead.
 RESERVED = {"key": "source_key", "split": "source_split", "mask": "segmentation", "z": "latent"}
+
+_MEMBER = re.compile(r"(?i)(?:(?<=\.npz)|(?<=\.safetensors)):(.+)")
 
 Check = Callable[[str, Any], Any]  # from an option's name and a given value to the value to keep
 
@@ -106,17 +109,38 @@ def _texts(name: str, value: Any) -> tuple[str, ...]:
     return tuple(map(str, [value] if isinstance(value, (str, int, os.PathLike)) else value or ()))
 
 
-def _pairs(name: str, value: Any) -> dict[str, str]:
+def _by_field(flag: str, value: Any) -> dict[str, Any]:
     """From a dict, or from the command's NAME=VALUE."""
-    flagged = (text.split("=", 1) for text in _texts(name, value))
-    pairs: dict[str, str] = {}
+    flagged = (text.split("=", 1) for text in _texts(flag, value))
+    pairs: dict[str, Any] = {}
     for pair in value.items() if isinstance(value, Mapping) else flagged:
-        if len(pair) != 2 or not str(pair[1]):
-            raise UsageError(f"--{name[:-1]} takes NAME=VALUE, not {'='.join(pair)!r}.")
+        if len(pair) != 2 or (flag != "--default" and not str(pair[1])):
+            raise UsageError(f"{flag} takes NAME=VALUE, not {'='.join(pair)!r}.")
         if pair[0] in pairs:
-            raise UsageError(f"--{name[:-1]} is given twice for {pair[0]}.")
-        pairs[check_field_name(pair[0])] = str(pair[1])
+            raise UsageError(f"{flag} is given twice for {pair[0]}.")
+        pairs[check_field_name(pair[0])] = pair[1]
     return pairs
+
+
+def _pairs(name: str, value: Any) -> dict[str, str]:
+    return {field: str(text) for field, text in _by_field(f"--{name[:-1]}", value).items()}
+
+
+def _defaults(name: str, value: Any) -> dict[str, Any]:
+    """As JSON holds them, since the manifest records them."""
+    try:
+        return dict(json.loads(json.dumps(_by_field("--default", value), default=_plain)))
+    except (TypeError, AttributeError):
+        raise UsageError(f"A default is a text, a number or a list, unlike {value!r}.") from None
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist()
+
+
+def _mask_ids(name: str, value: Any) -> dict[str, Any]:
+    tables = _by_field("--mask-ids", value).items()
+    return {field: dict(t) if isinstance(t, Mapping) else normalize(t) for field, t in tables}
 
 
 def check_field_name(name: Any) -> str:
@@ -162,6 +186,8 @@ class Options:
     images: tuple[str, ...] = _option(_texts, ())
     fields: dict[str, str] = _option(_pairs)
     kinds: dict[str, str] = _option(_kinds)
+    defaults: dict[str, Any] = _option(_defaults)
+    mask_ids: dict[str, Any] = _option(_mask_ids)  # by field, a table's path or a dict
     splits: tuple[tuple[str, str], ...] = _option(_splits, ())
     exclude: str | tuple[str, ...] | None = _option(_path_or_keys)
     text_encoding: str | None = _option(_codec)
@@ -184,7 +210,10 @@ class Options:
             values[option.name] = value
         if given:
             raise TypeError(f"Unknown options: {sorted(given)}")
-        values.update(fields=self.fields or {}, kinds=self.kinds or {})
+        values.update({n: values[n] or {} for n in ("fields", "kinds", "defaults", "mask_ids")})
+        for name in self.mask_ids:
+            if self.kinds.setdefault(name, "mask") != "mask" or name in ("image", "label"):
+                raise UsageError(f"--mask-ids needs a field that can be a mask, unlike {name}.")
         for name, other in (("label", "label_column"), ("image", "file_column")):
             if name in self.columns:  # another way to say the same
                 if values[other]:
@@ -194,7 +223,14 @@ class Options:
         self._check_together()
 
     def _fields_from(self, *forms: str) -> dict[str, str]:
-        return {name: where for name, where in self.fields.items() if _form(where) in forms}
+        return {
+            n: _MEMBER.sub("", where) for n, where in self.fields.items() if _form(where) in forms
+        }
+
+    @property
+    def members(self) -> dict[str, str]:
+        """For each field that is one of the arrays in a file, that array's name."""
+        return {n: found[1] for n, where in self.fields.items() if (found := _MEMBER.search(where))}
 
     @property
     def columns(self) -> dict[str, str]:

@@ -24,6 +24,8 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
+from gandata._wording import using_flags, worded
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _START = "import sys; sys.path[:] = sys.argv[3:]; from gandata._pool import serve; serve()"
 
@@ -81,7 +83,7 @@ class _Pool(ThreadPoolExecutor):
         try:
             pipe.send(work)
             while isinstance(answer := pipe.recv(), str):
-                print(answer, end="", file=sys.stderr, flush=True)
+                print(worded(answer), end="", file=sys.stderr, flush=True)
         except (EOFError, OSError):
             raise ChildProcessError(
                 "A worker process died. It may have run out of memory, or been killed."
@@ -105,7 +107,7 @@ class _Pool(ThreadPoolExecutor):
 
 def _connection(end: socket.socket) -> Connection:
     end.setblocking(True)  # whatever default timeout the caller has set
-    with suppress(OSError):  # room for a whole result, so that it crosses in one piece
+    with suppress(OSError):  # room for a whole result, so that it crosses at once
         end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 << 20)
     return Connection(end.detach())
 
@@ -133,7 +135,7 @@ def serve() -> None:
     del sys.argv[1:]  # Beam would take them for its options
     sys.stderr = answers = _Answers(pipe)
     tune_memory()
-    with suppress(EOFError, ConnectionError):  # the parent is gone
+    with using_flags(), suppress(EOFError, ConnectionError):  # the parent is gone
         while True:
             work = pipe.recv()
             try:

@@ -16,12 +16,12 @@ from gandata._convert.cluster.regroup import Regrouping
 from gandata._convert.prepare import prepare
 from gandata._convert.request import Request
 from gandata._errors import UsageError
+from gandata._format.kinds import MaskField
 from gandata._format.schema import Example
 from gandata._options import DEFAULT_QUALITY, Options
 from gandata._sources import detect
 from gandata._sources.files.tree import File
 from gandata._sources.source import NOWHERE, one_by_one
-from gandata._sources.tables.exclusion import read_excluded
 from gandata._storage.beam_systems import import_beam
 from gandata._storage.location import Location, PathLike, normalize
 
@@ -33,7 +33,7 @@ else:
 __all__ = ["Convert", "Read", "Write"]
 
 _OF_READ = {"labels", "file_column", "label_column", "images", "splits", "text_encoding"}
-_OF_BOTH = {"fields", "kinds", "exclude", "on_error"}
+_OF_BOTH = {"fields", "kinds", "defaults", "mask_ids", "exclude", "on_error"}
 
 
 class Convert(PTransform):  # type: ignore[misc]
@@ -59,6 +59,8 @@ class Convert(PTransform):  # type: ignore[misc]
         images: str | Sequence[str] | None = None,
         fields: Mapping[str, str] | None = None,
         kinds: Mapping[str, str] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        mask_ids: Mapping[str, PathLike | Mapping[Any, int]] | None = None,
         splits: PathLike | Mapping[str, PathLike] | None = None,
         text_encoding: str | None = None,
         pixel_range: tuple[float, float] | None = None,
@@ -84,6 +86,8 @@ class Convert(PTransform):  # type: ignore[misc]
             images=images,
             fields=fields,
             kinds=kinds,
+            defaults=defaults,
+            mask_ids=mask_ids,
             splits=splits,
             text_encoding=text_encoding,
             pixel_range=pixel_range,
@@ -121,7 +125,7 @@ class Read(PTransform):  # type: ignore[misc]
 
     The options are those of `gandata.convert` that are about reading a source: `labels`,
     `file_column`, `label_column`, `images`, `splits` and `text_encoding`; and `fields`, `kinds`,
-    `exclude` and `on_error`, which `Write` takes too.
+    `defaults`, `mask_ids`, `exclude` and `on_error`, which `Write` takes too.
     """
 
     def __init__(self, source: PathLike, **options: Any) -> None:
@@ -143,15 +147,16 @@ class Read(PTransform):  # type: ignore[misc]
             first = None if source.parts else next(examples, None)
         reading = Reading.of(path, nowhere, options, source, is_cloud=runner == "dataflow")
         is_files = isinstance(first.fields.get("image"), File) if first else source.is_bulky
-        excluded = read_excluded(options, nowhere)
-        self._origin = Origin(source.schema, reading.size, is_files, excluded)
-        return transforms.read_dicts(root, runners.for_workers(reading, runner), excluded)
+        request = Request.of(nowhere, options, path)
+        named = {n: MaskField(table.names) for n, table in request.settings.mask_ids.items()}
+        self._origin = Origin({**source.schema, **named}, reading.size, is_files, request.excluded)
+        return transforms.read_dicts(root, *runners.for_workers((reading, request), runner))
 
 
 class Write(PTransform):  # type: ignore[misc]
     """Writes a PCollection of dicts to `dest`, and emits one `Info` after the commit.
 
-    Each dict needs a `key` that is unique in its `split`, and an `image`. The options are those of
+    Each dict needs a `key` that is unique in its `split`. The options are those of
     `Convert`, but for the ones that only `Read` takes. After a `Read`, the source's class ids and
     kinds of field carry over.
     """

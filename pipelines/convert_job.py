@@ -39,7 +39,8 @@ def make_parser() -> argparse.ArgumentParser:
     for name in ("channels", "quality", "limit", "min_size", "shards"):
         parser.add_argument(f"--{name}", type=int)
     parser.add_argument("--label_table", dest="labels", type=several)  # --labels is Dataflow's own
-    for name in ("images", "fields", "kinds", "splits"):  # a template's parameter can't be repeated
+    # A template's parameter can't be repeated.
+    for name in ("images", "fields", "kinds", "defaults", "mask_ids", "splits"):
         parser.add_argument(f"--{name}", type=several)
     parser.add_argument("--size", type=size)
     parser.add_argument("--holdout", type=float)

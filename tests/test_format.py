@@ -8,6 +8,7 @@ import pickle
 import runpy
 import shutil
 
+import ml_dtypes
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -180,7 +181,7 @@ def test_the_manifest_has_no_path_and_a_dataset_can_move(pets, out, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": 3, "splits": 0}, "format version 3.*Upgrade"),
+        ({"format_version": 4, "splits": 0}, "format version 4.*Upgrade"),
         ({"splits": {"../x": {"shards": []}}}, "damaged"),
         ({"shape": [1]}, "damaged"),
         ({"label": {}}, "no field 'kind'"),
@@ -239,3 +240,30 @@ for command in (["inspect", "--preview", "a.png", "--report", "a.html"], ["verif
 print(sorted({{"tensorflow", "apache_beam"}} & set(sys.modules)))
 """
     assert python("-c", script, cwd=tmp_path).stdout.endswith("[]\n")
+
+
+VERSION_3 = ROOT / "tests/frozen/v3"
+
+
+def version_3_row(n):
+    return {
+        "key": f"row {n}",
+        "label": n % 2,
+        "captions": [f"n\u00ba {n}", "another"][: n % 2 + 1],
+        "half": np.full((2, 2), n / 2, ml_dtypes.bfloat16),
+        "latent": np.arange(2 * n + 2, dtype=np.float16).reshape(2, 1, -1),
+        "tokens": np.arange(n),
+    }
+
+
+def test_the_frozen_version_3_dataset_opens_whole_here_and_in_tfds(tfds):
+    folder, right = VERSION_3 / "no-image", {f"row {n}": version_3_row(n) for n in range(4)}
+    fingerprints = json.loads((VERSION_3 / "fingerprints.json").read_text())
+    assert gandata.info(folder).fingerprint == fingerprints["no-image"]
+    cli("verify", folder)
+    np.testing.assert_equal({e["key"]: e for e in gandata.Reader(folder)}, right)
+    found = list(tfds.builder_from_directory(folder).as_dataset("train").as_numpy_iterator())
+    for e in found:
+        e |= {"key": e["key"].decode(), "captions": [text.decode() for text in e["captions"]]}
+        assert e["half"].dtype == ml_dtypes.bfloat16
+    np.testing.assert_equal({e["key"]: e for e in found}, right)

@@ -9,6 +9,7 @@ import click
 from gandata._cli import convert, tools
 from gandata._console import printable_lines
 from gandata._errors import DatasetError, UsageError
+from gandata._wording import using_flags
 
 
 class _BadUsage(click.ClickException):
@@ -18,6 +19,7 @@ class _BadUsage(click.ClickException):
 class _Commands(click.Group):
     """Turns what users can mend into a message and an exit status."""
 
+    @using_flags()
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

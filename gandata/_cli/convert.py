@@ -65,7 +65,12 @@ def _size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int,
     "--field NAME=WHERE",
     "Store another field. WHERE is a pattern, an extension such as .txt, a column, left or right.",
 )
-@repeatable("--kind NAME=KIND", "A field's kind: image, mask, text, class, number, array or tags.")
+@repeatable(
+    "--kind NAME=KIND",
+    "A field's kind: image, mask, text, texts, class, number, array, ragged or tags.",
+)
+@repeatable("--default NAME=VALUE", "The value of a field whose file or cell is missing or empty.")
+@repeatable("--mask-ids NAME=FILE", "A table that maps a mask's colours or values to ids.")
 @repeatable("--splits [NAME=]FILE", "A table of files and splits, or a list of one split's files.")
 @value("--text-encoding NAME", "The encoding of tables, captions and zip names, such as cp932.")
 @value(
@@ -101,7 +106,7 @@ def convert(source: str, dest: str, workers: int | None, dry_run: bool, **flags:
       gandata convert gs://in gs://out -- --runner=DataflowRunner \\
           --project=P --region=R --temp_location=gs://out-tmp/t
     """
-    flags["fields"], flags["kinds"] = flags.pop("field"), flags.pop("kind")
+    flags |= {f"{name}s": flags.pop(name) for name in ("field", "kind", "default")}
     # A flag that was not given leaves the default to Options.
     options = {name: given for name, given in flags.items() if given is not None}
     if dry_run:
@@ -136,7 +141,8 @@ def _summary(outcome: "Outcome", manifest: "Manifest") -> list[tuple[str, str]]:
     from gandata._tools.describe import overview
 
     rows, census = overview(manifest), getattr(outcome.work, "census", None)
-    if unlabelled := census and census.unlabelled:
+    has_default = any("label" in shard.defaults for shard in manifest.shards)
+    if unlabelled := census and not has_default and census.unlabelled:
         rows.append(("unlabelled", f"{counted(unlabelled, 'image')} in the source, given label -1"))
     if manifest.skipped:
         rows.append(("skipped", f"{manifest.skipped:,}, listed in skipped.jsonl"))
@@ -148,5 +154,5 @@ def _summary(outcome: "Outcome", manifest: "Manifest") -> list[tuple[str, str]]:
 def _load_line(dest: str, manifest: "Manifest") -> str:
     counts = manifest.info().splits
     split = next(name for name, count in counts.items() if count)
-    size = ", size=256" if None in manifest.image.shape else ""
+    size = ", size=256" if manifest.image and None in manifest.image.shape else ""
     return f"gandata.load({dest!r}, {split!r}, batch_size=64{size})"

@@ -68,8 +68,9 @@ def inspect(
     if preview:
         from gandata._tools.preview import draw_preview
 
+        drawn = draw_preview(folder, manifest)
         with _saving(preview) as file:
-            file.write(draw_preview(folder, manifest))
+            file.write(drawn)
     if findings:
         with _saving(findings) as file:
             found.findings.write_table(file)

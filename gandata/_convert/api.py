@@ -31,6 +31,8 @@ def convert(
     images: str | Sequence[str] | None = None,
     fields: Mapping[str, str] | None = None,
     kinds: Mapping[str, str] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    mask_ids: Mapping[str, PathLike | Mapping[Any, int]] | None = None,
     splits: PathLike | Mapping[str, PathLike] | None = None,
     text_encoding: str | None = None,
     pixel_range: tuple[float, float] | None = None,
@@ -64,6 +66,8 @@ def convert(
         images: Patterns that say which files are the examples, and what their paths mean.
         fields: Where each further field comes from: a pattern, an extension, a column or a half.
         kinds: The kind of each field whose default is not the one meant.
+        defaults: For a field, the value that examples get whose file or cell is missing or empty.
+        mask_ids: For a mask, a table or a dict that maps its colours or values to ids.
         splits: A table of files and their splits, or a list of files for each split's name.
         text_encoding: The encoding of tables, captions and unmarked names in archives.
         pixel_range: The values that become 0 and 255, in images of more than 8 bits.
@@ -95,6 +99,8 @@ def convert(
         images=images,
         fields=fields,
         kinds=kinds,
+        defaults=defaults,
+        mask_ids=mask_ids,
         splits=splits,
         text_encoding=text_encoding,
         pixel_range=pixel_range,
@@ -125,5 +131,5 @@ def _planned(work: Plan | Remote) -> Info:
     splits = Counter[str]()
     for task in work.outline.tasks:
         splits[task.split] += task.count
-    shape = None, None, work.outline.gate.rendering.channels
-    return replace(expected_info(work.outline.gate.schema, splits), shape=shape)
+    info = expected_info(work.outline.gate.schema, splits)
+    return replace(info, shape=info.shape and (None, None, work.outline.gate.rendering.channels))

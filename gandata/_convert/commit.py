@@ -28,7 +28,6 @@ from gandata._format.manifest import (
     skipped_text,
 )
 from gandata._format.pixels import common_forms
-from gandata._images.decode import Note
 from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
@@ -45,6 +44,12 @@ def list_rejects(rejects: Sequence[Reject], dest: Location) -> str:
     return f"{text}\n  and {len(rejects) - _MOST_LISTED:,} more. All are listed in {file}"
 
 
+def remedies(bad: Sequence[Reject], mend: str, would_leave_any: bool) -> str:
+    flags = " ".join(sorted({reject.advice for reject in bad} - {""})[:4])
+    ways = [mend, flags and f"add {flags}", "add --on-error skip" if would_leave_any else ""]
+    return f"{', or '.join(filter(None, ways))}, and run again."
+
+
 def judge(
     dest: Location, outline: Outline, receipts: Sequence[Receipt]
 ) -> tuple[Manifest, list[Reject]]:
@@ -55,17 +60,21 @@ def judge(
     total = sum(receipt.shard.count + receipt.shard.skipped for receipt in ordered)
     bad = [reject for reject in rejects if reject.cause is Cause.BAD]
     if bad and not outline.skip_errors:
-        raise DatasetError(
-            f"{len(bad):,} of {counted(total, 'image')} could not be read:\n"
-            f"{list_rejects(bad, dest)}\n"
-            "Fix or remove them, or add --on-error skip, and run again. Finished shards are kept."
-        )
+        fields = sorted({reject.field for reject in bad})
+        problem = f"{counted(total, 'image')} could not be read"
+        if any(fields) or "image" not in outline.gate.schema:
+            faulty = some([name or "image" for name in fields]) if any(fields) else "a field"
+            problem = f"{counted(total, 'example')} had a missing or bad value for {faulty}"
+        fix = remedies(bad, "Fix or remove them", would_leave_any=len(rejects) < total)
+        listed = list_rejects(bad, dest)
+        raise DatasetError(f"{len(bad):,} of {problem}:\n{listed}\n{fix} Finished shards are kept.")
     shards = [receipt.shard for receipt in ordered]
     forms = [("image", s.shape, s.encoding) for s in shards if s.shape and s.encoding]
     pictures = common_forms(forms + [(n, *f) for s in shards for n, f in s.pictures.items()])
-    if not pictures:
+    if len(rejects) == total:
         listed = list_rejects(rejects[:5], dest)
-        raise DatasetError(f"No image is left to convert. For example:\n{listed}")
+        fix = f"\n{remedies(bad, 'Fix them', would_leave_any=False)}" if bad else ""
+        raise DatasetError(f"No image is left to convert. For example:\n{listed}{fix}")
     if any(encoding == "raw" and None in shape for shape, encoding in pictures.values()):
         sizes = {size: f"{key} ({size})" for r in ordered for size, key in r.sizes.items()}
         raise DatasetError(
@@ -105,8 +114,8 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
     notes = Tally()
     for receipt in receipts:
         notes.merge(receipt.notes)
-    for name, (count, keys) in notes.items():
-        say(f"{counted(count, 'image')}, such as {some(keys)}: {Note[name].value}.")
+    for warning, (count, keys) in notes.items():
+        say(f"{counted(count, outline.noun)}, such as {some(keys)}: {warning}.")
     job.work.delete_folder()
     return manifest.info()
 

@@ -75,7 +75,7 @@ class Job:
 
 
 def _rejects(rows: list[Any]) -> list[Reject]:
-    return [Reject(key, reason, split, Cause(cause)) for key, reason, split, cause in rows]
+    return [Reject(key, why, split, Cause(cause), *more) for key, why, split, cause, *more in rows]
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,10 @@ class Outline:
     @property
     def total(self) -> int:
         return sum(task.count for task in self.tasks)
+
+    @property
+    def noun(self) -> str:
+        return "image" if "image" in self.gate.schema else "example"
 
     def has_inputs_of(self, manifest: Manifest) -> bool:
         return [task.inputs for task in self.tasks] == [shard.inputs for shard in manifest.shards]
@@ -127,7 +131,7 @@ class Receipt:
     shard: Shard
     rejects: list[Reject]
     sizes: dict[str, str]  # a key for each of up to two image sizes, to name in an error
-    notes: dict[str, Any] = field(default_factory=dict)  # a `Tally` of keys, by `Note`
+    notes: dict[str, Any] = field(default_factory=dict)  # a `Tally` of keys, by warning
 
 
 def issue_receipt(job: Job, receipt: Receipt) -> Receipt:

@@ -79,7 +79,7 @@ def _announce(work: Plan | Remote) -> None:
         size = f": {byte_size(work.reading.size)}" if work.reading.parts else ","
         say(f"Found {work.kind}{size} for the workers to read")
         return
-    say(f"Found {work.kind}: {counted(work.outline.total, 'image')}")
+    say(f"Found {work.kind}: {counted(work.outline.total, work.outline.noun)}")
     if done := len(with_receipts(work.job, work.outline.tasks)):
         shards = counted(len(work.outline.tasks), "shard")
         say(f"Resuming: an earlier run wrote {done:,} of {shards}.")
@@ -108,7 +108,8 @@ def _finish_remote(job: Regrouping, run: Run) -> Manifest:
 def _finish(planned: Plan, run: Run, workers: int | None) -> Manifest:
     """The job has failed if there is no manifest after it, and only then."""
     job, outline = planned.job, planned.outline
-    following = partial(_following, "Checking" if planned.repeats else "Writing", outline.total)
+    verb = "Checking" if planned.repeats else "Writing"
+    following = partial(_following, verb, outline.total, unit=f"{outline.noun}s")
     if workers:
         copies_only = choices.copies_only(outline.gate, planned.census)
         with tempfile.NamedTemporaryFile("r") as tally, following(_sum_of(tally), seconds=0.1):

@@ -4,6 +4,7 @@ import uuid
 from typing import NamedTuple
 
 from gandata._options import Options
+from gandata._sources.settings import Settings
 from gandata._sources.tables.exclusion import Excluded, read_excluded
 from gandata._storage.location import Location
 
@@ -14,7 +15,9 @@ class Request(NamedTuple):
     options: Options
     shown: str  # what messages call the source
     excluded: Excluded
+    settings: Settings
 
     @classmethod
     def of(cls, dest: Location, options: Options, shown: str) -> "Request":
-        return cls(uuid.uuid4().hex, dest, options, shown, read_excluded(options, dest))
+        excluded, settings = read_excluded(options, dest), Settings.of(options, dest)
+        return cls(uuid.uuid4().hex, dest, options, shown, excluded, settings)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,23 @@ from gandata._format import pixels
 from gandata._format.pixels import Shape
 
 UNLABELLED = -1
+Features = Mapping[str, Sequence[Any]]
 
 _ENCODINGS = {"raw": "raw pixels", "png": "PNG", "jpeg": "JPEG", "mixed": "PNG and JPEG"}
 _MOST_SHOWN = 2000  # bytes of a text, in a caption
+
+
+def dtype_of(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401  it teaches NumPy the name
+    return np.dtype(name)
+
+
+class Shaped(NamedTuple):
+    """An array's bytes, with the shape that its field doesn't give."""
+
+    shape: tuple[int, ...]
+    data: bytes
 
 
 def tfds_feature(python_class: str, **body: Any) -> dict[str, Any]:
@@ -45,10 +59,19 @@ class Field:
     shape: tuple[int | None, ...] = ()
     dtype: str = ""
 
-    def stored(self, feature: Sequence[Any]) -> Any:
-        """The stored value, from the list that a record's feature holds."""
-        [value] = feature
+    def stored(self, features: Features, name: str) -> Any:
+        """The stored value, from the lists that a record's features hold."""
+        [value] = features[name]
         return value
+
+    def features(self, stored: Any, name: str) -> dict[str, Any]:
+        """The reverse of `stored`."""
+        return {name: stored}
+
+    @property
+    def version(self) -> int:
+        """The first version of the format that can hold it."""
+        return 2
 
     def fits(self, stored: Any) -> bool:
         """Whether a stored value is one of this field's. No picture is decoded to tell."""
@@ -158,7 +181,7 @@ class MaskField(ImageField):
         return pixels.decode_ids(stored).astype(np.int32)
 
     def describe(self) -> str:
-        return self.sides
+        return self.sides + (f", {Field.describe(self)}" if self.names else "")
 
     def tfds(self) -> dict[str, Any]:
         return tfds_feature("image_feature.Image", image=self._tensor(dtype="uint16"))
@@ -186,6 +209,29 @@ class TextField(Field):
 
 
 @dataclass(frozen=True)
+class TextsField(TextField):
+    kind = "texts"
+    version = 3
+    shape: tuple[int | None, ...] = (None,)
+
+    def stored(self, features: Features, name: str) -> list[bytes]:
+        return list(features[name])
+
+    def fits(self, stored: Any) -> bool:
+        return isinstance(stored, list) and bool(stored) and all(map(super().fits, stored))
+
+    def decode(self, stored: Any) -> Any:
+        return list(map(super().decode, stored))
+
+    def caption(self, stored: Any) -> str:
+        return super().caption(stored[0]) + (f" (1 of {len(stored)})" if stored[1:] else "")
+
+    def tfds(self) -> dict[str, Any]:
+        body = {"feature": super().tfds(), "length": -1}
+        return tfds_feature("sequence_feature.Sequence", sequence=body)
+
+
+@dataclass(frozen=True)
 class ArrayField(Field):
     """Stored as its bytes, little-endian and in C order."""
 
@@ -193,26 +239,71 @@ class ArrayField(Field):
     dtype: str = "float32"
 
     def fits(self, stored: Any) -> bool:
-        size = np.dtype(self.dtype).itemsize * math.prod(side or 0 for side in self.shape)
+        size = dtype_of(self.dtype).itemsize * math.prod(side or 0 for side in self.shape)
         return isinstance(stored, bytes) and len(stored) == size
 
     @property
     def is_sound(self) -> bool:
-        return np.dtype(self.dtype).kind in "buif" and None not in self.shape
+        return self._holds_numbers and None not in self.shape
+
+    @property
+    def _holds_numbers(self) -> bool:
+        return self.dtype == "bfloat16" or np.dtype(self.dtype).kind in "buif"
+
+    @property
+    def version(self) -> int:
+        return 3 if self.dtype == "bfloat16" else 2
 
     @property
     def nbytes(self) -> int:
         return 4 * math.prod(side or 0 for side in self.shape)
 
     def decode(self, stored: bytes) -> Any:
-        dtype = np.dtype(self.dtype).newbyteorder("<")
-        return np.frombuffer(bytearray(stored), dtype).reshape([side or 0 for side in self.shape])
+        values = np.frombuffer(bytearray(stored), dtype_of(self.dtype))
+        return values.reshape([side or 0 for side in self.shape])
 
     def describe(self) -> str:
         return f"{self.dtype} {self.shape}"
 
     def tfds(self) -> dict[str, Any]:
         return tfds_feature("tensor_feature.Tensor", tensor=self._tensor(encoding="bytes"))
+
+
+@dataclass(frozen=True)
+class RaggedField(ArrayField):
+    """With two or more axes it takes two features, as TFDS expects of such an array."""
+
+    kind = "ragged"
+    version = 3
+
+    def stored(self, features: Features, name: str) -> Shaped:
+        if len(self.shape) > 1:
+            [data] = features[f"{name}/value"]
+            return Shaped(tuple(features[f"{name}/shape"]), data)
+        [data] = features[name]
+        return Shaped((len(data) // dtype_of(self.dtype).itemsize,) * len(self.shape), data)
+
+    def features(self, stored: Shaped, name: str) -> dict[str, Any]:
+        if len(self.shape) > 1:
+            return {f"{name}/shape": list(stored.shape), f"{name}/value": stored.data}
+        return {name: stored.data}
+
+    def fits(self, stored: Any) -> bool:
+        has_rank = isinstance(stored, Shaped) and len(stored.shape) == len(self.shape)
+        return has_rank and ArrayField((), stored.shape, self.dtype).fits(stored.data)
+
+    @property
+    def is_sound(self) -> bool:
+        return self._holds_numbers and not any(self.shape)
+
+    def decode(self, stored: Any) -> Any:
+        return np.frombuffer(bytearray(stored.data), dtype_of(self.dtype)).reshape(stored.shape)
+
+    def caption(self, stored: Shaped) -> str:
+        return str(stored.shape)
+
+    def describe(self) -> str:
+        return f"{self.dtype} with {counted(len(self.shape), 'axis', 'axes')}"
 
 
 @dataclass(frozen=True)
@@ -242,8 +333,8 @@ class NumberField(Field):
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", (len(self.names),) if self.names else ())
 
-    def stored(self, feature: Sequence[float]) -> tuple[float, ...]:
-        return tuple(feature)
+    def stored(self, features: Features, name: str) -> tuple[float, ...]:
+        return tuple(features[name])
 
     def fits(self, stored: Any) -> bool:
         is_whole = isinstance(stored, tuple) and len(stored) == (len(self.names) or 1)
@@ -279,7 +370,10 @@ class TagsField(NumberField):
 
 KINDS: dict[str, type[Field]] = {
     kind.kind: kind
-    for kind in (ImageField, MaskField, TextField, ClassField, NumberField, ArrayField, TagsField)
+    for kind in (
+        *(ImageField, MaskField, TextField, TextsField, ClassField),
+        *(NumberField, ArrayField, RaggedField, TagsField),
+    )
 }
 
 

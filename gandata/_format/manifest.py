@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
+from gandata._console import some
 from gandata._errors import DatasetError, UsageError
 from gandata._format import kinds
 from gandata._format.kinds import ClassField, Field, ImageField, NumberField, TagsField
@@ -15,7 +16,7 @@ from gandata._format.pixels import Shape, common_forms
 from gandata._format.schema import FIELD_NAME, Schema, cells, pictures_of
 from gandata._storage.location import Location
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "gandata.json"
 SKIPPED = "skipped.jsonl"
 WORK = ".gandata-work"
@@ -57,6 +58,8 @@ class Reject(NamedTuple):
     reason: str
     split: str = ""
     cause: Cause = Cause.BAD
+    field: str = ""  # the one at fault, unless that is the example's own image
+    advice: str = ""  # a flag that would keep the example
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class Shard:
     encoding: str | None = None
     skipped: int = 0
     pictures: dict[str, tuple[Shape, str]] = field(default_factory=dict)  # besides `image`
+    defaults: dict[str, int] = field(default_factory=dict)  # how many got each field's default
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "name" and value != {}}
@@ -88,6 +92,7 @@ class Shard:
             entry.get("encoding"),
             _count(entry.get("skipped", 0)),
             {n: (_shape(sides), str(e)) for n, (sides, e) in entry.get("pictures", {}).items()},
+            {name: _count(count) for name, count in entry.get("defaults", {}).items()},
         )
 
 
@@ -103,14 +108,14 @@ class Info:
 
     Attributes:
         splits: The number of examples, by split name.
-        shape: (height, width, channels), with None where it varies.
+        shape: (height, width, channels), with None where it varies. It is None without images.
         classes: The class names by id; empty without class labels.
         fingerprint: A digest of the classes and the shards' checksums.
         fields: Each field's kind, shape, dtype and names, by its name.
     """
 
     splits: dict[str, int]
-    shape: Shape
+    shape: Shape | None
     classes: tuple[str, ...]
     fingerprint: str
     fields: dict[str, Field] = field(default_factory=dict, compare=False, repr=False)
@@ -129,7 +134,7 @@ class Manifest:
 
     @property
     def version(self) -> int:
-        return 2 if self.other_fields else 1
+        return max((f.version for f in self.other_fields.values()), default=1) if self.image else 3
 
     @property
     def shards(self) -> list[Shard]:
@@ -141,8 +146,14 @@ class Manifest:
         return label.names if isinstance(label, ClassField) else ()
 
     @property
-    def image(self) -> ImageField:
-        return cast(ImageField, self.schema["image"])
+    def image(self) -> ImageField | None:
+        return cast(ImageField | None, self.schema.get("image"))
+
+    def needs_image(self, purpose: str) -> ImageField:
+        if self.image is None:
+            fields = some(list(self.schema))
+            raise DatasetError(f"{purpose} needs pictures, and this dataset has only {fields}.")
+        return self.image
 
     @property
     def label_kind(self) -> str:
@@ -161,7 +172,13 @@ class Manifest:
         names = sorted((name, other.names) for name, other in self.other_fields.items())
         digest = hashlib.sha256(json.dumps([self.classes, checksums, *names]).encode())
         counts = {name: sum(s.count for s in shards) for name, shards in self.splits.items()}
-        return Info(counts, self.image.shape, self.classes, digest.hexdigest(), dict(self.schema))
+        return Info(
+            counts,
+            self.image.shape if self.image else None,
+            self.classes,
+            digest.hexdigest(),
+            dict(self.schema),
+        )
 
     def to_bytes(self) -> bytes:
         splits = {
@@ -173,8 +190,8 @@ class Manifest:
         fields = {name: kinds.field_to_json(described) for name, described in self.schema.items()}
         document = {
             "format_version": self.version,
-            "shape": self.image.shape,
-            "encoding": self.image.encoding,
+            "shape": self.image and self.image.shape,
+            "encoding": self.image and self.image.encoding,
             "label": {"kind": self.label_kind, "names": label.names, **tags},
             **({"fields": fields} if self.version > 1 else {}),
             "recipe": self.recipe,
@@ -208,10 +225,11 @@ def _from_json(document: Mapping[str, Any]) -> Manifest:
             Shard.from_json(shard_name(split, number, len(entries)), entry)
             for number, entry in enumerate(entries)
         )
-    shape, encoding = _shape(document["shape"]), document["encoding"]
-    schema: dict[str, Field] = {"image": ImageField(shape=shape, encoding=encoding)}
-    if not schema["image"].is_sound:
-        raise ValueError(f"encoding {encoding!r} with shape {shape}")
+    shape, encoding, schema = document["shape"], document["encoding"], dict[str, Field]()
+    if shape is not None or document["format_version"] < 3:
+        schema["image"] = ImageField(shape=_shape(shape), encoding=encoding)
+        if not schema["image"].is_sound:
+            raise ValueError(f"encoding {encoding!r} with shape {shape}")
     kind, names = document["label"]["kind"], tuple(map(str, document["label"].get("names", ())))
     if kind not in ("class", "vector", "none"):
         raise ValueError(f"unknown label kind {kind!r}")
@@ -241,7 +259,7 @@ def _check_pictures(manifest: Manifest) -> None:
         in_grid = [side and side * grid["image"] for side in shape[:2]]
         if (shape, encoding) != (picture.shape, picture.encoding):
             raise ValueError(f"its shards have another shape or encoding for {name}")
-        if in_grid != [side and side * grid[name] for side in manifest.image.shape[:2]]:
+        if in_grid != [side and side * grid[name] for side in manifest.schema["image"].shape[:2]]:
             raise ValueError(f"the scale of {name} does not fit its shape")
 
 

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from google_crc32c import value as crc32c
 
-Stored = bytes | int | tuple[float, ...]
+Stored = bytes | int | tuple[float, ...] | list[bytes] | list[int]
 
 HEADER, FOOTER = 12, 4
 MAX_RECORD = 2**31  # a protocol buffer's limit
@@ -121,6 +121,17 @@ def _integer_feature(name: str, value: int) -> bytes:
     return _feature_header(name, _INTEGERS, len(_varint(value))) + _varint(value)
 
 
+def _list_feature(name: str, values: list[Any]) -> bytes:
+    if isinstance(values[0], int):
+        packed = b"".join(map(_varint, values))
+        return _feature_header(name, _INTEGERS, len(packed)) + packed
+    body = b"".join(_sized(1, len(value)) + value for value in values)
+    for number in (_BYTES, 2):
+        body = _sized(number, len(body)) + body
+    body = _sized(1, len(name.encode())) + name.encode() + body
+    return _sized(1, len(body)) + body
+
+
 def encode_example(features: Mapping[str, Stored]) -> bytes:
     """An Example's bytes, with its features in the given order, which protobuf doesn't promise."""
     parts: list[bytes] = []
@@ -129,6 +140,8 @@ def encode_example(features: Mapping[str, Stored]) -> bytes:
             parts += _feature_header(name, _BYTES, len(value)), value
         elif isinstance(value, int):
             parts.append(_integer_feature(name, value))
+        elif isinstance(value, list):
+            parts.append(_list_feature(name, value))
         else:
             packed = struct.pack(f"<{len(value)}f", *value)
             parts += _feature_header(name, _FLOATS, len(packed)), packed

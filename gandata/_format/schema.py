@@ -81,13 +81,23 @@ def in_record_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: ({"image": 0, "key": 1, "label": 2}.get(name, 3), name))
 
 
+def to_payload(key: str, fields: Mapping[str, Any], schema: Schema) -> bytes:
+    """The reverse of `from_payload`."""
+    features: dict[str, Any] = {}
+    for name in in_record_order([*schema, "key"]):
+        features |= (
+            {name: key.encode()} if name == "key" else schema[name].features(fields[name], name)
+        )
+    return records.encode_example(features)
+
+
 def from_payload(payload: bytes, split: str, schema: Schema) -> Example:
     """The stored values of the schema's fields. Raises `Mismatch` unless they fit it."""
     features, fields = records.decode_example(payload), {}
     for name, field in (("key", _KEY), *schema.items()):
         try:
-            fields[name] = field.stored(features[name])
-        except (KeyError, ValueError):
+            fields[name] = field.stored(features, name)
+        except (KeyError, ValueError, TypeError):
             raise Mismatch(name) from None
         if not field.fits(fields[name]):
             raise Mismatch(name)

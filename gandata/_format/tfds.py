@@ -45,7 +45,7 @@ def _dataset_info(manifest: Manifest) -> dict[str, Any]:
     ]
     # One name for all: a dataset's bytes must not depend on its folder.
     info = {"name": "gandata", "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
-    if "label" not in manifest.schema:
+    if not {"image", "label"} <= manifest.schema.keys():
         return info
     pair = [{"featureKey": "image"}, {"featureKey": "label"}]
     return info | {"supervisedKeys": {"tuple": {"items": pair}}}

@@ -33,12 +33,22 @@ _SWAPPED, _MIRRORED_X, _MIRRORED_Y = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 
 
 class Note(enum.Enum):
-    """What the user should hear of an image that was converted all the same."""
+    """What the user should hear of an example that was converted all the same."""
 
     DARK = "few of the 16 bits are used, so the result is dark. Give --pixel-range, as in 0:4095"
+    DEEP = "16 bits are reduced to 8. To accept that, or to choose the range, give --pixel-range"
+    DEPTH = "{name} has 16 bits, and keeps only 8. To keep them all, add: --kind {name}=mask"
     PAGES = "only the first page or frame is kept. Save the others as files of their own"
     BAND = "a fourth band that is not alpha is left out. --channels 4 keeps it"
     LOSSY = "a mask is a JPEG, whose compression invents ids along its edges. Save masks as PNG"
+    ALPHA = "{name} has one colour, so its alpha channel is taken for its ids"
+    UNLISTED = "{name} has pixels that its table of ids lacks, and they got the default"
+    TURNED = (
+        "EXIF turns the photo and not {name}, which is taken to fit the photo once that is "
+        "upright. If it was drawn on the unturned pixels, give it the photo's EXIF orientation, "
+        "or leave the example out with --exclude"
+    )
+    LINES = "{name} has several lines. If each is a caption, add: --kind {name}=texts"
     ROUNDED = "a whole number is too long for float32, and is rounded. The kind text keeps it"
 
 
@@ -59,6 +69,7 @@ class Decoded(NamedTuple):
     origin: tuple[float, float] = (0.0, 0.0)  # where the full image's corner lies in `pixels`
     portable: bool = False  # every reader decodes the file to just these pixels
     note: Note | None = None
+    is_turned: bool = False  # by its EXIF orientation
 
     @classmethod
     def of(cls, pixels: NDArray[Any]) -> "Decoded":
@@ -96,10 +107,10 @@ def strict_pillow() -> Iterator[None]:
 
 def decode(data: bytes, wanted: Wanted) -> Decoded:
     """Decode the first frame."""
-    return _forgiving(partial(_decode, wanted=wanted), data)
+    return forgiving(partial(_decode, wanted=wanted), data)
 
 
-def _forgiving(function: Callable[[bytes], Decoded], data: bytes) -> Decoded:
+def forgiving(function: Callable[[bytes], Decoded], data: bytes) -> Decoded:
     try:
         return function(data)
     except BadImage:
@@ -112,7 +123,7 @@ def _forgiving(function: Callable[[bytes], Decoded], data: bytes) -> Decoded:
 
 
 def _decode(data: bytes, wanted: Wanted) -> Decoded:
-    with _opened(data) as image:
+    with opened(data) as image:
         profile = image.info.get("icc_profile") if wanted.metadata else None
         if image.format in ("JPEG", "MPO"):
             decoded = _decode_jpeg(image, data, wanted.at_least, profile)
@@ -130,7 +141,11 @@ def pixels_of(image: Image.Image, pixel_range: tuple[float, float] | None) -> Pi
 
 def upright(pixels: NDArray[Any], image: Image.Image) -> NDArray[Any]:
     """The HWC pixels that were taken from `image`, turned as its EXIF says."""
-    return _upright(Decoded.of(pixels), _orientation(image)).pixels
+    return turned(Decoded.of(pixels), image).pixels
+
+
+def turned(decoded: Decoded, image: Image.Image) -> Decoded:
+    return _upright(decoded, _orientation(image))
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
@@ -138,42 +153,13 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
     return image.size[::-1] if is_swapped else image.size
 
 
-def decode_mask(data: bytes) -> Decoded:
-    """The ids of a grey or palette image, as uint16. No palette, profile or alpha is applied."""
-    return _forgiving(_decode_mask, data)
-
-
-def _decode_mask(data: bytes) -> Decoded:
-    with _opened(data) as image:
-        if image.format == "PNG":
-            png.is_plain(data)
-        ids = to_array(image)
-        if image.format == "PNG" and image.mode == "L" and data[24] < 8:
-            ids = ids // (255 // (2 ** data[24] - 1))  # Pillow stretches 2 and 4 bits to 8
-        ids = ids[..., :-1] if image.mode in ("LA", "PA", "RGBA") else ids
-        note = Note.LOSSY if image.format == "JPEG" else None
-        return _upright(Decoded(as_ids(ids), image.size, note=note), _orientation(image))
-
-
 def size_of(head: bytes) -> tuple[int, int]:
-    with _opened(head) as image:
+    with opened(head) as image:
         return image.size
 
 
-def as_ids(values: NDArray[Any]) -> NDArray[Any]:
-    """An HW or HWC array as a mask."""
-    values = np.atleast_3d(values)
-    if values.ndim != 3 or not values.size or (values != values[..., :1]).any():
-        raise BadImage("it has colours, and a mask has one id per pixel: store it as an image")
-    with np.errstate(invalid="ignore"):
-        ids = values[..., :1].astype(np.uint16)
-    if (ids != values[..., :1]).any():
-        raise BadImage("a mask's ids must be whole numbers from 0 to 65,535")
-    return ids
-
-
 @contextmanager
-def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
+def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     """Whatever goes wrong within the block becomes a reason."""
     if not data:
         raise BadImage("empty file")
@@ -275,7 +261,15 @@ def _decode_other(image: Any, data: bytes, profile: bytes | None, wanted: Wanted
         and np.asarray(image).any()
     ):
         note = Note.DARK
+    elif is_deep and not wanted.pixel_range and _uses_low_byte(image):
+        note = note or Note.DEEP
     return Decoded(pixels, image.size, profile, portable=portable, note=note)
+
+
+def _uses_low_byte(image: Image.Image) -> bool:
+    """Eight bits that were widened to 16 lose nothing. Pillow hides the low byte of colours."""
+    values = np.asarray(image)
+    return values.itemsize == 1 or bool((values % 257).any() and (values % 256).any())
 
 
 def _with_low_bytes(high: Image.Image, data: bytes, given: tuple[float, float]) -> Image.Image:
@@ -316,7 +310,11 @@ def _upright(decoded: Decoded, orientation: int) -> Decoded:
     if orientation in _MIRRORED_Y:
         pixels, top = pixels[::-1], pixels.shape[0] - height / decoded.scale
     return decoded._replace(
-        pixels=contiguous(pixels), size=(width, height), origin=(left, top), portable=False
+        pixels=contiguous(pixels),
+        size=(width, height),
+        origin=(left, top),
+        portable=False,
+        is_turned=True,
     )
 
 

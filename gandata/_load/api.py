@@ -128,14 +128,13 @@ def load(
         as_supervised=as_supervised,
         channels_first=channels_first,
     )
-    count = len(output.steps)
 
     def batcher(keys: Callable[[], tf.data.Dataset], draws: Callable[[Any], Draws]) -> Batcher:
         return Batcher(
             output, _record_bytes(data), keys, lambda own: [*map(draws, tf.unstack(own))]
         )
 
-    seeds = partial(step_seeds, (seed, split, "augment", host), count, start_step)
+    seeds = partial(step_seeds, (seed, split, "augment", host), output.uses, start_step)
     if isinstance(data, Split):
         steps = layout.steps_left(len(data), epochs, start_step)
         windows = Order(data.shards, split, seed, host, hosts, epochs)
@@ -143,7 +142,11 @@ def load(
     else:
         order = GlobalOrder(select_groups(data, classes, balance), split, seed, layout)
         steps = layout.steps_left(len(order.groups), epochs, start_step)
-        keys = partial(scattered.example_keys, order, start_step, count) if count else seeds
+        keys = (
+            partial(scattered.example_keys, order, start_step, output.uses)
+            if output.uses
+            else seeds
+        )
         dataset = scattered.shuffled(data, order, start_step, steps, batcher(keys, ExampleDraws.of))
     if steps is None:
         return _declared(dataset, tf.data.INFINITE_CARDINALITY, hosts, output.ahead)

@@ -64,9 +64,11 @@ class ExampleDraws(Draws):
         return tf.cast(tf.math.ndtri(self._unit(shape, tf.float64)), tf.float32)
 
 
-def step_seeds(purpose: Sequence[int | str], count: int, start_step: int) -> tf.data.Dataset:
-    """For each training step from `start_step` on, `count` stateless seeds."""
-    keys = [root_key(*purpose, number, half) for number in range(count) for half in (0, 1)]
+def step_seeds(
+    purpose: Sequence[int | str], uses: Sequence[int | str], start_step: int
+) -> tf.data.Dataset:
+    """For each training step from `start_step` on, a stateless seed for each use."""
+    keys = [root_key(*purpose, use, half) for use in uses for half in (0, 1)]
 
     def fold(steps: tf.Tensor) -> tf.Tensor:
         folded = seeds.fold(np.array(keys, np.uint64).reshape(-1, 2), steps[:, None, None])

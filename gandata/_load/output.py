@@ -16,7 +16,7 @@ from gandata._format.kinds import ClassField, ImageField
 from gandata._format.schema import cells, select
 from gandata._load import python_calls, resize
 from gandata._load.draws import Draws
-from gandata._load.parse import Batch
+from gandata._load.parse import Batch, one_text
 from gandata._load.pictures import Pictures, center_cut
 from gandata._load.split import Split
 from gandata._load.step_types import BuiltIn, Cropping, PixelStep, Step, current_pictures
@@ -53,8 +53,10 @@ class Output:
         chosen = {n: f for n, f in self.schema.items() if isinstance(f, ImageField)}
         self.pictures = pictures = Pictures(chosen, cells(schema), isinstance(data, Mixture))
         self.steps, self._value_range = _checked_steps(augment), _checked_range(value_range)
+        self._texts = [n for n, f in self.schema.items() if f.kind == "texts"]
+        self.uses = [*range(len(self.steps)), *self._texts]
         self._channels_first = channels_first
-        height, width, _ = schema["image"].shape
+        height, width, _ = schema.get("image", ImageField()).shape
         sides = (height, width) if size is None else height_and_width(size)
         self._cuts = []
         if size is not None and sides != (height, width):
@@ -100,7 +102,11 @@ class Output:
 
     def finish(self, batch: Batch, draws: Sequence[Draws], mask: tf.Tensor | None) -> Any:
         """All that follows `cut`. `draws` has one item for each step."""
-        pictures, steps = self.pictures, list(zip(self.steps, draws, strict=True))
+        pictures, steps = self.pictures, list(zip(self.steps, draws, strict=False))
+        for number, name in enumerate(self._texts, len(steps)):
+            batch[name] = one_text(
+                batch[name], draws[number].uniform([self.share]) if draws else 0.0
+            )
         if mask is not None:
             batch = {name: _blanked(value, mask) for name, value in batch.items()} | {"mask": mask}
         for name in self._one_hot:  # before the steps, so that one of them can mix labels

@@ -59,7 +59,7 @@ class Pictures:
 
     def samples(self, sides: Sequence[int | None]) -> int:
         """About how many values an example's pictures have, when `image` has these sides."""
-        cells = math.prod(side or 1024 for side in sides) // self.cells["image"] ** 2
+        cells = math.prod(side or 1024 for side in sides) // self.cells.get("image", 1) ** 2
         return cells * sum(f.shape[2] * self.cells[name] ** 2 for name, f in self.fields.items())
 
     def in_cells(self, what: str, sides: Sides) -> Sides:

@@ -60,10 +60,12 @@ def _blocks(
     return steps.map(lambda step: python_calls.call(block, [step], spec)).prefetch(1)
 
 
-def example_keys(order: GlobalOrder, start_step: int, count: int) -> tf.data.Dataset:
-    """For each step, a key for each of `count` augmentation steps and each example."""
-    roots = np.array([root_key(order.seed, order.split, "draws", n) for n in range(count)])
-    return _blocks(order, start_step, lambda p: fold(roots[:, None], p[:, None]), count).unbatch()
+def example_keys(order: GlobalOrder, start_step: int, uses: list[Any]) -> tf.data.Dataset:
+    """For each step, a key for each use and each example."""
+    roots = np.array([root_key(order.seed, order.split, "draws", n) for n in uses])
+    return _blocks(
+        order, start_step, lambda p: fold(roots[:, None], p[:, None]), len(uses)
+    ).unbatch()
 
 
 def stored(

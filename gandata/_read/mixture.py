@@ -12,11 +12,10 @@ from typing import Any, cast
 import numpy as np
 
 from gandata._errors import UsageError
-from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField, TextField
+from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
 from gandata._format.manifest import Info, Manifest, read_manifest
 from gandata._format.pixels import common_forms
-from gandata._format.records import encode_example
-from gandata._format.schema import Schema, from_payload, in_record_order, pictures_of
+from gandata._format.schema import Schema, from_payload, pictures_of, to_payload
 from gandata._images import encode
 from gandata._read.order import Integers
 from gandata._read.records import Read, Records
@@ -119,7 +118,8 @@ class Mixture:
     def __str__(self) -> str:
         if len(self.parts) == 1:
             return str(self.parts[0].folder)
-        return " and ".join(f"{part.folder} ({part.manifest.image.sides})" for part in self.parts)
+        images = ((part.folder, part.manifest.image) for part in self.parts)
+        return " and ".join(f"{path} ({own.sides})" if own else str(path) for path, own in images)
 
     def _changes_of(self, schema: Schema) -> dict[str, Callable[[Any], Any]]:
         """What brings a dataset's stored values into the united schema."""
@@ -148,9 +148,9 @@ class Mixture:
 
     def _changed(self, payload: bytes, part: int) -> bytes:
         schema, changes = self.parts[part].manifest.schema, self._changes[part]
-        fields = from_payload(payload, self.split, {**schema, "key": TextField()}).fields
+        key, _, fields = from_payload(payload, self.split, schema)
         fields |= {name: change(fields[name]) for name, change in changes.items()}
-        return encode_example({name: fields[name] for name in in_record_order(fields)})
+        return to_payload(key, fields, schema)
 
     def labels(self) -> Integers:
         found = [part.labels() for part in self.parts]

@@ -46,7 +46,9 @@ class Reader:
         schema = self._data.schema
         self._schema = select(schema, [*schema, "key"] if fields is None else fields)
         self._cells = {n: cell for n, cell in cells(schema).items() if n in self._schema}
-        cell = cells(schema)["image"]
+        cell = cells(schema).get("image", 1)
+        if size is not None and "image" not in schema:
+            raise UsageError(f"size needs pictures, and {self._data} has none.")
         self._size = None if size is None else in_cells("size", height_and_width(size), cell)
 
     def __len__(self) -> int:

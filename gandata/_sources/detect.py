@@ -13,7 +13,7 @@ from gandata._format.manifest import WORK, read_manifest
 from gandata._options import Options
 from gandata._parallel import overlapped
 from gandata._sources.arrays import meaning
-from gandata._sources.files import downloads, listing, names, nested
+from gandata._sources.files import array_files, downloads, listing, names, nested
 from gandata._sources.files.tree import File, Tree, locate
 from gandata._sources.formats import (
     cifar,
@@ -33,6 +33,7 @@ from gandata._sources.formats import (
     stylegan2,
     svhn,
 )
+from gandata._sources.settings import with_default_classes
 from gandata._sources.source import Source, Unused, read_here
 from gandata._storage.location import Location, normalize
 
@@ -75,6 +76,14 @@ def open_source(
     With `for_workers`, its parts stay unsurveyed and its inner archives unlisted, unless they
     are copies in `scratch`, which workers can't reach.
     """
+    found = _opened(source, dest, options, scratch, for_workers)
+    schema, items = with_default_classes(found.schema, found.items, options)
+    return replace(found, schema=schema, items=items)
+
+
+def _opened(
+    source: Any, dest: Location, options: Options, scratch: Location, for_workers: bool
+) -> Source:
     if not isinstance(source, (str, os.PathLike)):
         source, known = readers.with_rows(source, options)
         if iterables.is_iterable(source):
@@ -83,6 +92,10 @@ def open_source(
     path = normalize(source)
     if path in downloads.SETS and not os.path.lexists(path):
         path = downloads.fetch(path)
+    for where in (path, *options.partners.values()):
+        if (ending := names.extension(where)) in array_files.PICKLED and not os.path.isdir(where):
+            folder = names.folder_of(path) if where is path else path
+            raise DatasetError(f"{where}: {array_files.iterable_for(folder or '.', ending)}")
     if os.path.isdir(f"{path}/{WORK}"):
         read_manifest(Location(path))  # says so if it is unfinished
     tree = listing.list_source(path, dest, scratch, options.text_encoding)

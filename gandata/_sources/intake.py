@@ -12,7 +12,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,30 +21,42 @@ from PIL import Image
 
 from gandata._console import some
 from gandata._errors import DatasetError
-from gandata._format.kinds import KINDS, UNLABELLED, Field, ImageField, NumberField
+from gandata._format.kinds import (
+    KINDS,
+    UNLABELLED,
+    Field,
+    ImageField,
+    NumberField,
+    Shaped,
+    dtype_of,
+)
 from gandata._format.pixels import Raw, to_array
-from gandata._format.records import Stored
 from gandata._images import color, encode, sniff
-from gandata._images.decode import Note, as_ids, pixels_of, upright
+from gandata._images.decode import Decoded, Note, pixels_of, upright
 from gandata._images.errors import BadImage
+from gandata._images.masks import MAX_ID, MaskIds, as_ids, decode_mask
 from gandata._images.render import Rendered
 from gandata._sources import list_cells
-from gandata._sources.files import memory_maps, names
+from gandata._sources.files import array_files, names
+from gandata._sources.files.array_files import load_array
 from gandata._sources.files.tree import File
 from gandata._sources.values import (
     FLOAT32_MAX,
     ClassName,
+    Fill,
     Missing,
     NamedId,
     Numbers,
     Tags,
+    Texts,
     parse_number,
 )
 
 MAX_TEXT = 4 << 20
 TOO_LONG = "over the limit of 4 MiB for a text"
 
-_BY_EXTENSION = {"txt": "text", "caption": "text", "json": "text", "npy": "array", "cls": "class"}
+_BY_EXTENSION = {"txt": "text", "caption": "text", "json": "text", "cls": "class"}
+_BY_EXTENSION |= dict.fromkeys(array_files.EXTENSIONS, "array")
 
 
 @dataclass(frozen=True)
@@ -52,12 +65,17 @@ class Intake:
     text_encoding: str | None = None
     pixel_range: tuple[float, float] | None = None
     by_name: bool = False  # its classes were not listed when its values were prepared
+    is_asked_for: bool = False  # --kind named its kind
+    member: str | None = None  # which of a file's arrays it is
+    default: Any = None  # as the user gave it
+    mask_ids: MaskIds | None = None
 
     forms: ClassVar[tuple[type, ...]]  # of a prepared value, once its file is read
     names_files: ClassVar[bool] = False  # a text that is given for it is a file's name
     holds_text: ClassVar[bool] = False  # so `text_encoding` decides its stored bytes
     is_measured: ClassVar[bool] = False  # a few examples must be read to describe the field
-    blank: ClassVar[Any] = Missing("it has no value")
+    default_hint: ClassVar[str | None] = None  # what an error offers, if it can have a default
+    blank: ClassVar[Any] = Missing.absent("it has no value")
 
     def prepared(self, value: Any) -> Any:
         """The value in one of its kind's forms, or `Missing` with the reason why it has none."""
@@ -65,18 +83,28 @@ class Intake:
             value = value["bytes"]
         if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
             value = value.item()
-        if isinstance(value, (File, Missing)):
+        if isinstance(value, (File, Missing, Fill)):
             return value
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return self.blank
         try:
             return self._prepared(value)
         except BadImage as reason:
-            return Missing(str(reason))
+            return Missing(str(reason), advice=reason.advice)
         except (ValueError, TypeError, OverflowError, OSError):
             shape, kind = getattr(value, "shape", None), type(value).__name__
             shown = repr(value)[:60] if shape is None else f"a {kind} of shape {shape}"
-            return Missing(f"{shown} does not fit the kind {self.field.kind}")
+            is_blank = isinstance(value, str) and not value.strip()
+            return Missing(f"{shown} does not fit the kind {self.field.kind}", is_absent=is_blank)
+
+    def is_absent(self, value: Any) -> bool:
+        """Whether a prepared value is missing or empty, so that a default stands in for it."""
+        return value.is_absent if isinstance(value, Missing) else bool(value == self.blank)
+
+    @cached_property
+    def stand_in(self) -> Any:
+        """The default as a prepared value."""
+        return self.prepared(self.default)
 
     def _prepared(self, value: Any) -> Any:
         raise NotImplementedError
@@ -89,13 +117,13 @@ class Intake:
         """The prepared value, where a dataset is the source."""
         return stored
 
-    def measured(self, value: Any) -> Field:
-        """The field, as this one prepared value would describe it."""
+    def measured(self, value: Any) -> Field | None:
+        """The field, as this one prepared value would describe it, if it says anything."""
         return self.field
 
-    def stored(self, value: Any) -> Stored:
+    def stored(self, value: Any) -> Any:
         """Raises `BadImage`. The gate refuses a result that does not fit the field."""
-        return value  # type: ignore[no-any-return]
+        return value
 
     def note(self, stored: Any) -> Note | None:
         return None
@@ -113,7 +141,7 @@ class Picture(Intake):
     """The renderer makes its stored value, together with the example's other pictures."""
 
     field: ImageField
-    forms = bytes, Raw, Rendered
+    forms: ClassVar[tuple[type, ...]] = bytes, Raw, Rendered
     names_files = is_measured = True
 
     def _prepared(self, value: Any) -> bytes | Raw:
@@ -144,14 +172,44 @@ class Picture(Intake):
 
 
 class Mask(Picture):
+    forms, default_hint = (bytes, Rendered, Fill), "ID"
+
     def _prepared(self, value: Any) -> bytes:
+        by_color = self.mask_ids and self.mask_ids.by_color
         if isinstance(value, Image.Image):
-            value = upright(to_array(value), value)
-        return value if isinstance(value, bytes) else encode.png(as_ids(np.asarray(value)))
+            value = upright(to_array(value.convert("RGB") if by_color else value), value)
+        if self.mask_ids or isinstance(value, bytes):
+            return Array(self.field)._prepared(value)
+        return encode.png(as_ids(np.asarray(value)))
+
+    def is_absent(self, value: Any) -> bool:
+        return value == b"" or super().is_absent(value)
+
+    @cached_property
+    def stand_in(self) -> Fill | Missing:
+        is_id = str(self.default).isdecimal() and int(self.default) <= MAX_ID
+        return Fill(int(self.default)) if is_id else Missing(f"an id is from 0 to {MAX_ID:,}")
+
+    def decoded(self, data: bytes) -> Decoded:
+        if data.startswith((np.lib.format.MAGIC_PREFIX, b"PK")) or data[8:9] == b"{":
+            return self.with_ids(Decoded.of(np.atleast_3d(load_array(data, self.member))))
+        return self.with_ids(decode_mask(data, bool(self.mask_ids and self.mask_ids.by_color)))
+
+    def with_ids(self, decoded: Decoded) -> Decoded:
+        if self.mask_ids:
+            return self.mask_ids.applied(
+                decoded, None if self.default is None else int(self.default)
+            )
+        return decoded._replace(pixels=as_ids(decoded.pixels))
+
+    def public(self, value: Any) -> Any:
+        is_mapped = (self.mask_ids or self.member) and isinstance(value, bytes)
+        return encode.png(self.decoded(value).pixels) if is_mapped else value
 
 
 class Text(Intake):
-    forms, holds_text, blank = (str, bytes), True, ""
+    forms: ClassVar[tuple[type, ...]] = (str, bytes)
+    holds_text, default_hint, blank = True, "", cast(Any, "")
 
     def _prepared(self, value: Any) -> str | bytes:
         if not isinstance(value, (str, bytes, int, float)):
@@ -165,17 +223,62 @@ class Text(Intake):
     def of_file(self, file: File, read: Any) -> Any:
         return Missing(f"it is {TOO_LONG}") if file.size > MAX_TEXT else file
 
-    def of_stored(self, stored: bytes) -> Any:
-        return self.prepared(stored.decode())
+    def is_absent(self, value: Any) -> bool:
+        if isinstance(value, Missing):
+            return value.is_absent
+        return isinstance(value, self.forms) and not "".join(self.public(value)).strip()
 
-    def exported(self, stored: bytes) -> str:
-        return stored.decode()
+    def of_stored(self, stored: Any) -> Any:
+        return self.prepared(self.field.decode(stored))
 
-    def stored(self, value: Any) -> bytes:
+    def exported(self, stored: Any) -> Any:
+        return self.field.decode(stored)
+
+    def stored(self, value: Any) -> Any:
         return str.encode(self.public(value))
+
+    def note(self, stored: Any) -> Note | None:
+        if self.is_asked_for or b"\n" not in stored or stored.startswith((b"{", b"[")):
+            return None
+        return Note.LINES if all(map(is_sentence, stored.decode().split("\n"))) else None
 
     def public(self, value: Any) -> Any:
         return text_of_file(value, self.text_encoding) if isinstance(value, bytes) else value
+
+
+class SeveralTexts(Text):
+    forms, blank = (Texts, bytes), Intake.blank
+
+    def _prepared(self, value: Any) -> Any:
+        if isinstance(value, bytes):
+            return value
+        if isinstance(value, str):
+            is_list = list_cells.kind_of({value}) == "tags" or value == "[]"
+            value = list_cells.tags(value) if is_list else [value] if value.strip() else []
+        items = value if isinstance(value, (list, tuple, np.ndarray)) else [value]
+        one = Text(self.field, self.text_encoding)
+        given = [
+            one.public(one._prepared(item)) for item in items if item is not None and item == item
+        ]
+        return Texts([text for text in given if text.strip()] or given[:1]) or self.blank
+
+    @cached_property
+    def stand_in(self) -> Any:
+        return self.prepared(self.default or [""])
+
+    def stored(self, value: Any) -> list[bytes]:
+        if not (texts := self.public(value)):
+            raise BadImage("it has no text", "--default {name}=")
+        return list(map(str.encode, texts))
+
+    def note(self, stored: Any) -> None:
+        return None
+
+    def public(self, value: Any) -> list[str]:
+        if isinstance(value, Texts):
+            return list(value)
+        lines = re.split(r"[\r\n]", text_of_file(value, self.text_encoding))
+        return list(filter(None, map(str.strip, lines)))
 
 
 class Array(Intake):
@@ -191,22 +294,42 @@ class Array(Intake):
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         return buffer.getvalue()
 
-    def of_stored(self, stored: bytes) -> Any:
-        return self.prepared(self.field.decode(stored))
+    def of_stored(self, stored: Any) -> Any:
+        return self._prepared(self.field.decode(stored))
 
-    def measured(self, value: bytes) -> Field:
+    def measured(self, value: bytes) -> Field | None:
         array = self.public(value)
         return replace(self.field, shape=array.shape, dtype=array.dtype.name)
 
-    def stored(self, value: bytes) -> bytes:
+    def stored(self, value: bytes) -> Any:
         array = self.public(value)
-        if (array.dtype.name, array.shape) != (self.field.dtype, self.field.shape):
-            found = f"{array.dtype.name} {array.shape}"
-            raise BadImage(f"it is {found}, and the others are {self.field.describe()}")
-        return array.astype(array.dtype.newbyteorder("<")).tobytes()
+        return self._bytes(array, array.shape == self.field.shape)
+
+    def _bytes(self, array: NDArray[Any], has_shape: bool) -> bytes:
+        is_alike = (array.dtype.name, array.ndim) == (self.field.dtype, len(self.field.shape))
+        if not (is_alike and has_shape):
+            reason = f"it is {array.dtype.name} {array.shape}, and the others are "
+            advice = "--kind {name}=ragged" if is_alike else ""
+            raise BadImage(reason + self.field.describe(), advice)
+        return array.astype(dtype_of(self.field.dtype)).tobytes()
 
     def public(self, value: bytes) -> NDArray[Any]:
-        return load_array(value)
+        return load_array(value, self.member, may_be_empty=self.field.kind == "ragged")
+
+
+class Ragged(Array):
+    """An empty list has no type and no rank of its own, and takes the field's."""
+
+    def measured(self, value: bytes) -> Field | None:
+        array = self.public(value)
+        described = replace(self.field, shape=(None,) * array.ndim, dtype=array.dtype.name)
+        return described if array.size else None
+
+    def stored(self, value: bytes) -> Shaped:
+        array, rank = self.public(value), len(self.field.shape)
+        if not array.size and rank:
+            return Shaped(array.shape if array.ndim == rank else (0,) * rank, b"")
+        return Shaped(array.shape, self._bytes(array, has_shape=True))
 
 
 class _ReadEarly(Intake):
@@ -225,7 +348,16 @@ class _ReadEarly(Intake):
 
 
 class Class(_ReadEarly):
-    forms, blank = (int, str, NamedId), UNLABELLED
+    forms, default_hint, blank = (int, str, NamedId), "CLASS", UNLABELLED
+
+    @cached_property
+    def stand_in(self) -> Any:
+        """A class's name. In Python, a whole number that is no name is an id."""
+        name, known = names.clean(str(self.default)), self.field.names
+        if name in ("", "-1") or not known:
+            return self._of_text(name)
+        is_id = type(self.default) is int and name not in known and 0 <= self.default < len(known)
+        return known[self.default] if is_id else name
 
     def _prepared(self, value: Any) -> int | str | NamedId:
         if isinstance(value, ClassName):
@@ -252,13 +384,13 @@ class Class(_ReadEarly):
 
     def public(self, value: int | str) -> str | None:
         if isinstance(value, str):
-            return value
+            return ClassName.of(value, self.field.ids[value]) if value in self.field.ids else value
         name = self.field.names[value] if self.field.names else str(value)
         return None if value == UNLABELLED else ClassName.of(name, value)
 
 
 class Number(_ReadEarly):
-    forms = (Numbers,)
+    forms, default_hint = (Numbers,), "NUMBER"
 
     def _prepared(self, value: Any) -> Numbers:
         cells = [value] if isinstance(value, str) else np.ravel(value).tolist()
@@ -281,7 +413,10 @@ class Number(_ReadEarly):
 
 
 class Tagged(_ReadEarly):
-    forms, blank = (Tags, Numbers), Tags()
+    forms, default_hint, blank = (Tags, Numbers), "", Tags()
+
+    def is_absent(self, value: Any) -> bool:
+        return not any(value) if isinstance(value, Numbers) else super().is_absent(value)
 
     def _prepared(self, value: Any) -> Tags | Numbers:
         if isinstance(value, str):
@@ -317,7 +452,9 @@ INTAKES: dict[str, type[Intake]] = {
     "image": Picture,
     "mask": Mask,
     "text": Text,
+    "texts": SeveralTexts,
     "array": Array,
+    "ragged": Ragged,
     "class": Class,
     "number": Number,
     "tags": Tagged,
@@ -351,6 +488,8 @@ def default_kind(value: Any) -> str:
         return kind_of_file(os.fspath(value), "")
     if isinstance(value, str) or (isinstance(value, bytes) and not sniff.is_image(value)):
         return "text"
+    if isinstance(value, Fill):
+        return "mask"
     if isinstance(value, (bytes, Mapping, Image.Image)) or _is_pixels(value):
         return "image"
     if not isinstance(value, (list, tuple)) and not np.ndim(value):
@@ -364,22 +503,16 @@ def _is_pixels(value: Any) -> bool:
     return is_bytes and value.shape[2:] in ((1,), (3,), (4,))
 
 
+def is_sentence(text: str) -> bool:
+    return len(text.split(maxsplit=3)) > 3
+
+
 def text_of_file(data: bytes, encoding: str | None) -> str:
     """A caption, or a class's name."""
     try:
         return data.decode(encoding or "utf-8").removeprefix("\ufeff").replace("\r\n", "\n").strip()
     except UnicodeDecodeError:
         raise BadImage(f"it is not {encoding or 'UTF-8'} text: give --text-encoding") from None
-
-
-def load_array(data: bytes) -> NDArray[Any]:
-    try:
-        array = memory_maps.from_bytes(data, "it")
-    except DatasetError as error:
-        raise BadImage(str(error)) from None
-    if array.dtype.kind not in "buif" or array.itemsize > 8 or not array.size:
-        raise BadImage(f"it holds {array.dtype} {array.shape}, and not plain numbers")
-    return array
 
 
 def multi_hot(tags: Sequence[Any]) -> DatasetError:

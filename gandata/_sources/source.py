@@ -140,6 +140,6 @@ def check_complete(tree: Tree, files: Iterable[File]) -> None:
 def as_source_schema(schema: Schema) -> dict[str, Field]:
     """A dataset's schema, of whose pictures only the channels carry over to a new one."""
     return {
-        name: type(f)(shape=(None, None, f.shape[2])) if isinstance(f, ImageField) else f
+        name: type(f)(f.names, (None, None, f.shape[2])) if isinstance(f, ImageField) else f
         for name, f in schema.items()
     }

@@ -22,6 +22,24 @@ class Missing(NamedTuple):
 
     reason: str
     is_unwanted: bool = False  # left out on request, and so never a reason to stop
+    # A shard's digest covers the two above, and not these.
+    is_absent: bool = False  # there is no file, row or cell, so a default may stand in
+    said: str = ""  # the reason for people, where that is better
+    advice: str = ""
+
+    @classmethod
+    def absent(cls, reason: str, said: str = "") -> "Missing":
+        return cls(reason, is_absent=True, said=said)
+
+
+class Texts(tuple[str, ...]):
+    """One or more texts."""
+
+
+class Fill(NamedTuple):
+    """A mask that has one id everywhere, at whatever size its image asks for."""
+
+    id: int
 
 
 class NamedId(NamedTuple):

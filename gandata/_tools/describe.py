@@ -1,5 +1,7 @@
 """What a dataset holds, from its manifest alone."""
 
+import shlex
+from collections import Counter
 from typing import Any
 
 from gandata._console import byte_size, columns, counted, printable
@@ -21,7 +23,7 @@ def facts(folder: Location, manifest: Manifest) -> dict[str, Any]:
         "format_version": manifest.version,
         "splits": splits,
         "shape": info.shape,
-        "encoding": manifest.image.encoding,
+        "encoding": manifest.image and manifest.image.encoding,
         "label": manifest.label_kind,
         "classes": info.classes,
         "columns": manifest.schema["label"].names if manifest.label_kind == "vector" else (),
@@ -34,7 +36,8 @@ def facts(folder: Location, manifest: Manifest) -> dict[str, Any]:
 
 
 def overview(manifest: Manifest) -> list[tuple[str, str]]:
-    label = manifest.schema.get("label")
+    label, image = manifest.schema.get("label"), manifest.image
+    defaults = sum((Counter(shard.defaults) for shard in manifest.shards), Counter[str]())
     heading = "labels" if manifest.label_kind == "vector" else "classes"
     size = byte_size(sum(shard.bytes for shard in manifest.shards))
     shards = counted(len(manifest.shards), "shard")
@@ -42,9 +45,13 @@ def overview(manifest: Manifest) -> list[tuple[str, str]]:
     return [
         ("splits", splits),
         (heading, label.describe() if label else "none"),
-        ("shape", manifest.image.describe()),
+        ("shape", image.describe() if image else "no pictures"),
         *((name, f"{f.kind}, {f.describe()}") for name, f in manifest.other_fields.items()),
-        ("size", f"{size} in {shards}, as {manifest.image.stored_as}"),
+        *(
+            ("default", f"{counted(n, 'example')} got it for {name}")
+            for name, n in defaults.items()
+        ),
+        ("size", f"{size} in {shards}" + (f", as {image.stored_as}" if image else "")),
     ]
 
 
@@ -52,7 +59,14 @@ def recipe_flags(manifest: Manifest) -> str:
     """The options that would make it again."""
     given = {name: value for name, value in manifest.recipe.items() if value is not None}
     libraries, halves = given.pop("libraries", {}), given.pop("halves", {})
-    given.pop("fields", None)
+    defaults = given.pop("defaults", {})
+    for name in (
+        "fields",
+        "members",
+        "mask_ids",
+        *(() if manifest.image else ("channels", "encoding")),
+    ):
+        given.pop(name, None)
     if isinstance(given.get("pixel_range"), list):
         given["pixel_range"] = ":".join(map(str, given["pixel_range"]))
     if "size" in given:
@@ -61,6 +75,7 @@ def recipe_flags(manifest: Manifest) -> str:
         given.pop("fit", None)
     flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in given.items())
     flags += "".join(f" --field {name}={side}" for name, side in halves.items())
+    flags += "".join(f" --default {shlex.quote(f'{n}={value}')}" for n, value in defaults.items())
     versions = ", ".join(f"{name} {version}" for name, version in libraries.items())
     return flags + (f" ({versions})" if versions else "")
 

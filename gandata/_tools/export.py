@@ -64,32 +64,34 @@ def export(path: str, dest: str, split: str | None, limit: int | None) -> int:
     splits = list(manifest.splits) if split is None else [split]
     for name in splits:
         manifest.split(name)
-    has_fields = bool(manifest.other_fields) and not is_zip
+    has_fields = manifest.version > 1 and not is_zip
     to_files = partial(_as_files, is_zip)
     examples = map_examples(to_files, folder, manifest, splits, limit, "Exporting")
     place = _folder_places(manifest)
-    rows, described = list[tuple[str, Any]](), []
+    rows, described = list[tuple[Any, Any]](), []
     with (_new_zip if is_zip else _new_folder)(dest) as save:
         for name, (key, _, fields) in examples:
-            data, label, number = fields["image"], fields.get("label"), len(rows)
+            label, number = fields.get("label"), len(rows)
             stem = f"{number // 1000:05d}/img{number:08d}" if is_zip else place(name, key, label)
-            save(file := stem + _extension(data), data)
-            rows.append((file, label))
+            for own, data in fields.items():
+                if isinstance(data, bytes) and (has_fields or own == "image"):
+                    fields[own] = (
+                        ("" if own == "image" else f"fields/{own}/") + stem + _extension(data)
+                    )
+                    save(fields[own], data)
+            rows.append((fields.get("image"), label))
             if has_fields:
-                for other in fields.keys() - {"image"}:
-                    if isinstance(data := fields[other], bytes):
-                        fields[other] = f"fields/{other}/{stem}{_extension(data)}"
-                        save(fields[other], data)
-                described.append((key, name, fields | {"image": file}))
+                described.append((key, name, fields))
         if has_fields:
             schema = {name: field_to_json(field) for name, field in manifest.schema.items()}
             save(exported.TABLE, json.dumps({"fields": schema, "examples": described}).encode())
-        save(_TABLE, _table(manifest, rows, splits, is_zip))
+        if manifest.image:
+            save(_TABLE, _table(manifest, rows, splits, is_zip))
     return len(rows)
 
 
 def _zip_split(manifest: Manifest, asked: str | None) -> str:
-    height, width, _ = manifest.image.shape
+    height, width, _ = manifest.needs_image("StyleGAN's zip").shape
     if not height or height != width or height.bit_count() != 1:
         say("StyleGAN itself needs square images of one size, a power of two. These are not.")
     if manifest.other_fields:
@@ -137,7 +139,7 @@ def _table(
     manifest: Manifest, rows: list[tuple[str, Any]], splits: list[str], is_zip: bool
 ) -> bytes:
     """StyleGAN's label table, with what folder names and PNG files can't say beside it."""
-    hints: dict[str, Any] = {"channels": manifest.image.shape[2]}
+    hints: dict[str, Any] = {"channels": manifest.schema["image"].shape[2]}
     if label := manifest.schema.get("label"):
         hints["classes" if manifest.classes else "columns"] = label.names
     if isinstance(label, TagsField):

@@ -63,7 +63,7 @@ def in_turn(groups: Iterable[Iterable[T]]) -> list[T]:
 def caption(schema: Schema, example: Example) -> str:
     """What the example's fields say, in words."""
     said = {name: " ".join(schema[name].caption(v).split()) for name, v in example.fields.items()}
-    plain = {name for name, field in schema.items() if name == "label" or field.kind == "text"}
+    plain = {name for name, field in schema.items() if name == "label" or field.dtype == "str"}
     return " | ".join(text if n in plain else f"{n}: {text}" for n, text in said.items() if text)
 
 
@@ -72,7 +72,7 @@ def draw_preview(folder: Location, manifest: Manifest) -> bytes:
     split = next((name for name, count in counts.items() if count), None)
     if split is None:
         raise DatasetError(f"{folder} has no examples to draw.")
-    height, width, _ = manifest.image.shape
+    height, width, _ = (image := manifest.needs_image("A preview")).shape
     longest = max(height or 1024, width or 1024)
     side, across, down = (128, 10, 4) if longest <= 128 else (200, 6, 4)
     if longest <= 56:
@@ -85,7 +85,7 @@ def draw_preview(folder: Location, manifest: Manifest) -> bytes:
     across, down = min(across, max(4 // pictures, len(samples))), -(-len(samples) // across)
     page = Image.new("RGB", (across * (wide + _GAP) + _GAP, _TITLE + down * tall), "white")
     draw, font = ImageDraw.Draw(page), _font(13)
-    title = f"{split}: {len(samples)} of {counts[split]:,} images, {manifest.image.sides}"
+    title = f"{split}: {len(samples)} of {counts[split]:,} images, {image.sides}"
     title += f" ({some(picture_names)})" if pictures > 1 else ""
     draw.text((_GAP, 8), title, "#555", font)
     for number, example in enumerate(samples):

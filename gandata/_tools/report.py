@@ -44,6 +44,7 @@ def write_report(
     """`table` and `page_name` are the files that the closing commands name."""
     readers = {split: Records(folder, manifest, split) for split in manifest.splits}
     schema, info, recipe = manifest.schema, manifest.info(), describe.recipe_flags(manifest)
+    shape = manifest.needs_image("A report").shape
 
     @cache
     def show(place: Place, side: int = _SIDE) -> _Shown:
@@ -75,13 +76,13 @@ def write_report(
         recipe=recipe.partition(" (")[0],
         table=shlex.quote(table),
         show=show,
-        crisp=max(side or _SIDE for side in info.shape[:2]) < _SIDE,
+        crisp=max(side or _SIDE for side in shape[:2]) < _SIDE,
         many=len(manifest.classes) > _CLASSES_IN_FULL,
         pictures=len(cells(schema)),
         has_fields=bool(manifest.other_fields),
         classes=list(_classes(manifest, found)),
         samples=in_turn(found.samples.values())[:SAMPLES_KEPT],
-        channels=_CHANNELS[info.shape[2]],
+        channels=_CHANNELS[shape[2]],
         sizes=_sizes(found.sizes),
         skipped=read_skipped(folder) if manifest.skipped else [],
         blank_spread=BLANK_SPREAD,

@@ -81,6 +81,7 @@ def _mask_check(folder: Location, manifest: Manifest) -> Callable[[Place, Place]
 
 
 def survey(folder: Location, manifest: Manifest) -> Survey:
+    manifest.needs_image("Looking for copies and blanks")
     class_counts: dict[str, Counter[int]] = defaultdict(Counter)
     samples: dict[int | None, list[Place]] = defaultdict(list)
     sizes, totals = Counter[tuple[int, int]](), dict[str, list[int]]()

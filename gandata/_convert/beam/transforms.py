@@ -21,8 +21,8 @@ from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote
 from gandata._convert.render.pool import Local, writers
 from gandata._convert.render.write import write_shard
+from gandata._convert.request import Request
 from gandata._format.manifest import Info
-from gandata._sources.tables.exclusion import Excluded
 from gandata._storage.beam_systems import import_beam
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ def convert(root: Any, work: Plan | Remote, local: Local | None = None) -> Any:
     return write_and_commit(root, work.job, work.outline.tasks, local)
 
 
-def read_dicts(root: Any, reading: Reading, excluded: Excluded) -> Any:
-    emit = beam.FlatMap(_emit, reading, excluded)
+def read_dicts(root: Any, reading: Reading, request: Request) -> Any:
+    emit = beam.FlatMap(_emit, reading.root, request)
     return _read_source(root, reading, None) | "Examples" >> emit
 
 
@@ -70,7 +70,7 @@ def _read_source(root: Any, reading: Reading, job: Regrouping | None) -> Any:
         | "Gather surveys" >> beam.GroupByKey()
         | "Settle" >> _step(job, parts.settle, reader, reading.schema)
         | "Spread" >> beam.GroupByKey()
-        | "Read" >> _step(job, parts.read_part, reader)
+        | "Read" >> _step(job, parts.read_part, reader, reading.options)
     )
 
 
@@ -154,7 +154,7 @@ class _Bundle(beam.DoFn):  # type: ignore[misc]
 
     def _flush(self) -> Iterator[Any]:
         items, self._pending = self._pending, []
-        return dicts.from_dicts(items, self._origin, self._job.request.options, self._job.root)
+        return dicts.from_dicts(items, self._origin, self._job.request, self._job.root)
 
 
 def _emit(found: Any, *arguments: Any) -> Iterator[Any]:

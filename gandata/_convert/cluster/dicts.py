@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from gandata._console import say_collected
-from gandata._convert.cluster.parts import Found, Reading, with_files_read
+from gandata._convert.cluster.parts import Found, with_files_read
 from gandata._convert.plan import placement
 from gandata._convert.plan.census import unlisted
-from gandata._convert.render.gate import with_contents
+from gandata._convert.render.gate import fill_in
+from gandata._convert.request import Request
 from gandata._errors import DatasetError, UsageError
-from gandata._format.kinds import ClassField, TextField
+from gandata._format.kinds import ClassField
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
+from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
-from gandata._options import Options
-from gandata._sources.formats.iterables import Shaper, as_row
-from gandata._sources.intake import intake, new_field
+from gandata._sources.formats.iterables import Shaper, as_row, optional_columns
+from gandata._sources.intake import Intake, new_field
 from gandata._sources.source import Unused
 from gandata._sources.tables.exclusion import Excluded
 from gandata._sources.values import Undecided
@@ -38,38 +39,45 @@ class Origin:
     excluded: Excluded = field(default_factory=lambda: Excluded({}))
 
 
-def as_dicts(found: Found, reading: Reading, excluded: Excluded) -> Iterator[dict[str, Any] | None]:
+def as_dicts(found: Found, root: Location, request: Request) -> Iterator[dict[str, Any] | None]:
     """It gives None for each example that is skipped."""
     say_collected(found.said)
-    wanted = (item for item in found.items if not isinstance(item, Unused))
-    for item in with_files_read(reading.root, wanted):
+    request.settings.check(found.schema)
+    intakes = {name: request.settings.intake(name, f) for name, f in found.schema.items()}
+    for item in with_files_read(root, (i for i in found.items if not isinstance(i, Unused))):
         values = None
         try:
             if isinstance(item, Reject):
-                if not excluded.mentions(item.key):
-                    raise BadImage(item.reason)
-            elif not excluded.holds(item.key, item.split):
-                values = _as_dict(with_contents(reading.root, item), found.schema, reading.options)
+                if not request.excluded.mentions(item.key):
+                    raise BadImage(item.reason, item.advice)
+            elif not request.excluded.holds(item.key, item.split):
+                values = _as_dict(item, intakes)
         except BadImage as reason:
-            if reading.options.on_error != "skip":
-                advice = "Fix it, or pass on_error='skip'."
+            if request.options.on_error != "skip":
+                other = reason.advice and f" or add {reason.advice},"
+                advice = f"Fix it,{other} or add --on-error skip."
                 raise DatasetError(f"{item.key}: {reason}. {advice}") from None
         yield values
 
 
-def _as_dict(example: Example, schema: Schema, options: Options) -> dict[str, Any]:
+def _as_dict(example: Example, intakes: dict[str, Intake]) -> dict[str, Any]:
     values = {"key": example.key, "split": example.split}
+    fill_in(example.fields, intakes)
     for name, value in example.fields.items():
-        taken = intake(schema.get(name, TextField()), text_encoding=options.text_encoding)
-        values[name] = taken.public(value)
+        try:
+            with strict_pillow():
+                values[name] = intakes[name].public(value) if name in intakes else value
+        except BadImage as reason:
+            raise reason.about(name) from None
     return values
 
 
 def from_dicts(
-    items: Iterable[Any], origin: Origin, options: Options, root: Location
+    items: Iterable[Any], origin: Origin, request: Request, root: Location
 ) -> Iterator[Found]:
     """Classes stay names, since a user's step may have added some."""
-    shaped = (_shaped(item, origin.schema, options, root) for item in items)
+    options = request.options
+    shaped = (_shaped(item, origin.schema, request, root) for item in items)
     # A findings table may name the split that `holdout` gives, which `Read` could not know.
     kept = (
         (described, example)
@@ -82,22 +90,29 @@ def from_dicts(
 
 
 def _shaped(
-    item: Any, known: Schema, options: Options, root: Location
+    item: Any, known: Schema, request: Request, root: Location
 ) -> tuple[tuple[Schema, frozenset[str]], Example]:
     """The schema that one dict suggests, the fields for which it has None, and its example."""
-    if not isinstance(item, Mapping) or item.get("key") is None:
+    if not isinstance(item, Mapping) or (row := as_row(item)).get("key") is None:
         raise UsageError(f"Write takes dicts that have a key, and got {str(item)[:80]}.")
-    row, hints = as_row(item), unlisted(known)
+    options, hints = request.options, unlisted(known)
     if known.get("label") == ClassField():
         del hints["label"]
-    shaper = Shaper.of(dict.fromkeys(options.named_columns) | row, hints, options, root)
+    named = dict.fromkeys([*options.named_columns, *optional_columns(options)])
+    shaper = Shaper.of(named | row, hints, options, request.settings, root)
     example, blank = shaper.example(row, "train", None), set()
     schema = {name: known[name] if f == hints.get(name) else f for name, f in shaper.schema.items()}
     for name, column in shaper.columns.items():
         is_guessed = name != "image" and name not in options.kinds and column not in hints
         if is_guessed and row.get(column) is None:
             blank.add(name)
-        if is_guessed and column in row and isinstance(row[column], _PLAIN):
-            example.fields[name] = Undecided(row[column], schema[name].kind, example.fields[name])
+        if (
+            is_guessed
+            and (column in row or name in options.defaults)
+            and isinstance(row.get(column), _PLAIN)
+        ):
+            example.fields[name] = Undecided(
+                row.get(column), schema[name].kind, example.fields[name]
+            )
     halves = {name: new_field(name, options.kinds.get(name, "image")) for name in options.halves}
-    return ({"image": schema["image"]} | halves | schema, frozenset(blank)), example
+    return ({**schema, **halves, **schema}, frozenset(blank)), example

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gandata._console import Tally, collecting
 from gandata._convert.destination import temporary_folder
-from gandata._convert.render.gate import fetched
+from gandata._convert.render.gate import with_contents
 from gandata._errors import DatasetError, UsageError
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
@@ -16,6 +16,7 @@ from gandata._options import Options
 from gandata._sources import detect
 from gandata._sources.files import downloads
 from gandata._sources.files.tree import Tree
+from gandata._sources.settings import with_default_classes
 from gandata._sources.source import Item, PartReader, Parts, Source, Unused, one_by_one
 from gandata._sources.values import byte_count
 from gandata._storage.location import Location, PathLike, normalize
@@ -81,10 +82,13 @@ def settle(gathered: tuple[int, Iterable[Any]], reader: PartReader, known: Schem
         yield number, (tree, context, {**known, **schema}, Tally() if number else said)
 
 
-def read_part(grouped: tuple[int, Iterable[Any]], reader: PartReader) -> Iterator[Found]:
+def read_part(
+    grouped: tuple[int, Iterable[Any]], reader: PartReader, options: Options
+) -> Iterator[Found]:
     [(tree, context, schema, said)] = grouped[1]
     with temporary_folder() as scratch:
-        yield from _bundles(schema, reader.read(replace(tree, scratch=scratch), context), said)
+        items = reader.read(replace(tree, scratch=scratch), context)
+        yield from _bundles(*with_default_classes(schema, items, options), said)
 
 
 def read_whole(_: None, reading: Reading) -> Iterator[tuple[int, Found]]:
@@ -113,4 +117,6 @@ def _bundles(schema: Schema, items: Iterable[Item], earlier: Tally) -> Iterator[
 
 
 def with_files_read(root: Location, items: Iterable[Any]) -> Iterator[Any]:
-    return root.each(lambda item: fetched(root, item) if isinstance(item, Example) else item, items)
+    return root.each(
+        lambda item: with_contents(root, item) if isinstance(item, Example) else item, items
+    )

@@ -11,7 +11,7 @@ import pickle
 import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -26,17 +26,16 @@ from gandata._convert.job import LAST_HASH, Job, Receipt, Task, outline_of, writ
 from gandata._convert.plan import choices, digest, entries, placement, planner
 from gandata._convert.plan.census import Census
 from gandata._convert.plan.entries import ROW
-from gandata._convert.render.gate import with_contents
 from gandata._convert.render.renderer import Renderer
 from gandata._convert.render.write import write_shard
 from gandata._convert.request import Request
 from gandata._errors import DatasetError, UsageError
-from gandata._format.manifest import Cause, Info, find_manifest, in_usual_order, shard_name
+from gandata._format.manifest import Info, find_manifest, in_usual_order, shard_name
 from gandata._format.schema import Example
 from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
 from gandata._sources.source import NOWHERE
-from gandata._sources.values import Missing, byte_count
+from gandata._sources.values import byte_count
 from gandata._storage.location import Location
 
 
@@ -76,7 +75,7 @@ class Regrouping:
         try:
             yield
         except (DatasetError, UsageError) as error:
-            self.report(error=str(error), is_usage=isinstance(error, UsageError))
+            self.report(error=Exception.__str__(error), is_usage=isinstance(error, UsageError))
             raise
 
     def report(self, **outcome: Any) -> None:
@@ -101,10 +100,11 @@ def render(found: Found, job: Regrouping) -> Iterator[tuple[str, bytes]]:
             census.add(example, _local_size(example, census, job) or measures[-1][0])
         else:
             census.add_other(item, request)
-    renderer, group = choices.gate_for(request, found.schema, {None}).renderer, ""
+    shapes = {None} if "image" in found.schema else set()
+    renderer, group = choices.gate_for(request, found.schema, shapes).renderer, ""
     for example, measured in zip(with_files_read(job.root, examples), measures, strict=True):
         hashes = placement.place_hash(example.key), placement.limit_hash(example.key)
-        entry = entries.encode_entry(_rendered(example, job.root, renderer))
+        entry = entries.encode_entry(_rendered(example, renderer))
         group = _index_name(example.split, job.range_of(hashes[0]))
         yield group, pickle.dumps((hashes, entry, measured))
     # Any group will do, and taking the last example's spreads the censuses over the workers.
@@ -121,16 +121,12 @@ def _local_size(example: Example, census: Census, job: Regrouping) -> int | None
     return digest.measures(digest.described(with_ids))[0]
 
 
-def _rendered(example: Example, root: Location, renderer: Renderer) -> Example:
+def _rendered(example: Example, renderer: Renderer) -> Example:
     """Arrays of pixels stay as they are, since their encoding depends on all the others."""
-    try:
-        with strict_pillow():
-            fields = with_contents(root, example).fields
-            if all(isinstance(fields.get(name, b""), bytes) for name in renderer.fields):
-                fields |= renderer.render_at_own_scales(fields)
-    except BadImage as reason:
-        bad = Missing(str(reason), reason.cause is Cause.UNWANTED)
-        return example._replace(fields={"image": bad})
+    fields = example.fields
+    if all(isinstance(fields.get(name, b""), bytes) for name in renderer.fields):
+        with strict_pillow(), suppress(BadImage):  # the gate tries again, and reports it
+            fields |= renderer.render_at_own_scales(fields) if "image" in fields else {}
     return example
 
 
@@ -174,7 +170,7 @@ def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> 
     first = (e for split in splits[:1] for e in entries.planned_examples(job, task(split)))
     with collecting() as said:
         outline = planner.choose(request, NOWHERE, census, first)
-        if census.unlabelled and "label" in outline.gate.schema:
+        if census.unlabelled and "label" in outline.gate.schema.keys() - options.defaults.keys():
             say(f"{counted(census.unlabelled, 'image')} had no class, and got the label -1.")
         if census.unused:
             say(f"Passed over {census.other_files}.")

@@ -16,6 +16,7 @@ from gandata._format.schema import Example, Schema
 from gandata._sources.files import names
 from gandata._sources.files.tree import File
 from gandata._sources.intake import multi_hot
+from gandata._sources.settings import with_default
 from gandata._sources.source import Unused, numbered_classes
 from gandata._sources.values import Block, Missing, NamedId, Tags, Undecided, byte_count
 
@@ -72,6 +73,8 @@ class Census:
         fields = {n: v.value if isinstance(v, Undecided) else v for n, v in example.fields.items()}
         if isinstance(image := fields.get("image"), File):
             self.has_files, size = True, byte_count(example)
+        elif image is None:
+            size = max(size, byte_count(example))
         if image is not None and not isinstance(image, Missing):
             self.shapes.add(image.shape if isinstance(image, Raw) else None)
         self.counts[example.split] += 1
@@ -129,9 +132,9 @@ class Census:
         """The fields whose values get their ids only from `schema`."""
         return frozenset(n for n, f in self._usual().items() if (n, f.kind) in self.classes)
 
-    def schema(self, shown: str) -> dict[str, Field]:
+    def schema(self, request: Request) -> dict[str, Field]:
         """The fields that most examples have, with the classes and tags that were seen."""
-        schema = {}
+        schema, shown, settings = {}, request.shown, request.settings
         for name, usual in self._usual().items():
             found = self.listed.get(name, ()) if usual.has_classes else usual.names
             if (seen := self.classes.get((name, usual.kind))) is not None:
@@ -139,11 +142,14 @@ class Census:
                 if usual.kind == "tags" and name not in self.single_tags and seen in _BITS:
                     raise multi_hot((0, 1))
                 found = _class_names(seen - {UNLABELLED}, found, shown)
+                found = with_default(found, settings.intake(name, usual))
                 if not found and name == "label":
                     continue
                 if not found:
                     raise DatasetError(f"{shown} has no usable value for the field {name}.")
-            schema[name] = replace(usual, names=found)
+            table = settings.mask_ids.get(name)
+            schema[name] = replace(usual, names=table.names if table else found)
+        settings.check(schema)
         return schema
 
     def _usual(self) -> dict[str, Field]:

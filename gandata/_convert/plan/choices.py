@@ -1,5 +1,6 @@
 """The choices that follow from the options and a census: the encoding, the recipe, the shards."""
 
+import hashlib
 import importlib.metadata
 import json
 import math
@@ -7,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import Any
 
+from gandata._console import byte_size, say
 from gandata._convert.plan import placement
 from gandata._convert.plan.census import Census
 from gandata._convert.render.gate import Gate
@@ -17,8 +19,9 @@ from gandata._format.pixels import Dimensions
 from gandata._format.schema import Schema
 from gandata._images.render import LIBRARIES, Rendering
 from gandata._options import Options
-from gandata._sources.intake import intake
+from gandata._sources.intake import intake, is_sentence
 
+_MOST_FOR_TAGS = 4096  # bytes in a record that are never worth a warning
 _LARGEST_RAW = 128 * 128
 _BYTES_PER_SAMPLE = {"raw": 1.0, "png": 0.65, "auto": 0.65, "jpeg": 0.22}  # of typical photos
 
@@ -47,8 +50,7 @@ def gate_for(request: Request, schema: Schema, shapes: Collection[Dimensions | N
         options.min_size,
         options.pixel_range,
     )
-    has_text = any(intake(field).holds_text for field in schema.values())
-    return Gate(fields, rendering, options.halves, options.text_encoding if has_text else None)
+    return Gate(fields, rendering, options.halves, request.settings)
 
 
 def _encoding(options: Options, shapes: Collection[Dimensions | None]) -> str:
@@ -69,7 +71,9 @@ def copies_only(gate: Gate, census: Census) -> bool:
 
 def recipe(gate: Gate, census: Census, options: Options) -> dict[str, Any]:
     """The manifest's record of how the dataset is made. `inputs` digests it."""
-    used = () if copies_only(gate, census) else LIBRARIES
+    used = LIBRARIES if "image" in gate.schema and not copies_only(gate, census) else ()
+    has_text = any(intake(field).holds_text for field in gate.schema.values())
+    tables = {name: sorted(table.ids.items()) for name, table in gate.settings.mask_ids.items()}
     libraries = {name: importlib.metadata.version(name) for name in used}
     found = asdict(gate.rendering)
     del found["cell"], found["pixel_range"]
@@ -79,10 +83,36 @@ def recipe(gate: Gate, census: Census, options: Options) -> dict[str, Any]:
         "fields": {name: field_to_json(replace(f, names=())) for name, f in gate.others.items()},
         "halves": gate.halves,
         "pixel_range": options.pixel_range,
-        "text_encoding": gate.text_encoding,
+        "text_encoding": options.text_encoding if has_text else None,
+        "members": options.members,
+        "defaults": options.defaults,
+        "mask_ids": {
+            n: hashlib.sha256(repr(t).encode()).hexdigest()[:16] for n, t in tables.items()
+        },
     }
     found |= {name: value for name, value in added.items() if value}
     return dict(json.loads(json.dumps(found)))
+
+
+def warn_about_tags(gate: Gate, census: Census) -> None:
+    rendering, source = gate.rendering, census.source_bytes.total() / census.counts.total()
+    image_bytes = math.prod(rendering.size) * rendering.channels if rendering.size else source
+    for name, field in gate.schema.items():
+        if field.kind != "tags":
+            continue
+        fix = "--field tags=COLUMN --kind tags=texts" if name == "label" else f"--kind {name}=texts"
+        sentences = list(filter(is_sentence, field.names))
+        if 2 * len(sentences) > len(field.names) and name not in gate.settings.asked_for:
+            say(
+                f"{name} holds sentences such as {sentences[0][:60]!r}, and each becomes a tag. "
+                f"To keep them as captions, add: {fix}"
+            )
+        elif (size := 4 * len(field.names)) > max(_MOST_FOR_TAGS, 2 * image_bytes):
+            say(
+                f"The {len(field.names):,} tags of {name} take {byte_size(size)} in every record, "
+                f"{byte_size(size * census.counts.total())} in all. To store only each example's "
+                f"own, as text, add: {fix}"
+            )
 
 
 def shard_count(split: str, gate: Gate, census: Census, options: Options) -> int:

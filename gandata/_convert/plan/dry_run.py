@@ -19,7 +19,7 @@ from gandata._sources import detect
 from gandata._sources.files.tree import File
 from gandata._sources.intake import intake
 from gandata._sources.source import one_by_one
-from gandata._sources.values import Missing
+from gandata._sources.values import Missing, Texts
 from gandata._storage.location import Location, PathLike
 
 _SHOWN = 3  # examples of each split
@@ -42,9 +42,13 @@ def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
             if is_wanted:
                 firsts[example.split] += [example][: _SHOWN - len(firsts[example.split])]
                 missing = ((n, v) for n, v in item.fields.items() if isinstance(v, Missing))
-                problems += [Reject(item.key, f"{name}: {v.reason}") for name, v in missing]
+                problems += [
+                    Reject(item.key, f"{name}: {value.said or value.reason}")
+                    for name, value in missing
+                    if not (value.is_absent and name in options.defaults)
+                ]
     request.excluded.warn_about_unmatched(census.excluded)
-    schema, problems = census.schema(request.shown), census.rejects + problems
+    schema, problems = census.schema(request), census.rejects + problems
     splits = {split: sum(wanted for _, wanted in kept[split]) for split in in_usual_order(kept)}
     rows = [("splits", ", ".join(f"{name} {count:,}" for name, count in splits.items()))]
     for name, field in schema.items():
@@ -81,6 +85,6 @@ def _values(schema: Schema, census: Census, example: Example) -> str:
         elif isinstance(field := schema.get(name), (ClassField, NumberField)):
             stored: Any = intake(field, by_name=name in census.by_name).stored(value)
             said.append(f"{name}: {field.caption(stored)}")
-        elif isinstance(value, str):
-            said.append(f"{name}: {value[:60]}")
+        elif isinstance(value, (str, Texts)):
+            said.append(f"{name}: {(value if isinstance(value, str) else ' | '.join(value))[:60]}")
     return ", ".join(text for text in said if not text.startswith("image: "))

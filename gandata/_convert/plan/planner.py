@@ -11,14 +11,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gandata._console import counted, say
+from gandata._console import counted, say, some
 from gandata._convert import destination
-from gandata._convert.commit import list_rejects
+from gandata._convert.commit import list_rejects, remedies
 from gandata._convert.job import Job, Outline, Task, with_receipts, write_outline
 from gandata._convert.plan import choices, digest, sampling
 from gandata._convert.plan.census import Census
 from gandata._convert.plan.spool import Spool
-from gandata._convert.render.gate import fetched
+from gandata._convert.render.gate import with_contents
 from gandata._convert.request import Request
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import Field
@@ -79,7 +79,12 @@ def choose(request: Request, root: Location, census: Census, first: Iterable[Exa
     options = request.options
     request.excluded.warn_about_unmatched(census.excluded)
     _check(request, census)
-    gate = choices.gate_for(request, census.schema(request.shown), census.shapes)
+    gate = choices.gate_for(request, census.schema(request), census.shapes)
+    if options.size and "image" not in gate.schema:
+        raise UsageError(
+            f"--size needs pictures, and the examples have only {some([*gate.schema])}."
+        )
+    choices.warn_about_tags(gate, census)
     gate = sampling.measure(replace(gate, by_name=census.by_name), root, first, options)
     _ = gate.renderer.renderings  # a size that can't keep the pictures aligned is refused here
     made_of = recipe = choices.recipe(gate, census, options)
@@ -96,10 +101,12 @@ def _check(request: Request, census: Census) -> None:
         raise DatasetError(
             f"{shown} has {counted(len(bad), 'problem')} with labels or layout:\n"
             f"{list_rejects(bad, request.dest)}\n"
-            "Fix them, or add --on-error skip to leave these out, and run again."
+            + remedies(bad, "Fix them", would_leave_any=bool(census.counts))
         )
     if not census.counts:
-        raise DatasetError(f"{shown} has no images to convert.")
+        why = f" For example:\n{list_rejects(bad[:5], request.dest)}\n" if bad else ""
+        fix = remedies(bad, "Fix them", would_leave_any=False) if bad else ""
+        raise DatasetError(f"{shown} has no images to convert.{why}{fix}")
     if options.holdout and "train" not in census.counts:
         splits = ", ".join(census.counts)
         raise UsageError(f"--holdout needs a train split to take from. {shown} gives {splits}.")
@@ -124,7 +131,7 @@ def _warn_about_moved_keys(dest: Location, old: Manifest, spool: Spool) -> None:
 def _reachable(root: Location, item: Item, shown: str) -> Item:
     if isinstance(item, Example):
         if not root.path:  # an iterable's files travel in the plan
-            return fetched(root, item)
+            return with_contents(root, item)
         if any(isinstance(value, File) for value in item.fields.values()):
             raise UsageError(f"Dataflow's workers can't reach {shown}. Copy it to gs:// first.")
     return item

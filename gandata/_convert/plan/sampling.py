@@ -20,6 +20,7 @@ from gandata._images.errors import BadImage
 from gandata._images.render import Rendered
 from gandata._options import Options
 from gandata._sources.intake import intake
+from gandata._sources.values import Fill
 from gandata._storage.location import Location
 
 _SAMPLES, MOST_TRIED = 7, 200
@@ -34,19 +35,19 @@ class _Seen(NamedTuple):
 def measure(gate: Gate, root: Location, examples: Iterable[Example], options: Options) -> Gate:
     """The gate, expecting of every example what most of the first sound ones have."""
     measured = {name: f for name, f in gate.others.items() if intake(f).is_measured}
-    samples: list[dict[str, _Seen]] = []
+    samples: dict[str, list[_Seen]] = {name: [] for name in measured}
     with strict_pillow():
         for example in itertools.islice(examples, MOST_TRIED) if measured else ():
             with suppress(BadImage):
-                values = gate.values(example, root)
+                values, _ = gate.values(example, root)
                 opened = gate.renderer.open(values)
-                samples.append(
-                    {n: _seen(n, f, values, opened, options) for n, f in measured.items()}
-                )
-            if len(samples) == _SAMPLES:
+                found = {name: _seen(name, gate, values, opened, options) for name in measured}
+                for name, one in found.items():
+                    samples[name] += [one] if one else []
+            if min(map(len, samples.values())) >= _SAMPLES:
                 break
     for name, field in measured.items():
-        seen = [sample[name] for sample in samples]
+        seen = samples[name][:_SAMPLES]
         if seen and name not in options.kinds and all(s.looks_like_a_mask for s in seen):
             say(
                 f"{name} looks like a mask. Add --kind {name}=mask to keep its ids exact, "
@@ -57,11 +58,15 @@ def measure(gate: Gate, root: Location, examples: Iterable[Example], options: Op
 
 
 def _seen(
-    name: str, field: Field, values: dict[str, Any], opened: dict[str, Any], options: Options
-) -> _Seen:
-    given = values.get(name)
+    name: str, gate: Gate, values: dict[str, Any], opened: dict[str, Any], options: Options
+) -> _Seen | None:
+    """None if the value says nothing, as a default or an empty array doesn't."""
+    given, field = values.get(name), gate.schema[name]
+    if isinstance(given, Fill):
+        return None
     if not isinstance(field, ImageField):
-        return _Seen(intake(field).measured(given))
+        described = gate.intakes[name].measured(given)
+        return _Seen(described) if described else None
     if isinstance(given, Rendered) or (isinstance(given, Raw) and not options.channels):
         field = replace(field, shape=(None, None, given.shape[2]))  # arrays keep their channels
     scale = scale_of(opened[name], opened["image"])

@@ -1,6 +1,7 @@
 """From a run of examples to framed records: the unit of work of the local process pool."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -29,6 +30,7 @@ class Encoded:
     labels: list[int] = field(default_factory=list)  # if they are classes
     rejects: list[Reject] = field(default_factory=list)
     notes: Tally = field(default_factory=Tally)
+    defaults: Counter[str] = field(default_factory=Counter)
     forms: dict[Form, str] = field(default_factory=dict)  # the first key of each
 
 
@@ -56,7 +58,8 @@ def encode_chunk(job: Job, chunk: list[Example]) -> Encoded:
             try:
                 record = gate.record(example, job.root, result.notes)
             except BadImage as reason:
-                result.rejects.append(Reject(example.key, str(reason), example.split, reason.cause))
+                why = str(reason), example.split, reason.cause, reason.field, reason.advice
+                result.rejects.append(Reject(example.key, *why))
                 continue
             except DatasetError as error:
                 raise DatasetError(f"{example.key}: {error}") from None
@@ -64,6 +67,7 @@ def encode_chunk(job: Job, chunk: list[Example]) -> Encoded:
                 problem = "there is not enough memory for it. Lower --workers."
                 raise DatasetError(f"{example.key}: {problem}") from None
             framed.append(record.framed)
+            result.defaults.update(record.defaulted)
             if isinstance(record.label, int):
                 result.labels.append(record.label)
             for name, picture in record.pictures.items():

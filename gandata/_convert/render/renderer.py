@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +10,13 @@ import numpy as np
 from gandata._errors import UsageError
 from gandata._format.kinds import ImageField, MaskField
 from gandata._format.schema import cells, in_cells
-from gandata._images.decode import Decoded, as_ids, decode_mask
+from gandata._images.decode import Decoded, Note
 from gandata._images.errors import BadImage
 from gandata._images.fit import PUBLISHED
 from gandata._images.render import Rendered, Rendering, finish, half, open_picture
-from gandata._sources.intake import load_array
+from gandata._sources.intake import Mask
+from gandata._sources.settings import Settings
+from gandata._sources.values import Fill
 
 Values = Mapping[str, Any]
 Opened = Decoded | Rendered  # a cluster renders pictures before it regroups the examples
@@ -28,11 +29,12 @@ class Renderer:
     image: Rendering
     fields: dict[str, ImageField]
     halves: dict[str, str]
+    settings: Settings
 
     @cached_property
     def renderings(self) -> dict[str, Rendering]:
         grid, size = cells(self.fields), self.image.size
-        coarse = in_cells("--size", size or (), grid["image"])
+        coarse = in_cells("--size", size or (), grid.get("image", 1))
         found = {}
         for name, field in self.fields.items():
             cell, is_mask = grid[name], isinstance(field, MaskField)
@@ -52,36 +54,55 @@ class Renderer:
     def render_at_own_scales(self, values: Values) -> dict[str, Rendered]:
         """For a cluster's worker, which does not know yet what scales the other examples have."""
         opened = self.open(values)
-        scales = {name: scale_of(opened[name], opened["image"]) or (1, 1) for name in opened}
+        scales = {name: scale_of(opened[name], opened["image"]) for name in opened}
+        if None in scales.values():
+            return {}  # the gate says what is wrong
         if all(field.scale == scales[name] for name, field in self.fields.items()):
             return self._finish(values, opened)
-        own = replace(self, fields={n: replace(f, scale=scales[n]) for n, f in self.fields.items()})
+        fields = {
+            name: replace(f, scale=scales[name] or f.scale) for name, f in self.fields.items()
+        }
+        own = replace(self, fields=fields)
         return own._finish(values, own.open(values))  # a JPEG's scale decides how it is decoded
 
     def open(self, values: Values) -> dict[str, Opened]:
         is_whole = self.halves and not isinstance(values["image"], Rendered)
         whole = open_picture(values["image"], replace(self.image, size=None)) if is_whole else None
-        return self._each(lambda name: self._open(name, values.get(name), whole))
+        opened = self._each(lambda name: self._open(name, values.get(name), whole))
+        for name, fill in opened.items():
+            if isinstance(fill, Fill):
+                above, below = self.fields[name].scale
+                width, height = (max(1, side * above // below) for side in opened["image"].size)
+                opened[name] = Decoded.of(np.full((height, width, 1), fill.id, np.uint16))
+        return opened
 
-    def _open(self, name: str, value: Any, whole: Decoded | None) -> Opened:
-        is_mask = isinstance(self.fields[name], MaskField)
-        if isinstance(value, Rendered):
+    def _open(self, name: str, value: Any, whole: Decoded | None) -> Opened | Fill:
+        if isinstance(value, (Rendered, Fill)):
             return value
+        taken = self.settings.intake(name, self.fields[name])
         if whole and name in self.halves:
             part = half(whole, self.halves[name])
-            return Decoded(as_ids(part.pixels), part.size) if is_mask else part
-        if not is_mask:
-            return open_picture(value, self.renderings[name])
-        is_array = value.startswith(np.lib.format.MAGIC_PREFIX)
-        return Decoded.of(as_ids(load_array(value))) if is_array else decode_mask(value)
+            return taken.with_ids(Decoded.of(part.pixels)) if isinstance(taken, Mask) else part
+        if isinstance(taken, Mask):
+            return taken.decoded(value)
+        return open_picture(value, self.renderings[name])
 
     def _finish(self, values: Values, opened: Mapping[str, Opened]) -> dict[str, Rendered]:
         def one(name: str) -> Rendered:
             if isinstance(picture := opened[name], Rendered):
                 return picture
-            return finish(picture, values.get(name, values["image"]), self.renderings[name])
+            rendering, given = self.renderings[name], values.get(name, values["image"])
+            if name != "image" and not isinstance(given, Fill):
+                picture = picture._replace(note=self._note(name, picture, opened["image"]))
+            return finish(_without_remainder(picture, rendering.cell), given, rendering)
 
         return self._each(one)
+
+    def _note(self, name: str, picture: Decoded, image: Opened) -> Note | None:
+        if picture.note in (Note.DARK, Note.DEEP) and picture.pixels.shape[2] == 1:
+            return None if name in self.settings.asked_for else Note.DEPTH
+        is_mask = isinstance(self.fields[name], MaskField)
+        return Note.TURNED if is_mask and _is_turned_alone(image, picture) else picture.note
 
     def _each(self, function: Callable[[str], Any]) -> dict[str, Any]:
         results = {}
@@ -89,24 +110,44 @@ class Renderer:
             try:
                 results[name] = function(name)
             except BadImage as reason:
-                raise about(name, reason) from None
+                raise reason.about(name) from None
         return results
 
 
-def about(name: str, reason: BadImage) -> BadImage:
-    """A reason names its field, unless that is the example's own image."""
-    return reason if name == "image" else type(reason)(f"{name}: {reason}")
-
-
 def scale_of(picture: Opened, image: Opened) -> tuple[int, int] | None:
-    """None unless its sides are one whole multiple or fraction of the image's."""
-    across, down = (Fraction(*sides) for sides in zip(picture.size, image.size, strict=True))
-    is_whole = across == down and 1 in across.as_integer_ratio()
-    return across.as_integer_ratio() if is_whole else None
+    """None unless one's sides are k times the other's, plus a remainder below k."""
+    small, large = sorted((picture.size, image.size))
+    factor = min(big // little for big, little in zip(large, small, strict=True))
+    scale = (factor, 1) if picture.size == large else (1, factor)
+    return scale if factor and _has_scale(picture, image, scale) else None
+
+
+def _has_scale(picture: Opened, image: Opened, scale: tuple[int, int]) -> bool:
+    return all(
+        own // scale[0] == side // scale[1]
+        for own, side in zip(picture.size, image.size, strict=True)
+    )
+
+
+def _is_turned_alone(image: Opened, picture: Opened) -> bool:
+    return getattr(image, "is_turned", False) and not getattr(picture, "is_turned", False)
 
 
 def _check_scale(field: ImageField, picture: Opened, image: Opened) -> None:
-    if picture is not image and scale_of(picture, image) != field.scale:
+    if not _has_scale(picture, image, field.scale):
         width, height = (f"{side * field.scale[0] / field.scale[1]:g}" for side in image.size)
         sizes = "it is {}x{}, and beside an image of {}x{}".format(*picture.size, *image.size)
-        raise BadImage(f"{sizes} it should be {width}x{height}")
+        turned = ". EXIF turns the image, so give it the same orientation"
+        is_turned = _is_turned_alone(image, picture)
+        raise BadImage(f"{sizes} it should be {width}x{height}{turned if is_turned else ''}")
+
+
+def _without_remainder(picture: Decoded, cell: int) -> Decoded:
+    """The last rows and columns go, if a smaller picture has no pixel for them."""
+    width, height = (side - side % cell for side in picture.size)
+    if (width, height) == picture.size:
+        return picture
+    if not width * height:
+        raise BadImage("it is too small for the scales of the other pictures")
+    pixels = picture.pixels[:height, :width] if picture.scale == 1 else picture.pixels
+    return picture._replace(pixels=pixels, size=(width, height), portable=False)

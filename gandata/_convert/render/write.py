@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -21,7 +22,7 @@ from gandata._convert.job import (
 )
 from gandata._convert.plan.entries import planned_examples
 from gandata._convert.render.chunks import Encoded, Form, chunked, encode_chunk
-from gandata._convert.render.gate import fetched
+from gandata._convert.render.gate import with_contents
 from gandata._format import records, shards
 from gandata._format.manifest import Reject, Shard, find_manifest, read_skipped
 from gandata._format.pixels import common_forms
@@ -41,7 +42,7 @@ def write_shard(
         return receipt
     digest, lengths, labels, rejects = hashlib.sha256(), [], [], []
     forms: dict[Form, str] = {}
-    notes = Tally()
+    notes, defaults = Tally(), Counter[str]()
     attempt = job.work.temporary()
     with attempt.create() as file:
         for encoded in _encode(job, planned_examples(job, task), mapper):
@@ -49,6 +50,7 @@ def write_shard(
             digest.update(encoded.data)
             lengths += encoded.lengths
             notes.merge(encoded.notes)
+            defaults += encoded.defaults
             labels += encoded.labels
             rejects += encoded.rejects
             forms = encoded.forms | forms
@@ -58,7 +60,10 @@ def write_shard(
     pictures = common_forms(forms)
     shape, encoding = pictures.pop("image", (None, None))
     measures = len(lengths), sum(lengths), digest.hexdigest()
-    shard = Shard(task.name, *measures, task.inputs, shape, encoding, len(rejects), pictures)
+    counts = dict(sorted(defaults.items()))
+    shard = Shard(
+        task.name, *measures, task.inputs, shape, encoding, len(rejects), pictures, counts
+    )
     seen = {f"{s[1]}x{s[0]}": key for (name, s, _), key in forms.items() if name == "image"}
     sizes = dict(itertools.islice(seen.items(), 2))
     final = job.final_files(task.name)
@@ -73,7 +78,7 @@ def write_shard(
 
 def _encode(job: Job, examples: Iterable[Example], mapper: Mapper) -> Iterator[Encoded]:
     if job.root.is_remote:
-        examples = overlapped(partial(fetched, job.root), examples)
+        examples = overlapped(partial(with_contents, job.root), examples)
     return mapper(partial(encode_chunk, job), chunked(examples, outline_of(job).gate.rendering))
 
 

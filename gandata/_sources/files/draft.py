@@ -26,6 +26,7 @@ class Draft:
     schema: dict[str, Field] = field(default_factory=dict)
     columns: dict[str, list[Any]] = field(default_factory=dict)
     left_out: dict[int, str] = field(default_factory=dict)  # why, by the example's number
+    advice: dict[int, str] = field(default_factory=dict)  # a flag that would keep one of those
     stray_rows: list[Reject] = field(default_factory=list)
 
     def add(self, name: str, described: Field, values: list[Any]) -> None:
@@ -49,9 +50,10 @@ class Draft:
                 yield Example(self.keys[number], self.splits[number], fields)
 
 
-def only_file(found: list[File], wanted: str) -> File | Missing:
+def only_file(found: list[File], wanted: str, on_disk: str = "") -> File | Missing:
     """The file that holds a field of one example, if just one was found."""
     if len(found) == 1:
         return found[0]
-    fits = some([file.name for file in found], 3)
-    return Missing(f"it could be any of {fits}" if found else f"there is no file {wanted}")
+    if found:
+        return Missing(f"it could be any of {some([file.name for file in found], 3)}")
+    return Missing.absent(f"there is no file {wanted}", f"there is no file {on_disk or wanted}")

@@ -11,6 +11,7 @@ from gandata._console import counted, say, some
 from gandata._images import sniff
 from gandata._images.decode import size_of, strict_pillow
 from gandata._images.errors import BadImage
+from gandata._options import RESERVED
 from gandata._sources.files import names
 from gandata._sources.files.draft import Draft
 from gandata._sources.files.layout import Place
@@ -18,18 +19,57 @@ from gandata._sources.files.tree import File, Tree
 
 _MASKS = re.compile(r"masks?|seg\w*|labels?|annotations?|trimaps?|gt|groundtruth")
 _ROLES = re.compile(r"[ab]|[hl][rq]|inputs?|outputs?|targets?|sources?|images?|imgs?|depth|edges?")
+_MAIN = re.compile(r"(?i)rgb|image|img|colou?r|input|jpe?g")
+_DOWNLOADED = re.compile(r"(?:^|/)(\d{4,})/(?:\1\d{3,}|\d{9,})\.\w+$")
 _BESIDE = {"txt": "caption", "caption": "caption", "cls": "label", "npy": "latent"}
+_BESIDE |= {"npz": "latent", "safetensors": "latent"}
 _SPLIT_WORD = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(names.SPLIT_WORDS)})(?![a-z])")
 
 
 def warn_about_files_beside_images(images: Sequence[File], others: Sequence[File]) -> None:
     beside = [file.name for file in others if file.extension in _BESIDE]
-    stems = {names.stem(file.name) for file in images} if beside else set()
+    stems = (
+        {cut(f.name) for f in images for cut in (names.stem, names.sample_key)} if beside else ()
+    )
     counts = Counter(names.extension(name) for name in beside if names.stem(name) in stems)
     if found := [extension for extension, count in counts.items() if 10 * count >= len(images)]:
         kinds = " and ".join(f"{counts[extension]:,} .{extension}" for extension in found)
         flags = " ".join(f"--field {_BESIDE[extension]}=.{extension}" for extension in found)
         say(f"Not using {kinds} files beside the images. To store them, add: {flags}", topic=flags)
+
+
+def warn_about_samples_of_several_pictures(images: Sequence[File]) -> None:
+    """In a WebDataset, `0.png` and `0.depth.png` belong together."""
+    if len({file.base_name.partition(".")[2] for file in images}) < 2:
+        return
+    samples = defaultdict(list)
+    for file in images:
+        key = names.sample_key(file.name)
+        samples[key].append(file.name[len(key) :])
+    [(parts, count)] = Counter(map(tuple, samples.values())).most_common(1)
+    if len(parts) > 1 and 2 * count >= len(samples):
+        _, *others = sorted(parts, key=lambda end: (end.count("."), not _MAIN.search(end), end))
+        fields = {(names.words(end)[:-1] or ["target"])[0]: end for end in others}
+        flags = " ".join(
+            f"--field {RESERVED.get(n, n)}={shlex.quote(e)}" for n, e in fields.items()
+        )
+        say(
+            f"Files of one name end in {some(parts)}, and are read as separate images. "
+            f"To keep them in one example, add: {flags}",
+            topic=flags,
+        )
+
+
+def warn_about_numbered_folders(draft: Draft) -> None:
+    """A downloader such as img2dataset starts a new folder every few thousand files."""
+    if len(set(draft.classes)) > 1 and all(map(_DOWNLOADED.search, draft.keys)):
+        above = draft.keys[0].split("/")[:-2]
+        pattern = "".join("{split}/" if names.split_of_folder(part) else "*/" for part in above)
+        say(
+            f"The folders {some(sorted(set(draft.classes)), 2)} are taken for classes, but look "
+            f"like a downloader's. For no classes, add: --images '{pattern}*/*'",
+            topic="numbered folders",
+        )
 
 
 def warn_about_parallel_folders(tree: Tree, draft: Draft) -> None:

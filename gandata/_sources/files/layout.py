@@ -11,6 +11,8 @@ from gandata._console import say, some
 from gandata._errors import DatasetError
 from gandata._sources.files import names
 
+NO_CLASS = "beside the class folders, so it has no class"
+
 _NOT_A_CLASS = re.compile(r"(?i)images?|imgs?|data|all|unknown|unlabell?ed")
 # Kaggle's `seg_pred`. In a file's name the word would more likely mean predictions.
 _SIDE_FOLDERS = names.SIDE_SPLITS | {"pred": "pred"}
@@ -70,7 +72,7 @@ def _folder_classes(keys: Sequence[str], has_splits: bool) -> tuple[list[str], d
         for number, name in zip(numbers, found, strict=True):
             classes[number] = name
             if has_classes and not name:
-                left_out[number] = "beside the class folders, so it has no class"
+                left_out[number] = NO_CLASS
     return classes, left_out
 
 

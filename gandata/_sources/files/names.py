@@ -87,6 +87,14 @@ def stem(name: str) -> str:
     return name.rpartition(".")[0] if extension(name) else name
 
 
+def sample_key(name: str) -> str:
+    """WebDataset's key, which ends at the first dot: `0.rgb.png` is a part of `0`.
+
+    In `cat.1.jpg`, the number belongs to the name.
+    """
+    return re.sub(r"(?<=[^/])(\.[A-Za-z_][\w-]*)+$", "", name)
+
+
 def words(name: str) -> list[str]:
     """`trainLabels_2.csv` gives train, labels, 2, csv."""
     return [word.lower() for word in re.findall(r"t10k|[A-Z]?[a-z]+|[A-Z]+|[0-9]+", name)]

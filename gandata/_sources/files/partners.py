@@ -28,7 +28,7 @@ class Partners:
         self._files: dict[Any, list[File]] = defaultdict(list)
         self._roots, is_pattern = patterns.roots_of(images), re.search("[{*]", where)
         self._pattern = Pattern(where if is_pattern else f"**/*{where}", f"--field {name}")
-        self._variables = self._pattern.variables
+        self._variables, self._spellings = self._pattern.variables, dict[str, str]()
         if not is_pattern:
             for file in tree.files:
                 if file.name[-len(where) :].lower() == where.lower():
@@ -37,6 +37,8 @@ class Partners:
             candidates = tree.files if self._pattern.has_extension else images
             for file, _, values in patterns.matches([self._pattern], candidates, self._roots):
                 self._files[tuple(values[v] for v in self._variables)].append(file)
+                if "split" in values:
+                    self._spellings[values["split"]] = values[patterns.SPELLED_SPLIT]
         else:
             raise UsageError(
                 f"--field {name}={where} must be tied to the images: each {{name}} in it must "
@@ -52,7 +54,15 @@ class Partners:
             return self._files.get(tuple(ties[v] for v in self._variables), [])
         # img.jpg and img.seg.png go together, and so do img.jpg and img.jpg.txt.
         found = self._files.get(names.stem(image.name)) or self._files.get(image.name, [])
+        found = found or self._files.get(names.sample_key(image.name), [])
         return [file for file in found if file is not image]
+
+    def _on_disk(self, image: File, ties: Mapping[str, str]) -> str:
+        """Where a missing file would be, with its split spelled as the field's other files do."""
+        if not self._variables:
+            return names.sample_key(image.name) + self._where
+        split = self._spellings.get(ties.get("split", ""), ties.get(patterns.SPELLED_SPLIT))
+        return self._where.format_map({**ties, "split": split})
 
     @property
     def files(self) -> Iterator[File]:
@@ -66,7 +76,7 @@ class Partners:
         for image, ties in zip(draft.files, draft.ties, strict=True):
             used.update(found := self.of(image, ties))
             wanted = where.format_map(ties) if self._variables else names.stem(image.name) + where
-            values.append(only_file(found, wanted))
+            values.append(only_file(found, wanted, "" if found else self._on_disk(image, ties)))
         own = intake(field, text_encoding=options.text_encoding)
 
         def value(file: File | Missing) -> Any:

@@ -10,6 +10,8 @@ from gandata._images import sniff
 from gandata._sources.files import layout, names
 from gandata._sources.files.tree import File
 
+SPELLED_SPLIT = "split on disk"  # among the values, and no name that a pattern can have
+
 _TOKEN = re.compile(r"\*\*/?|\*|\{\w+\}|/|[^*{}/]+|.", re.DOTALL)
 _EXTENSION = re.compile(r"\.[A-Za-z0-9*]+$")
 _ANY_IMAGE = rf"(?i:\.(?:{'|'.join(sorted(sniff.EXTENSIONS))}))?"
@@ -74,6 +76,7 @@ def matches(
                 if match := pattern.match(file.name, len(root)):
                     is_found, values = True, match.groupdict()
                     if "split" in values:
+                        values[SPELLED_SPLIT] = values["split"]
                         values["split"] = names.split_of_value(values["split"]) or values["split"]
                     yield file, file.name[len(root) :], values
                     break

@@ -11,7 +11,7 @@ from gandata._format.kinds import ClassField
 from gandata._format.manifest import Reject
 from gandata._images import sniff
 from gandata._options import Options
-from gandata._sources.files import hints, layout, names, nested, patterns
+from gandata._sources.files import array_files, hints, layout, names, nested, patterns
 from gandata._sources.files.draft import Draft
 from gandata._sources.files.layout import Layout
 from gandata._sources.files.partners import Partners
@@ -23,7 +23,15 @@ from gandata._sources.tables.splits import apply_splits
 
 KIND = "image files"
 
-_SIDECARS = ("txt", "json", "xml", "caption", "cls", "npy")  # remotely, not worth a request
+_SIDECARS = (
+    "txt",
+    "json",
+    "xml",
+    "caption",
+    "cls",
+    *array_files.EXTENSIONS,
+)  # never sniffed remotely
+_ADVICE = {layout.NO_CLASS: "--default label=CLASS"}
 _ARCHIVES = ("zip", "tar", "tgz", "7z", "rar", "zst")
 
 
@@ -69,10 +77,14 @@ def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
         )
     hints.warn_about_unsupported(tree, draft.files, unused)
     hints.warn_about_files_beside_images(draft.files, unused)
+    hints.warn_about_samples_of_several_pictures(draft.files)
     if len(draft.files) < len(images):
         used.update(draft.files)
         unused += [file for file in images if file not in used]
-    rejects = draft.stray_rows + [Reject(draft.keys[n], why) for n, why in draft.left_out.items()]
+    rejects = draft.stray_rows + [
+        Reject(draft.keys[n], why, advice=_ADVICE.get(why, draft.advice.get(n, "")))
+        for n, why in draft.left_out.items()
+    ]
     items: Iterable[Item] = itertools.chain(
         rejects, draft.examples(tree), [Unused([f.name for f in unused])]
     )
@@ -122,7 +134,9 @@ def _read_folders(
     draft.splits = [place.split for place in places]
     draft.classes = [place.label for place in places]
     if not has_label:
-        draft.left_out = {n: place.problem for n, place in enumerate(places) if place.problem}
+        kept = ("", layout.NO_CLASS) if "label" in options.defaults else ("",)
+        draft.left_out = {n: p.problem for n, p in enumerate(places) if p.problem not in kept}
+        hints.warn_about_numbered_folders(draft)
     if not tree.shards and not options.fields:
         hints.warn_about_parallel_folders(tree, draft)
     if not tree.shards and not options.splits:
@@ -175,4 +189,6 @@ def _nothing_found(tree: Tree) -> str:
     )
     if any(names.extension(name) in _ARCHIVES for name in found):
         message += " Only zips and tars open, and only one level deep: unpack the others."
+    if arrays := array_files.EXTENSIONS & set(map(names.extension, found)):
+        message += " " + array_files.iterable_for(tree.shown, min(arrays))
     return message

@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gandata._console import some
+from gandata._console import say, some
 from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, TagsField
-from gandata._format.schema import Example, Schema
+from gandata._format.schema import Example, Schema, pictures_of
 from gandata._images import sniff
-from gandata._images.decode import upright_size
+from gandata._images.decode import Note, upright_size
 from gandata._images.errors import BadImage
 from gandata._options import Options, check_field_name, split_name
 from gandata._sources.files import names
+from gandata._sources.files.array_files import as_numpy
 from gandata._sources.files.tree import File
-from gandata._sources.intake import Intake, default_kind, intake, new_field
+from gandata._sources.intake import Intake, default_kind, new_field
+from gandata._sources.settings import Settings
 from gandata._sources.source import Source
 from gandata._sources.values import ClassName, Missing, row_key
 from gandata._storage.location import Location, normalize
@@ -67,10 +69,21 @@ def read(source: Any, declared: Schema, root: Location, options: Options) -> Sou
     first = list(itertools.islice(rows, _LOOKAHEAD))
     if not first:
         raise DatasetError("The source is empty.")
-    seen = {c: next((r[c] for *_, r in first if r.get(c) is not None), None) for c in first[0][2]}
-    shaper = Shaper.of(seen, known, options, root)
+    columns = [*first[0][2], *optional_columns(options)]
+    seen = {c: next((r[c] for *_, r in first if r.get(c) is not None), None) for c in columns}
+    shaper = Shaper.of(seen, known, options, Settings.of(options, root), root)
+    for name, column in shaper.columns.items():
+        is_deep = isinstance(value := seen[column], Image.Image) and value.mode.startswith("I")
+        if is_deep and not options.pixel_range and name not in options.kinds:
+            say(f"{(Note.DEEP if name == 'image' else Note.DEPTH).value.format(name=name)}.")
     examples = (shaper.example(row, split, n) for split, n, row in itertools.chain(first, rows))
     return Source("examples", examples, shaper.schema, root)
+
+
+def optional_columns(options: Options) -> list[str]:
+    """Those that an example may lack, since their fields have defaults."""
+    renamed = options.columns | {"label": (*options.label_column, "label")[0]}
+    return [renamed.get(name, name) for name in options.defaults if name not in options.halves]
 
 
 def _declared(part: Any) -> Iterator[tuple[str, Field]]:
@@ -111,15 +124,20 @@ def as_row(item: Any) -> dict[str, Any]:
     if not isinstance(item, Mapping):
         is_pair = isinstance(item, (tuple, list)) and len(item) == 2
         return as_row({"image": item[0], "label": item[1]} if is_pair else {"image": item})
-    row = {}
+    row: dict[str, Any] = {}
     for name, value in item.items():
-        if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:  # Hugging Face's image
+        if str(name).startswith("__"):  # WebDataset's key, and its own bookkeeping
+            row |= {"key": value} if name == "__key__" and "key" not in item else {}
+        elif isinstance(value, Mapping) and value.keys() == {
+            "bytes",
+            "path",
+        }:  # Hugging Face's image
             row[str(name)] = value["bytes"] or (value["path"] and Path(value["path"]))
         elif isinstance(value, Mapping):
             row |= {f"{name}/{inner}": found for inner, found in as_row(value).items()}
         else:
             is_tensor = hasattr(value, "__array__") and not isinstance(value, np.generic)
-            row[str(name)] = np.asarray(value) if is_tensor else value
+            row[str(name)] = as_numpy(value) if is_tensor else value
     return row
 
 
@@ -133,12 +151,20 @@ class Shaper:
     root: Location
 
     @classmethod
-    def of(cls, row: dict[str, Any], known: Schema, options: Options, root: Location) -> "Shaper":
+    def of(
+        cls,
+        row: dict[str, Any],
+        known: Schema,
+        options: Options,
+        settings: Settings,
+        root: Location,
+    ) -> "Shaper":
         """The fields follow from one row, from those `known` by column, and from the options."""
         rest = [column for column in row if column not in ("key", "split")]
         pictures = [c for c in rest if c not in options.columns.values() and _is_picture(row[c])]
         usual = "image" if "image" in row or len(pictures) != 1 else pictures[0]
-        columns = {"image": options.file_column or usual}
+        has_image = options.file_column or "image" in row or pictures
+        columns = {"image": options.file_column or usual} if has_image else {}
         if options.label_column[1:]:
             raise UsageError("An iterable's label is one value. Make a vector a list or an array.")
         if options.label_column or "label" in row:
@@ -153,8 +179,16 @@ class Shaper:
                     f"The examples have no {column!r}, only {some(list(row), 20)}. "
                     f"Say which to use with fields={{{name!r}: ...}}."
                 )
-            field = _field(name, row[column], known.get(column), options.kinds.get(name))
-            intakes[check_field_name(name)] = intake(field, pixel_range=options.pixel_range)
+            value = options.defaults.get(name) if row[column] is None else row[column]
+            field = _field(name, value, known.get(column), options.kinds.get(name))
+            intakes[check_field_name(name)] = settings.intake(name, field)
+        if "image" not in intakes and (
+            not intakes or pictures_of({n: t.field for n, t in intakes.items()})
+        ):
+            raise UsageError(
+                f"The examples have no 'image', only {some(list(row), 20)}. "
+                "Say which to use with fields={'image': ...}."
+            )
         return cls(intakes, columns, keeps_all, root)
 
     @property
@@ -164,7 +198,7 @@ class Shaper:
     def example(self, row: dict[str, Any], split: str, position: int | None) -> Example:
         split = split_name(_text(row.get("split") or split))
         if (key := row.get("key")) is None:
-            image: Any = row.get(self.columns["image"])
+            image: Any = row.get(self.columns.get("image", ""))
             is_path = isinstance(image, (str, os.PathLike))
             key = os.fspath(image) if is_path else row_key(split, position or 0)
         fields = {n: self._value(taken, row, self.columns[n]) for n, taken in self.intakes.items()}
@@ -173,14 +207,14 @@ class Shaper:
             fields["image"] = Missing(f"it has {some(extra)}, which the first example lacks")
         for name, value in fields.items() if position is not None else ():
             if isinstance(value, Missing):
-                fields[name] = Missing(f"{value.reason} (example {position:,})")
+                fields[name] = value._replace(reason=f"{value.reason} (example {position:,})")
         return Example(_text(key), split, fields)
 
     def _value(self, taken: Intake, row: dict[str, Any], column: str) -> Any:
         field = taken.field
         if column not in row:
             may_lack = column == "label" and isinstance(field, ClassField)
-            return UNLABELLED if may_lack else Missing("it is missing")
+            return UNLABELLED if may_lack else Missing.absent("it is missing")
         value = row[column]
         if taken.names_files and _is_path_in_bytes(value):
             value = os.fsdecode(value)
@@ -190,8 +224,8 @@ class Shaper:
             file = (self.root + normalize(value)).absolute()
             if stamp := file.stamp():
                 return taken.of_file(File(file.path, file.path, *stamp), lambda _: file.read())
-            return Missing(f"there is no file {value}")
-        if isinstance(field, ClassField) and field.names and isinstance(value, str):
+            return Missing.absent(f"there is no file {value}")
+        if isinstance(field, ClassField) and field.names and isinstance(value, str) and value:
             try:
                 return taken.stored(taken.prepared(value))
             except BadImage:

@@ -7,7 +7,7 @@ from gandata._errors import DatasetError, UsageError
 from gandata._options import Options
 from gandata._sources.arrays import meaning
 from gandata._sources.arrays.rows import Array
-from gandata._sources.files import memory_maps, names
+from gandata._sources.files import array_files, memory_maps, names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.source import Source
 
@@ -22,7 +22,9 @@ def claim(tree: Tree, file: File) -> str | None:
 
 def read(tree: Tree, files: list[File], options: Options) -> Source:
     options.refuse("NumPy files", "file_column")
-    shown = tree.shown
+    shown, each = tree.shown, ""
+    if len(files) > 1:
+        each = array_files.iterable_for(shown, files[0].extension)
     found: dict[tuple[str, str], dict[str, Array]] = defaultdict(dict)
     for file in files:
         stem = file.name.rpartition(".")[0]
@@ -36,7 +38,11 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
         if not role:
             say(f"Not using the arrays {listed}. --label-column picks one as labels.")
         elif len(candidates) > 1:
-            fix = "Choose with --label-column." if role == "labels" else "Join them, or keep one."
+            fix = (
+                "Choose with --label-column."
+                if role == "labels"
+                else f"Join them, or keep one. {each}"
+            )
             raise DatasetError(f"{shown} has several arrays of {split} {role}: {listed}. {fix}")
         chosen[role][split] = next(iter(candidates.values()))
     images, labels = chosen["images"], chosen["labels"]
@@ -49,7 +55,7 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
         labels = dict.fromkeys(images, memory_maps.from_bytes(data, options.labels[0]))
     if not images or labels.keys() - images.keys():
         split = min(labels.keys() - images.keys(), default="train")
-        raise DatasetError(f"{shown} has no array of {split} images. Name it x_{split}.")
+        raise DatasetError(f"{shown} has no array of {split} images. Name it x_{split}. {each}")
     return meaning.from_arrays(images, labels, shown, options)
 
 

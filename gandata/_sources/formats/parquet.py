@@ -182,6 +182,6 @@ class _Files:
                 for name, column in self.columns.items():
                     value, field = row[column], self.fields[name]
                     if isinstance(value, str) and names_files(field.kind):
-                        value = self.named.get(value, Missing(f"there is no file {value!r}"))
+                        value = self.named.get(value, Missing.absent(f"there is no file {value!r}"))
                     fields[name] = prepared(field, tree.content(value))
                 yield Example(key, split, fields)

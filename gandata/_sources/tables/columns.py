@@ -12,6 +12,7 @@ from gandata._errors import DatasetError, UsageError
 from gandata._format.schema import FIELD_NAME
 from gandata._options import RESERVED, Options
 from gandata._sources.files import names
+from gandata._sources.tables.finder import without_row_number
 from gandata._sources.tables.grid import Grid, Row
 from gandata._sources.tables.text import TableFile
 from gandata._sources.values import parse_number
@@ -68,7 +69,7 @@ def choose_columns(table: Table, matches: Counter[int], options: Options) -> Tab
             del matches[table.field_columns[name][0]]
     if options.file_column:
         table.file_column = _column(table, options.file_column, "--file-column")[0]
-    else:
+    elif not table.grid.is_coco:
         table.file_column = _file_column(table, matches)
     table.split_column = _split_column(table)
     is_for_labels = options.labels and not options.columns
@@ -79,13 +80,16 @@ def choose_columns(table: Table, matches: Counter[int], options: Options) -> Tab
         asked = (_column(table, name, "--label-column") for name in options.label_column)
         table.label_columns = list(itertools.chain(*asked))
     elif "label" not in options.partners and not in_pattern:
-        table.label_columns = _label_columns(table)
+        table.label_columns = _label_columns(table, "texts" in options.kinds.values())
     return table
 
 
 def unused_fields(table: Table) -> str:
     """The flags that would store the table's unused columns of captions and of pictures."""
     flags = []
+    if table.grid.is_coco:
+        has_captions = any(table.header[column] == "caption" for column in table.unused)
+        return "--field caption=caption --kind caption=texts" if has_captions else ""
     for column in table.unused:
         header, cells = table.header[column], table.cells_of(column)
         is_taken = header in ("image", "label", *RESERVED)
@@ -166,8 +170,18 @@ def _file_column(table: Table, matches: Counter[int]) -> int:
     return likely[0]
 
 
-def _label_columns(table: Table) -> list[int]:
+def _is_the_images_own(table: Table, column: int) -> bool:
+    """Whether all the rows of an image agree on it, unlike on the number of a caption."""
+    said = {
+        (without_row_number(cells[table.file_column]), cells[column]) for _, cells in table.rows
+    }
+    return len(said) == len({name for name, _ in said})
+
+
+def _label_columns(table: Table, has_several_rows: bool) -> list[int]:
     header, shown, fix = table.header, table.file.shown, "Choose another with --label-column."
+    if table.grid.is_coco:
+        return [column for column in table.unused if header[column] == "category"]
     candidates, named = [], []
     for column in table.unused:
         name, cells = plain(header[column]), table.cells_of(column)
@@ -183,6 +197,7 @@ def _label_columns(table: Table) -> list[int]:
                 candidates.append(column)
     if len(named) == 1:
         return named
+    candidates = [c for c in candidates if not has_several_rows or _is_the_images_own(table, c)]
     for column in [c for c in candidates if c not in named and _counts_rows(table.cells_of(c))]:
         if column < table.file_column and len(candidates) > 1:
             candidates.remove(column)

@@ -23,6 +23,12 @@ def _loose(path: str) -> str:
     return number[1] if number else stem
 
 
+def without_row_number(cell: str) -> str:
+    """Flickr8k numbers an image's rows as `a.jpg#0`."""
+    name, _, number = cell.rpartition("#")
+    return name if number.isdecimal() and names.is_image(name) else cell
+
+
 class Finder:
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = paths
@@ -61,7 +67,7 @@ class Finder:
 
         `base` is the table's folder, if it lies in the source: it speaks only of what is below.
         """
-        path, prefix = names.plain_path(cell), base and base + "/"
+        path, prefix = names.plain_path(without_row_number(cell)), base and base + "/"
         for whole in (prefix + path, self._wrapping + path, path):
             if whole in self._exact and whole.startswith(prefix):
                 return [self._exact[whole]]

@@ -23,6 +23,7 @@ class Grid:
     sheet: str = ""
     separator: str = ""
     decimal_comma: bool = False
+    is_coco: bool = False  # so its columns need no guessing
     hints: dict[str, Any] | None = None  # what an export adds; None unless it is StyleGAN's table
 
 

@@ -1,19 +1,20 @@
 """Joining tables to images. Whatever does not join one to one is named, never guessed."""
 
 import itertools
+from collections import defaultdict
 from functools import cached_property, partial
 from typing import Any
 
 from gandata._console import say, some
 from gandata._errors import DatasetError, UsageError
-from gandata._format.kinds import UNLABELLED, ClassField, ImageField
+from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
 from gandata._format.manifest import SPLIT_NAME, Reject
 from gandata._options import Options
 from gandata._sources import list_cells
 from gandata._sources.files import layout, names
 from gandata._sources.files.draft import Draft, only_file
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.intake import names_files, new_field, prepared
+from gandata._sources.intake import intake, is_sentence, names_files, new_field, prepared
 from gandata._sources.tables import labels, vectors
 from gandata._sources.tables.columns import Table, unused_fields
 from gandata._sources.tables.finder import Finder, example_finder
@@ -56,6 +57,7 @@ class Tables:
         self._tables: list[Table] = []
         self._hints: dict[str, Any] | None = None  # not None with StyleGAN's dataset.json
         self._finder = Finder([file.name for file in images] if self._files else [""])
+        self._more_rows: dict[int, list[Entry]] = defaultdict(list)  # after each example's first
         self._field_files: dict[tuple[str, str], File | Missing] = {}
         for file in self._files:
             self._parse(file)
@@ -150,23 +152,56 @@ class Tables:
                     draft.stray_rows.append(
                         Reject(name or "(no name)", f"{entry.where}: {problem}")
                     )
-                elif number is not None and _says(
-                    first := entries.setdefault(number, entry)
-                ) != _says(entry):
-                    draft.left_out[number] = (
-                        f"conflicting rows: {first.where} says {_shown(first)}, "
-                        f"and {entry.where} says {_shown(entry)}"
-                    )
+                elif (
+                    number is not None and (first := entries.setdefault(number, entry)) is not entry
+                ):
+                    self._add_row(draft, number, first, entry)
         return {number: entry for number, entry in entries.items() if number not in draft.left_out}
+
+    def _add_row(self, draft: Draft, number: int, first: Entry, entry: Entry) -> None:
+        """An example's rows must agree, except on the fields that gather them."""
+        before, now = _says(first), _says(entry)
+        differing = [n for n in before | now if before.get(n) != now.get(n)]
+        differing = [name for name in differing if not self._gathers(name, entry.table)]
+        if not differing and first.split == entry.split:
+            self._more_rows[number].append(entry)
+        elif number not in draft.left_out or not entry.table.grid.is_coco:
+            draft.left_out[number] = (
+                f"conflicting rows: {first.where} says {_shown(first)}, "
+                f"and {entry.where} says {_shown(entry)}"
+            )
+            for name in differing[:1]:
+                has_words = name != "label" and any(map(is_sentence, now.get(name, ())))
+                draft.advice[number] = f"--kind {name}={'texts' if has_words else 'tags'}"
+
+    def _gathers(self, name: str, table: Table) -> bool:
+        columns = table.label_columns if name == "label" else table.field_columns[name]
+        return self._options.kinds.get(name) in ("texts", "tags") and len(columns) == 1
+
+    def _gathered(self, name: str, field: Field, entries: dict[int, Entry]) -> dict[int, Any]:
+        """Each example's texts or tags, from all of its rows in their order."""
+        taken, found = intake(field), {}
+        for number, first in entries.items():
+            rows = [first, *self._more_rows.get(number, ())]
+            values = [taken.prepared(cell) for row in rows for cell in _says(row).get(name, ())]
+            given = [value for value in values if not taken.is_absent(value)] or values[:1]
+            if bad := [value for value in given if isinstance(value, Missing)]:
+                found[number] = bad[0]
+            else:
+                found[number] = type(given[0])(itertools.chain(*given))
+        return found
 
     def _add_labels(self, draft: Draft, entries: dict[int, Entry]) -> None:
         tables = [table for table in self._tables if table.label_columns]
         shown = some([table.file.shown for table in tables], 3)
         say(f"Labels come from {shown}, column {some(tables[0].label_names)}.")
-        kind = self._options.kinds.get("label")
+        kind, has_default = self._options.kinds.get("label"), "label" in self._options.defaults
+        covered = {draft.splits[number] for number in (*entries, *draft.left_out)}
+        entries = {n: entry for n, entry in entries.items() if any(entry.cells) or not has_default}
         label, found = labels.labels_of(list(entries.values()), self._hints, kind)
         values = dict(zip(entries, found, strict=True))
-        covered = {draft.splits[number] for number in (*entries, *draft.left_out)}
+        if self._more_rows and not label.names and self._gathers("label", tables[0]):
+            values = self._gathered("label", label, entries)
         # A split that no table covers keeps its class folders.
         kept = {n: c for n, c in enumerate(draft.classes) if c and draft.splits[n] not in covered}
         if kept and label.kind == "class":
@@ -177,7 +212,10 @@ class Tables:
         for number, split in enumerate(draft.splits):
             # A whole split may lack labels, as on Kaggle.
             if number not in entries and (split in covered or not has_classes):
-                draft.left_out.setdefault(number, "no row in the label table")
+                values[number] = Missing.absent("no row in the label table")
+                if not has_default and number not in draft.left_out:
+                    draft.left_out[number] = values[number].reason
+                    draft.advice[number] = f"--default label={intake(label).default_hint}"
         if label.names or label.kind == "tags":
             draft.add("label", label, [values.get(n, UNLABELLED) for n in range(len(draft.keys))])
 
@@ -192,10 +230,12 @@ class Tables:
         usual = listed or ("number" if numbers else "text")
         field = new_field(name, kind := self._options.kinds.get(name, usual))
         values: list[Any]
-        if kind == "class":
+        if self._gathers(name, self._tables[0]) and self._more_rows:
+            values = list(self._gathered(name, field, entries).values())
+        elif kind == "class":
             field, ids = labels.classes_of(texts, numbers, None)
             values = [ids.get(cell, UNLABELLED) for _, cell in cells]
-        elif listed == "array" and kind not in ("tags", "text"):
+        elif listed == "array" and kind not in ("tags", "text", "texts"):
             values = [prepared(field, array) for array in vectors.arrays(joined)]
         elif names_files(kind):
             values = [self._named(cell, entry.table) for entry, cell in cells]
@@ -209,17 +249,21 @@ class Tables:
             if name not in self._options.kinds and texts and all(map(names.is_image, texts)):
                 fix = f"For the pictures, add: --kind {name}=image"
                 say(f"{name} holds file names, and is stored as text. {fix}")
-        given, no_row = dict(zip(entries, values, strict=True)), Missing("no row in the table")
+        given, no_row = (
+            dict(zip(entries, values, strict=True)),
+            Missing.absent("no row in the table"),
+        )
         draft.add(name, field, [given.get(n, no_row) for n in range(len(draft.keys))])
 
 
-def _says(entry: Entry) -> tuple[list[str], str | None]:
-    columns = itertools.chain(entry.table.label_columns, *entry.table.field_columns.values())
-    return [entry.row[column] for column in columns], entry.split
+def _says(entry: Entry) -> dict[str, list[str]]:
+    """Each field's cells."""
+    fields = {"label": entry.table.label_columns} | entry.table.field_columns
+    return {name: [entry.row[c] for c in columns] for name, columns in fields.items() if columns}
 
 
 def _shown(entry: Entry) -> str:
-    cells, split = _says(entry)
+    cells, split = list(itertools.chain(*_says(entry).values())), entry.split
     return (some(cells) or "nothing") + (f" in {split}" if split else "")
 
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from gandata._errors import parsing
 from gandata._sources.files import names
+from gandata._sources.tables import coco
 from gandata._sources.tables.grid import Grid, NotLabels, cell_text, tidy
 
 _SHORT_LIST = 64
 
 
 def grid_of(text: str, shown: str) -> Grid:
-    """JSON Lines, records, columns, a map from file to label, or StyleGAN's `dataset.json`."""
+    """JSON Lines, records, columns, a map from file to label, COCO's or StyleGAN's form."""
     decoder, values = json.JSONDecoder(), []
     position, line, space = 0, 1, re.compile(r"\s*")
     with parsing(shown, "JSON"):
@@ -24,6 +25,9 @@ def grid_of(text: str, shown: str) -> Grid:
             line += text.count("\n", start, position)
     first = values[0][1]
     if len(values) == 1 and isinstance(first, dict):
+        if coco.is_coco(first):
+            with parsing(shown, "COCO's JSON"):
+                return coco.grid_of(first)
         if "labels" in first and not any(isinstance(value, str) for value in first.values()):
             pairs = first["labels"] or []
             if not isinstance(pairs, list):

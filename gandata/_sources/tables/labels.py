@@ -35,7 +35,8 @@ class Entry(NamedTuple):
 
     @property
     def where(self) -> str:
-        return f"{names.base_name(self.table.file.shown)}, line {self.line}"
+        unit = "annotation" if self.table.grid.is_coco else "line"
+        return f"{names.base_name(self.table.file.shown)}, {unit} {self.line}"
 
 
 def strings(value: Any) -> tuple[str, ...]:
@@ -155,10 +156,11 @@ def _vector(entry: Entry, columns: tuple[str, ...]) -> Numbers:
     for name, cell in zip(columns, entry.cells, strict=True):
         value = parse_number(cell, entry.table.grid.decimal_comma)
         if value is None:
+            offer = "" if any(entry.cells) else " To keep it, add: --default label=NUMBER"
             raise DatasetError(
                 f"{entry.table.file.shown}, line {entry.line}: column {name} has "
                 f"{repr(cell) if cell else 'no value'}, and a vector label takes only numbers. "
-                "Correct it, or choose other columns with --label-column."
+                f"Correct it, or choose other columns with --label-column.{offer}"
             )
         values.append(value)
     return Numbers(values)

@@ -1,0 +1,81 @@
+"""From a mask's file or array to its ids, which no palette, profile or resizing may change."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gandata._format.pixels import to_array
+from gandata._images import png
+from gandata._images.decode import Decoded, Note, forgiving, opened, turned
+from gandata._images.errors import BadImage
+
+MAX_ID = 65_535
+
+
+@dataclass(frozen=True)
+class MaskIds:
+    """A table from colours, as 0xRRGGBB, or from values to ids."""
+
+    by_color: bool
+    ids: dict[int, int]
+    names: tuple[str, ...] = ()  # by id
+
+    def applied(self, decoded: Decoded, default: int | None) -> Decoded:
+        pixels = decoded.pixels
+        if self.by_color:
+            channels = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., :1].repeat(3, 2)
+            values = channels @ np.array([1 << 16, 1 << 8, 1])
+        else:
+            values = _one_channel(pixels)[..., 0]
+        known, ids = np.array(sorted(self.ids.items())).T
+        places = np.minimum(known.searchsorted(values), len(known) - 1)
+        result, unlisted = ids.astype(np.uint16)[places], known[places] != values
+        if not unlisted.any():
+            return decoded._replace(pixels=result[..., None])
+        if default is None:
+            first = values[unlisted][0]
+            shown = f"colour #{int(first):06X}" if self.by_color else f"value {first}"
+            raise BadImage(f"the table of ids lacks its {shown}", "--default {name}=ID")
+        result[unlisted] = default
+        return decoded._replace(pixels=result[..., None], note=decoded.note or Note.UNLISTED)
+
+
+def decode_mask(data: bytes, by_color: bool) -> Decoded:
+    """A file's colours, or else its grey values or palette indices, upright."""
+    return forgiving(partial(_decode, by_color=by_color), data)
+
+
+def _decode(data: bytes, by_color: bool) -> Decoded:
+    with opened(data) as image:
+        if image.format == "PNG":
+            png.is_plain(data)
+        values = to_array(image.convert("RGB") if by_color else image)
+        note = Note.LOSSY if image.format == "JPEG" else None
+        if image.format == "PNG" and image.mode == "L" and data[24] < 8 and not by_color:
+            values = values // (255 // (2 ** data[24] - 1))  # Pillow stretches 2 and 4 bits to 8
+        if image.mode in ("LA", "PA", "RGBA") and not by_color:
+            values, alpha = values[..., :-1], values[..., -1:]
+            if (values == values[0, 0]).all() and np.ptp(alpha):
+                values, note = alpha, Note.ALPHA
+        return turned(Decoded(values, image.size, note=note), image)
+
+
+def _one_channel(values: NDArray[Any]) -> NDArray[Any]:
+    values = np.atleast_3d(values)
+    if values.ndim != 3 or not values.size or (values != values[..., :1]).any():
+        reason = "it has colours, and a mask has one id per pixel: store it as an image"
+        raise BadImage(reason, "--mask-ids {name}=COLOURS.csv")
+    return values[..., :1]
+
+
+def as_ids(values: NDArray[Any]) -> NDArray[Any]:
+    """An HW or HWC array as a mask."""
+    values = _one_channel(values)
+    with np.errstate(invalid="ignore"):
+        ids = values.astype(np.uint16)
+    if (ids != values).any():
+        raise BadImage(f"a mask's ids must be whole numbers from 0 to {MAX_ID:,}")
+    return ids
