@@ -31,6 +31,7 @@ from tests.helpers import (
     photo,
     write,
 )
+from tests.real_fields import npz
 
 COMMANDS = dict(
     re.findall(r"`gandata convert (\S+) \S+ ?(.*?)`", (ROOT / "docs/fields.md").read_text())
@@ -75,6 +76,7 @@ def cifar100(folder):
 
 IMAGES = each(lambda n: {f"{n}.png": encoded(A[n])})
 NEGATIVES = {"target": [255 - a for a in A]}
+SAID = [(n, text) for text in ("A dog .", "It runs .") for n in range(4)]
 LAYOUTS = {
     "facades": (
         each(lambda n: {f"{split(n)}/{n}.png": encoded(np.hstack([255 - A[n], A[n]]))}),
@@ -185,6 +187,56 @@ LAYOUTS = {
             }
         ),
         {"latent": [np.arange(6000).reshape(2, -1) + n for n in range(4)]},
+    ),
+    "cached": (
+        IMAGES | each(lambda n: {f"{n}.npz": npz(latents=np.ones((2, n + 1)), size=np.ones(2))}),
+        {"latent": [np.ones((2, n + 1)) for n in range(4)]},
+    ),
+    "CamVid": (
+        each(
+            lambda n: {
+                f"{split(n)}/{n}.png": encoded(A[n]),
+                f"{split(n)}_labels/{n}_L.png": encoded(IDS[n] * np.uint8([64, 0, 100])),
+            }
+        )
+        | {"class_dict.csv": "name, r, g, b\nVoid, 0, 0, 0\nCar, 64, 0, 100\nSky, 128, 0, 200\n"},
+        {"segmentation": IDS},
+    ),
+    "Set5": (
+        each(
+            lambda n: {
+                f"HR/{n}.png": encoded(np.pad(A[n], [(0, n), (0, 3), (0, 0)])),
+                f"LR/{n}.png": encoded(A[n][::4, ::4]),
+            }
+        ),
+        {"low": [a[::4, ::4] for a in A]},
+    ),
+    "nyu": (
+        each(
+            lambda n: {
+                f"rgb/{n}.png": encoded(A[n]),
+                f"depth/{n}.png": encoded(A[n][..., 0] * np.uint16(255)),
+            }
+        ),
+        {"depth": [a[..., :1] * np.uint16(255) for a in A]},
+    ),
+    "scraped": (IMAGES | {"1.txt": "a kite"}, {"caption": ["", "a kite", "", ""]}),
+    "flickr8k": (
+        each(lambda n: {f"Images/{n}.png": encoded(A[n])})
+        | {"captions.txt": "image,caption\n" + "".join(f"{n}.png,{t}\n" for n, t in SAID)},
+        {"caption": [["A dog .", "It runs ."]] * 4},
+    ),
+    "val2017": (
+        IMAGES
+        | {
+            "../captions_val2017.json": json.dumps(
+                {
+                    "images": [{"id": 9 - n, "file_name": f"{n}.png"} for n in range(4)],
+                    "annotations": [{"image_id": 9 - n, "caption": text} for n, text in SAID],
+                }
+            )
+        },
+        {"caption": [["A dog .", "It runs ."]] * 4},
     ),
     "dogscats": (
         each(lambda n: {f"train/{('cat', 'dog')[n % 2]}.{n}.jpg": encoded(A[n])}),

@@ -157,8 +157,9 @@ VALIDATION = {f"ILSVRC2012_val_{n + 1:08d}": WORDNET_IDS[c] for n, c in enumerat
 
 
 @pytest.fixture
-def imagenet():
+def imagenet(tmp_path, monkeypatch):
     """Write the three downloads, and arrange them by the recipe's first block."""
+    monkeypatch.chdir(tmp_path)
 
     def image(wordnet_id, number):
         return flat_jpeg(50 + 70 * WORDNET_IDS.index(wordnet_id), 300 + number, 375 - number)
