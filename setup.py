@@ -1,9 +1,12 @@
 """The package's metadata. Build and tool settings are in pyproject.toml."""
 
+import os
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
+# Only the tf.data loaders and doctor's checkpoints need it, and it is most of an install's size.
+TENSORFLOW = [] if os.environ.get("GANDATA_WITHOUT_TENSORFLOW") == "1" else ["tensorflow>=2.22"]
 EXTRAS = {
     "gcp": ["apache-beam[gcp]", "google-auth", "google-cloud-storage>=3", "requests"],
     "aws": ["boto3>=1.36"],
@@ -59,6 +62,7 @@ setup(
         "apache-beam>=2.78",
         "chardet>=7.7",
         "click>=8.2",
+        "cloudpickle>=3",
         "cykooz.resizer>=4; sys_platform != 'linux' or platform_machine != 'aarch64'",
         "google-crc32c>=1.6",
         "isal>=1.7",
@@ -75,7 +79,7 @@ setup(
         "python-calamine>=0.4",
         "safetensors>=0.4",
         "simplejpeg>=1.9",
-        "tensorflow>=2.22",
+        *TENSORFLOW,
         "tqdm>=4.66",
     ],
     extras_require=EXTRAS

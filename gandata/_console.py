@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 from gandata._wording import worded
@@ -50,6 +51,9 @@ def say(message: str, topic: str = "") -> None:
         print(printable_lines(worded(message)), file=sys.stderr, flush=True)
     else:
         collected.add(topic or message, message)
+
+
+say_once = cache(say)
 
 
 @contextmanager

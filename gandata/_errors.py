@@ -25,6 +25,10 @@ class UsageError(_Worded, ValueError):
     """The user gave a bad argument. Any other ValueError is a bug in gandata."""
 
 
+class NoTensorFlow(DatasetError, ImportError):
+    """gandata was installed without it."""
+
+
 def whole_number(name: str, value: Any, minimum: int | None = 1) -> int:
     """`value` as a plain int, or an error that names the argument."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -50,6 +54,18 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         raise DatasetError(
             f"{purpose} needs gandata's '{extra}' extra. "
             f"In gandata's source folder, run: pip install '.[{extra}]'"
+        ) from None
+
+
+def import_tensorflow(purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module("tensorflow")
+    except ModuleNotFoundError as error:
+        if error.name != "tensorflow":
+            raise
+        raise NoTensorFlow(
+            f"{purpose} needs TensorFlow: pip install 'tensorflow>=2.22'. "
+            "gandata.Loader and gandata.Reader work without it."
         ) from None
 
 

@@ -6,6 +6,8 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import IO, TypeVar
 
+from gandata._threads import Crew
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -31,7 +33,7 @@ def ordered_map(
 
 def overlapped(function: Callable[[T], R], inputs: Iterable[T]) -> Iterator[R]:
     """`map` on threads, for calls that mostly wait on a disk or a network."""
-    with ThreadPoolExecutor(IO_THREADS) as threads:
+    with Crew(IO_THREADS) as threads:
         yield from ordered_map(threads, function, inputs, 2 * IO_THREADS)
 
 

@@ -57,4 +57,4 @@ def _as_arguments(flags: re.Match[str]) -> str:
         else:
             is_number = text[:1].isdigit()
             arguments[name] = (float if "." in text else int)(text) if is_number else value or None
-    return ", ".join(f"{name}={'...' if v is None else repr(v)}" for name, v in arguments.items())
+    return ", ".join(f"{name}={'' if v is None else repr(v)}" for name, v in arguments.items())

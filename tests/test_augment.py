@@ -47,7 +47,7 @@ def test_rotate90():
 
 @pytest.mark.parametrize("small", [0, 8])
 def test_pad_crop(small, monkeypatch):
-    monkeypatch.setattr("gandata._load.steps._SMALL_PADDING", small)
+    monkeypatch.setattr("gandata._load.arithmetic._SMALL_PADDING", small)
     shifts, wide = list(itertools.product((-1, 0, 1), repeat=2)), IMAGES[:, :4]
     assert_uniform_choice(
         run(augment.pad_crop(1), wide), lambda image: [shifted(image, *s) for s in shifts], wide
@@ -93,7 +93,7 @@ def test_latents(distribution, deviation):
     [({}, (0.5, 0.75), (1, 1)), ({"area": (0.1, 0.3), "aspect": (0.5, 2)}, (0.1, 0.3), (0.5, 2))],
 )
 def test_random_crop(monkeypatch, options, areas, aspects):
-    from gandata._load import pictures
+    from gandata._load import cutting as pictures
 
     image, boxes, real = photo(80, 60), [], pictures.decode_part
     monkeypatch.setattr(

@@ -13,7 +13,7 @@ import pytest
 
 import gandata
 from gandata import DatasetError
-from gandata._convert.plan import placement
+from gandata._format import placement
 from gandata._options import Options
 from tests.helpers import (
     SAMPLE,
@@ -121,7 +121,7 @@ def test_raw_refuses_mixed_sizes_and_names_two(tmp_path, out):
     source = write(
         tmp_path / "in", {"a.png": encoded(noise(4, 5, 3)), "b.png": encoded(noise(4, 6, 3))}
     )
-    with pytest.raises(DatasetError, match=r"(?=.*a\.png \(5x4\))(?=.*b\.png \(6x4\)).*--size"):
+    with pytest.raises(DatasetError, match=r"(?=.*a\.png \(5x4\))(?=.*b\.png \(6x4\)).*size="):
         convert(source, out, encoding="raw", shards=4)
     assert convert(source, out).shape == (4, None, 3)
 

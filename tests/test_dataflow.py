@@ -15,7 +15,7 @@ import pytest
 import gandata
 from gandata._convert.beam import staging, transforms
 from gandata._convert.job import Job, Task
-from gandata._convert.plan import placement
+from gandata._format import placement
 from gandata._storage.location import Location
 from gandata.beam import Convert
 from pipelines import convert_job

@@ -272,7 +272,8 @@ def test_the_documented_layouts(name, tmp_path, monkeypatch):
     if name in ("facades", "pairs", "hd", "DIV2K", "cityscapes"):
         assert list(gandata.info("out").splits.values()) == [3, 1]
     version = json.loads((tmp_path / "out/gandata.json").read_text())["format_version"]
-    assert version == (1 if right.keys() == {"label"} else 2)
+    needs_3 = name in ("cached", "flickr8k", "val2017")
+    assert version == (3 if needs_3 else 1 if right.keys() == {"label"} else 2)
 
 
 @pytest.mark.parametrize(
@@ -356,7 +357,7 @@ def test_every_fit_keeps_pictures_of_other_scales_aligned(tmp_path, out, fit):
             for shift in ((0, 0), (0, 1), (1, 0), (0, -1), (-1, 0))
         ]
         assert errors[0] < 4 and errors[0] < min(errors[1:]) / 2
-    with pytest.raises(ValueError, match="--size must be a multiple of 4"):
+    with pytest.raises(ValueError, match="size= must be a multiple of 4"):
         convert(tmp_path / "in", tmp_path / "odd", size=30, **options)
 
 

@@ -121,7 +121,7 @@ def test_an_unlabelled_test_folder_gets_minus_one(tmp_path, out):
     ],
 )
 def test_splits_beside_other_folders_are_ambiguous(tmp_path, paths):
-    with pytest.raises(DatasetError, match=r"\((samples|Val_new)\).*--labels"):
+    with pytest.raises(DatasetError, match=r"\((samples|Val_new)\).*labels="):
         layout(write(tmp_path, named(*(f"{path}.png" for path in paths))))
 
 

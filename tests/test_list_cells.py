@@ -120,7 +120,7 @@ def test_a_label_of_listed_numbers_is_a_vector(converted, out):
 
 
 def test_listed_ids_name_their_flag(source, out):
-    with pytest.raises(DatasetError, match="1 to 2 numbers.*--kind label=tags"):
+    with pytest.raises(DatasetError, match="1 to 2 numbers.*kinds={'label': 'tags'}"):
         convert(source(label=[[0, 2], [1], [1], [2]]), out)
 
 

@@ -41,7 +41,7 @@ def test_a_kernel_shows_progress_and_gets_nothing_else(pets, tmp_path, monkeypat
             reply, text = run(f"_ = gandata.convert('pets', 'dask', size=4, beam_options={flags})")
         assert reply["status"] == "ok" and "misspelled" in text and "Writing 12" in text
         reply, _ = run("gandata.convert('pets', 'local')")
-        assert reply["ename"] == "DatasetError" and "--overwrite" in reply["evalue"]
+        assert reply["ename"] == "DatasetError" and "overwrite=True" in reply["evalue"]
         client.stop_channels()
     finally:
         kernel.shutdown_kernel(now=True)

@@ -158,7 +158,7 @@ def test_text_encoding_and_binary_tables(tmp_path, out):
         in cli("convert", source, out, "--labels", tmp_path / "t.bin", status=1).stderr
     )
     options = {"fields": {"caption": ".txt"}, "labels": tmp_path / "t.csv"}
-    with pytest.raises(DatasetError, match="caption: it is not UTF-8 text: give --text-encoding"):
+    with pytest.raises(DatasetError, match="caption: it is not UTF-8 text: give text_encoding="):
         convert(source, out, fields=options["fields"])
     assert convert(source, out, text_encoding="mac-roman", **options).classes == ("café",)
     assert gandata.Reader(out)[0]["caption"] == "café"
@@ -181,7 +181,7 @@ def test_lists_and_tables_of_splits(pets, tmp_path, out):
             tmp_path / "a",
             splits={name: tmp_path / f"{name}.txt" for name in ("test", "train")},
         )
-    with pytest.raises(DatasetError, match="--splits train="):
+    with pytest.raises(DatasetError, match="splits={'train'"):
         convert(pets, tmp_path / "a", splits=tmp_path / "test.txt")
 
 

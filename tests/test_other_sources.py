@@ -100,7 +100,7 @@ def test_splits_vectors_and_missing_labels(tmp_path):
         ((RGB, LABELS[:5]), r"6 images, and labels of shape \(5,\)"),
         ((RGB, [-5] * 6), "count from 0"),
         ((RGB, [10**12] * 6), "too large for a class id"),
-        ({"train": RGB, "test": GREY}, "--channels"),
+        ({"train": RGB, "test": GREY}, "channels="),
     ],
 )
 def test_arrays_are_refused_with_the_fix(out, source, words):
@@ -205,7 +205,7 @@ def test_hugging_face_parquet(tmp_path, out, pattern, wrap):
 def test_parquet_label_columns(tmp_path, out):
     columns = {"image": [encoded(image) for image in RGB], "a": LABELS, "b": [0] * 6}
     write(tmp_path, {"x.parquet": parquet(columns, a={"names": list("pqr")}, b={"names": ["s"]})})
-    with pytest.raises(DatasetError, match=r"\(a, b\).*--label-column"):
+    with pytest.raises(DatasetError, match=r"\(a, b\).*label_column="):
         convert(tmp_path / "x.parquet", out)
     convert(tmp_path / "x.parquet", out, label_column="a")
     check(out)

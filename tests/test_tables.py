@@ -146,7 +146,7 @@ def test_missing_values_among_numbers(read):
 
 
 def test_an_id_that_only_counts_rows_does_not_beat_another_column(read):
-    with pytest.raises(DatasetError, match=r"\(id, scan\).*--file-column"):
+    with pytest.raises(DatasetError, match=r"\(id, scan\).*file_column="):
         read("id,scan,label\n1,2,a\n2,1,b\n", ("1.png", "2.png"))
 
 
@@ -218,8 +218,8 @@ def test_a_name_that_fits_two_images_is_not_guessed(read):
 @pytest.mark.parametrize(
     ("table", "words"),
     [
-        ("file,colour,kind\n001,a,b\n002,c,d\n010,e,f\n", r"colour, kind.*--label-column"),
-        ("left,right,label\n001.png,002.png,a\n002.png,001.png,b\n", r"left, right.*--file-column"),
+        ("file,colour,kind\n001,a,b\n002,c,d\n010,e,f\n", r"colour, kind.*label_column="),
+        ("left,right,label\n001.png,002.png,a\n002.png,001.png,b\n", r"left, right.*file_column="),
         ("file,a,b\n001,1,2\n002,NA,2\n010,1,2\n", r"line 3: column a has 'NA'"),
         ("file;a;b\n001;1,234;2\n002;5;2\n010;1;2\n", r"line 2.*thousands"),
         ("file,label\n001.png,a,b\n002.png,c\n", r"line 2: 3 cells"),

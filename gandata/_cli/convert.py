@@ -134,7 +134,7 @@ def convert(source: str, dest: str, workers: int | None, dry_run: bool, **flags:
     else:
         click.echo(f"{shown} is up to date.")
     click.echo(columns(_summary(outcome, outcome.manifest)))
-    click.echo(f"Load it with:\n  {_load_line(dest, outcome.manifest)}")
+    click.echo(f"Load it with:\n{_load_lines(dest, outcome.manifest)}")
 
 
 def _summary(outcome: "Outcome", manifest: "Manifest") -> list[tuple[str, str]]:
@@ -151,8 +151,12 @@ def _summary(outcome: "Outcome", manifest: "Manifest") -> list[tuple[str, str]]:
     return rows
 
 
-def _load_line(dest: str, manifest: "Manifest") -> str:
+def _load_lines(dest: str, manifest: "Manifest") -> str:
     counts = manifest.info().splits
     split = next(name for name, count in counts.items() if count)
     size = ", size=256" if manifest.image and None in manifest.image.shape else ""
-    return f"gandata.load({dest!r}, {split!r}, batch_size=64{size})"
+    arguments = f"{dest!r}, {split!r}, batch_size=64{size}"
+    return (
+        f"  gandata.Loader({arguments})  # for JAX; add tensors='torch' for PyTorch\n"
+        f"  gandata.load({arguments})  # for tf.data"
+    )

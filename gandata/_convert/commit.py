@@ -89,7 +89,7 @@ def judge(
     schema = {name: planned[name] for name in ("image", "label") if name in planned} | planned
     for name, (shape, encoding) in pictures.items():
         schema[name] = replace(cast(ImageField, schema[name]), shape=shape, encoding=encoding)
-    return Manifest(schema, outline.recipe, splits, len(rejects)), rejects
+    return Manifest(schema, outline.recipe, splits, len(rejects), outline.origin), rejects
 
 
 def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
@@ -120,6 +120,12 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
     return manifest.info()
 
 
+def _replace_shard(source: Location, target: Location, old_rows: Location | None) -> None:
+    if old_rows:
+        old_rows.delete()
+    source.move(target)
+
+
 def _publish(job: Job, manifest: Manifest, rejects: list[Reject]) -> None:
     dest, work = job.dest, job.work
     # A manifest that says the same stays, with any fields that a later release put in it.
@@ -134,14 +140,18 @@ def _publish(job: Job, manifest: Manifest, rejects: list[Reject]) -> None:
     ]
     staged_manifest = work.stage(manifest.to_bytes()) if is_new else None
     waiting = {work / name for name, _ in work.listing()}
+    stale, first = destination.owned(dest) - destination.files_of(manifest), []
     for shard in manifest.shards:
-        pairs = zip(job.waiting_files(shard.inputs), job.final_files(shard.name), strict=True)
-        moves += [(source, target) for source, target in pairs if source in waiting]
-    stale = destination.owned(dest) - destination.files_of(manifest)
+        sources, targets = job.waiting_files(shard.inputs), job.final_files(shard.name)
+        moves += [move for move in zip(sources[1:], targets[1:], strict=True) if move[0] in waiting]
+        if sources[0] in waiting:
+            # Shards move before their other files, so a waiting one without rows never had any.
+            first.append((sources[0], targets[0], None if sources[3] in waiting else targets[3]))
 
     if is_new and find_manifest(dest) != manifest:  # a concurrent retry may have finished by now
         (dest / MANIFEST).delete()
         dest.sync_folder()
+    list(overlapped(lambda move: _replace_shard(*move), first))
     list(overlapped(lambda move: Location.move(*move), moves))
     list(overlapped(Location.delete, (dest / name for name in stale)))
     sizes = overlapped(Location.size, (dest / shard.name for shard in manifest.shards))

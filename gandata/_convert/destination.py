@@ -31,6 +31,7 @@ from gandata._storage.location import Location, PathLike
 _FIXED_NAMES = (*tfds.FILES, SKIPPED)
 _OTHER_NAMES = re.compile(
     rf"(index/)?{SPLIT_NAME.pattern}\.tfrecord-\d+-of-\d+(?(1)\.(idx|labels))|\w+\.labels\.txt"
+    rf"|index/{SPLIT_NAME.pattern}\.rows-\d+-of-\d+"
 )
 
 
@@ -83,7 +84,7 @@ def reserved(location: Location) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise DatasetError(
-                f"Another convert is writing to {dest}. Wait for it, or stop it."
+                f"Another run is writing to {dest}. Wait for it, or stop it."
             ) from None
         except OSError:
             pass  # some network file systems have no locks
@@ -108,8 +109,8 @@ def files_of(manifest: Manifest) -> set[str]:
     """All of a dataset's files but the manifest."""
     names = {*tfds.derived_files(manifest), *([SKIPPED] if manifest.skipped else [])}
     for shard in manifest.shards:
-        records, index, labels = shard_files(shard.name)
-        names |= {records, index, labels} if shard.count and manifest.classes else {records, index}
+        records, index, labels, rows = shard_files(shard.name)
+        names |= {records, index, rows, *([labels] if shard.count and manifest.classes else [])}
     return names
 
 

@@ -10,20 +10,21 @@ DEST/.gandata-work/
   plan/<id>.*.index   where in a spool the examples of a shard, or of a range of hashes, are
   <id>.outcome        what a job that its workers plan has to tell its launcher
   <inputs>.json       a shard's receipt
-  <inputs>.tfrecord   a shard, with its .idx and .labels, that waits to replace an old one
+  <inputs>.tfrecord   a shard, with its .idx, .labels and .rows, that waits to replace an old one
 """
 
 import json
 import pickle
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gandata._console import Tally
 from gandata._convert.render.gate import Gate
-from gandata._errors import DatasetError
-from gandata._format.manifest import WORK, Cause, Manifest, Reject, Shard, shard_files
+from gandata._errors import DatasetError, UsageError
+from gandata._format.manifest import WORK, Cause, Info, Manifest, Origin, Reject, Shard, shard_files
 from gandata._storage.location import Location
 
 LAST_HASH = 2**64 - 1
@@ -59,6 +60,22 @@ class Job:
     def outline_file(self) -> Location:
         return self.plan_file("outline")
 
+    @property
+    def outcome_file(self) -> Location:
+        return self.work / f"{self.id}.outcome"
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Runners wrap an error beyond use, so the launcher gets it through a file."""
+        try:
+            yield
+        except (DatasetError, UsageError) as error:
+            self.report(error=Exception.__str__(error), is_usage=isinstance(error, UsageError))
+            raise
+
+    def report(self, **outcome: Any) -> None:
+        self.outcome_file.write(json.dumps(outcome).encode(), via=self.work)
+
     def plan_file(self, name: str) -> Location:
         return self.work / f"plan/{self.id}.{name}"
 
@@ -66,12 +83,24 @@ class Job:
         return self.work / f"{inputs}.json"
 
     def final_files(self, name: str) -> list[Location]:
-        """A shard, its index and its labels."""
+        """A shard, its index, its labels and its rows."""
         return [self.dest / file for file in shard_files(name)]
 
     def waiting_files(self, inputs: str) -> list[Location]:
-        """The same three, while they wait for the commit."""
-        return [self.work / f"{inputs}.tfrecord{ending}" for ending in ("", ".idx", ".labels")]
+        """The same four, while they wait for the commit."""
+        return [
+            self.work / f"{inputs}.tfrecord{ending}" for ending in ("", ".idx", ".labels", ".rows")
+        ]
+
+
+class Stages(NamedTuple):
+    """A job that its workers plan, as plain functions. Each also gets the `arguments`."""
+
+    job: Job
+    arguments: tuple[Any, ...]
+    plan: Callable[..., list[tuple[str, Any]]]  # gives each shard's name and its work
+    write: Callable[..., Any]  # takes that work
+    commit: Callable[..., Info]  # takes the list of what `write` gave
 
 
 def _rejects(rows: list[Any]) -> list[Reject]:
@@ -90,6 +119,7 @@ class Outline:
     skip_errors: bool
     may_differ: bool = True  # from a finished dataset in DEST
     said: Tally = field(default_factory=Tally)  # the workers' warnings, for the commit to repeat
+    origin: Origin | None = None
 
     @property
     def total(self) -> int:
@@ -132,11 +162,13 @@ class Receipt:
     rejects: list[Reject]
     sizes: dict[str, str]  # a key for each of up to two image sizes, to name in an error
     notes: dict[str, Any] = field(default_factory=dict)  # a `Tally` of keys, by warning
+    derived: dict[str, Any] = field(default_factory=dict)  # how `derive` made it, and its fields
 
 
 def issue_receipt(job: Job, receipt: Receipt) -> Receipt:
     shard = receipt.shard
-    text = json.dumps([shard.name, shard.to_json(), receipt.rejects, receipt.sizes, receipt.notes])
+    more = receipt.sizes, receipt.notes, receipt.derived
+    text = json.dumps([shard.name, shard.to_json(), receipt.rejects, *more])
     job.receipt_file(shard.inputs).write(text.encode(), via=job.work)
     return receipt
 
@@ -144,8 +176,8 @@ def issue_receipt(job: Job, receipt: Receipt) -> Receipt:
 def read_receipt(job: Job, task: Task) -> Receipt | None:
     text = job.receipt_file(task.inputs).read_if_there() or b""
     with suppress(ValueError, KeyError, TypeError):
-        name, shard, rejects, sizes, notes = json.loads(text)
-        return Receipt(Shard.from_json(name, shard), _rejects(rejects), dict(sizes), dict(notes))
+        name, shard, rejects, *more = json.loads(text)
+        return Receipt(Shard.from_json(name, shard), _rejects(rejects), *map(dict, more))
     return None
 
 

@@ -13,9 +13,8 @@ from typing import IO, Any, NamedTuple
 from gandata._console import byte_size, counted, progress, say
 from gandata._convert import destination
 from gandata._convert.beam import runners
-from gandata._convert.cluster.regroup import Regrouping
 from gandata._convert.commit import judge
-from gandata._convert.job import read_receipt, with_receipts
+from gandata._convert.job import Job, read_receipt, with_receipts
 from gandata._convert.plan import choices
 from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote, prepare
@@ -63,7 +62,7 @@ def launch(
         before = _files(folder) if old else set()
         try:
             if isinstance(work, Remote):
-                manifest = _finish_remote(work.job, run)
+                manifest = _finish_remote(work.job.job, run)
             else:
                 manifest = _finish(work, run, workers if runner.name == "local" else None)
         except KeyboardInterrupt:
@@ -85,16 +84,21 @@ def _announce(work: Plan | Remote) -> None:
         say(f"Resuming: an earlier run wrote {done:,} of {shards}.")
 
 
-def _finish_remote(job: Regrouping, run: Run) -> Manifest:
-    """Only the workers know the shards, so their outcome file says how the job has ended."""
-
+def _finish_remote(job: Job, run: Run) -> Manifest:
     def spools() -> int:
         return sum(name.endswith(".index") for name, _ in (job.work / "plan").listing())
 
-    with _following("Regrouping", None, spools, seconds=2, unit="files"):
+    return run_to_outcome(job, run, "Regrouping", None, spools, "files")
+
+
+def run_to_outcome(
+    job: Job, run: Run, verb: str, total: int | None, count: Callable[[], int], unit: str
+) -> Manifest:
+    """Only the workers know the shards, so their outcome file says how the job has ended."""
+    with _following(verb, total, count, seconds=2, unit=unit):
         failure = _attempt(run, None)
     outcome = json.loads(job.outcome_file.read_if_there() or b"{}")
-    if "notes" in outcome and (manifest := find_manifest(job.request.dest)):
+    if "notes" in outcome and (manifest := find_manifest(job.dest)):
         for note in outcome["notes"]:
             say(note)
         job.work.delete_folder()

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gandata._console import counted, some
 from gandata._format import pixels
@@ -91,6 +92,10 @@ class Field:
     def decode(self, stored: Any) -> Any:
         return stored
 
+    def stacked(self, stored: Sequence[Any]) -> NDArray[Any]:
+        """Several stored values of one shape, decoded, with a row for each."""
+        return np.array(list(map(self.decode, stored)), dtype_of(self.dtype))
+
     def caption(self, stored: Any) -> str:
         """A stored value in words."""
         return ""
@@ -120,11 +125,14 @@ class ImageField(Field):
     scale: tuple[int, int] = (1, 1)  # its sides to those of `image`, as a fraction
 
     def fits(self, stored: Any) -> bool:
-        if not isinstance(stored, bytes):
-            return False
         if self.encoding == "raw":
-            return len(stored) == math.prod(side or 0 for side in self.shape)
-        return stored.startswith((pixels.JPEG, pixels.PNG))
+            return isinstance(stored, (bytes, memoryview)) and len(stored) == self.samples
+        return isinstance(stored, bytes) and stored.startswith((pixels.JPEG, pixels.PNG))
+
+    @cached_property
+    def samples(self) -> int:
+        """How many one picture has, or 0 if that varies."""
+        return math.prod(side or 0 for side in self.shape)
 
     @property
     def is_sound(self) -> bool:
@@ -140,6 +148,12 @@ class ImageField(Field):
 
     def decode(self, stored: bytes) -> pixels.Pixels:
         return pixels.decode(stored, self.encoding, self.shape)
+
+    def stacked(self, stored: Sequence[Any]) -> NDArray[Any]:
+        if self.encoding != "raw":
+            return super().stacked(stored)
+        shape: Any = (len(stored), *self.shape)
+        return np.reshape(np.frombuffer(bytearray().join(stored), np.uint8), shape)
 
     def sides_of(self, stored: bytes) -> tuple[int, int]:
         """One picture's height and width, without decoding it."""
@@ -197,6 +211,9 @@ class TextField(Field):
 
     def decode(self, stored: bytes) -> str:
         return stored.decode()
+
+    def stacked(self, stored: Sequence[Any]) -> NDArray[Any]:
+        return np.fromiter(map(self.decode, stored), object, len(stored))
 
     def caption(self, stored: bytes) -> str:
         return stored[:_MOST_SHOWN].decode(errors="ignore")

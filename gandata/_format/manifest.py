@@ -37,8 +37,12 @@ def labels_name(shard: str) -> str:
     return f"index/{shard}.labels"
 
 
-def shard_files(shard: str) -> tuple[str, str, str]:
-    return shard, index_name(shard), labels_name(shard)
+def rows_name(shard: str) -> str:
+    return f"index/{shard.replace('.tfrecord-', '.rows-')}"
+
+
+def shard_files(shard: str) -> tuple[str, str, str, str]:
+    return shard, index_name(shard), labels_name(shard), rows_name(shard)
 
 
 def in_usual_order(splits: Iterable[str]) -> list[str]:
@@ -121,12 +125,21 @@ class Info:
     fields: dict[str, Field] = field(default_factory=dict, compare=False, repr=False)
 
 
+class Origin(NamedTuple):
+    """What a derived dataset was computed from."""
+
+    fingerprint: str  # of its source
+    root: str  # that of the converted dataset whose examples all of these describe
+    parts: dict[str, list[str]]  # the fields of each of the source's parts, by its fingerprint
+
+
 @dataclass(frozen=True)
 class Manifest:
     schema: Schema
     recipe: dict[str, Any]
     splits: dict[str, tuple[Shard, ...]]
     skipped: int = 0
+    origin: Origin | None = None
 
     @property
     def other_fields(self) -> dict[str, Field]:
@@ -195,6 +208,7 @@ class Manifest:
             "label": {"kind": self.label_kind, "names": label.names, **tags},
             **({"fields": fields} if self.version > 1 else {}),
             "recipe": self.recipe,
+            **({"derived_from": self.origin._asdict()} if self.origin else {}),
             "skipped": self.skipped,
             "splits": splits,
         }
@@ -247,7 +261,9 @@ def _from_json(document: Mapping[str, Any]) -> Manifest:
         _shape([*recipe["size"], 3])
     if any(type(recipe.get(name, {})) is not dict for name in ("libraries", "fields", "halves")):
         raise ValueError("its recipe has a value of the wrong type")
-    _check_pictures(manifest := Manifest(schema, recipe, splits, skipped))
+    source = document.get("derived_from")
+    origin = source and Origin(source["fingerprint"], source["root"], dict(source["parts"]))
+    _check_pictures(manifest := Manifest(schema, recipe, splits, skipped, origin))
     return manifest
 
 
@@ -287,7 +303,7 @@ def read_manifest(folder: Location, read: _Read = Location.read_if_there) -> Man
         return manifest
     if read(folder / WORK / "owned.json") is not None:
         raise DatasetError(
-            f"{folder} is an unfinished dataset. Run the same convert again to finish it."
+            f"{folder} is an unfinished dataset. Run the same convert or derive again to finish it."
         )
     raise DatasetError(
         f"There is no dataset at {folder}: {MANIFEST} was not found. "

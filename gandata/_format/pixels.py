@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
+from isal import igzip_lib, isal_zlib
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
@@ -16,6 +17,9 @@ Dimensions = tuple[int, int, int]  # the same, of one picture
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 JPEG, PNG = b"\xff\xd8", b"\x89PNG"  # what such a file starts with
+
+_JPEG_BLOCK = 16  # rows
+_PNG_START = struct.Struct(">16xIIBB2xB4xI4s")  # the header, and the start of the next chunk
 
 
 class Raw(NamedTuple):
@@ -53,21 +57,87 @@ def decode(image: bytes, encoding: str, shape: Shape) -> Pixels:
     if encoding == "raw":
         return np.frombuffer(bytearray(image), np.uint8).reshape(height or 0, width or 0, channels)
     if image.startswith(JPEG):
-        decoded: Pixels = simplejpeg.decode_jpeg(image, "GRAY" if channels == 1 else "RGB")
-        return decoded
+        return decode_jpeg(image, channels)
+    return decode_png(image, channels).copy()
+
+
+def decode_jpeg(image: bytes, channels: int, ratio: int = 1, rows: int | None = None) -> Pixels:
+    """At 1 / `ratio` of the size. With `rows`, what lies below that many may be left out."""
+    height, width = sides_of(image)
+    is_shortened = rows is not None and rows + 2 * _JPEG_BLOCK * ratio < height
+    if rows is not None and is_shortened:
+        # The decoder stops at the height that the header gives. Colours spread a little upwards.
+        height, at = (rows // _JPEG_BLOCK + 2) * _JPEG_BLOCK, _jpeg_sides_at(image)
+        view = memoryview(image)
+        image = b"".join((view[:at], height.to_bytes(2), view[at + 2 :]))
+    least = {"min_height": -(-height // ratio), "min_width": -(-width // ratio)}
+    decoded: Pixels = simplejpeg.decode_jpeg(
+        image,
+        "GRAY" if channels == 1 else "RGB",
+        strict=not is_shortened,  # or it would object to the bytes that are left over
+        **(least if ratio > 1 else {}),
+    )
+    return decoded
+
+
+def decode_png(image: bytes, channels: int) -> Pixels:
+    """The result is read-only."""
     # Not Image.open, which refuses sizes that convert accepts.
-    with PngImagePlugin.PngImageFile(io.BytesIO(image)) as png:
-        mode = MODES[channels]
-        return to_array(png if png.mode == mode else png.convert(mode)).copy()
+    with _inflated(image) or PngImagePlugin.PngImageFile(io.BytesIO(image)) as png:
+        return to_array(png if png.mode == MODES[channels] else png.convert(MODES[channels]))
+
+
+def _inflated(image: bytes) -> Image.Image | None:
+    """A PNG as gandata writes it, with 8 bits and one chunk of pixels; or None for any other.
+
+    ISA-L inflates several times as fast as zlib. Pillow then gets the rows as stored blocks, and
+    only has to undo their filters.
+    """
+    if len(image) < _PNG_START.size:
+        return None
+    width, height, depth, colors, interlaced, length, tag = _PNG_START.unpack_from(image)
+    channels = {0: 1, 2: 3, 6: 4}.get(colors)
+    is_one_chunk = tag == b"IDAT" and len(image) == _PNG_START.size + length + 16
+    if not (is_one_chunk and channels and depth == 8 and not interlaced):
+        return None
+    size = height * (1 + width * channels)
+    try:
+        stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+        rows = memoryview(stream.decompress(memoryview(image)[_PNG_START.size : -16], size))
+    except isal_zlib.error:  # type: ignore[misc]  # its stub has the wrong type
+        return None
+    parts: list[bytes | memoryview] = [b"\x78\x01"]
+    for block in (rows[start : start + 0xFFFF] for start in range(0, len(rows), 0xFFFF)):
+        parts += struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block
+    result = Image.new(MODES[channels], (width, height), None)
+    result.frombytes(b"".join(parts), "zip", result.mode)
+    return result
+
+
+def encoding_of(image: bytes) -> str:
+    return "jpeg" if image.startswith(JPEG) else "png"
 
 
 def sides_of(image: bytes) -> tuple[int, int]:
-    """The height and the width of a stored PNG or JPEG, from its header."""
+    """The height and the width of a stored PNG or JPEG. Raises ValueError if they are cut off."""
     if image.startswith(JPEG):
-        height, width, *_ = simplejpeg.decode_jpeg_header(image, strict=False)
+        height, width = struct.unpack_from(">HH", image, _jpeg_sides_at(image))
+    elif len(image) >= 24:
+        width, height = struct.unpack_from(">II", image, 16)
     else:
-        width, height = struct.unpack(">II", image[16:24].ljust(8, b"\0"))
+        raise ValueError("a PNG has no header")
     return height, width
+
+
+def _jpeg_sides_at(image: bytes) -> int:
+    at = 2
+    while 0 <= (at := image.find(b"\xff", at)) <= len(image) - 9:
+        marker = image[at + 1]
+        if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC):  # the start of a frame
+            return at + 5
+        has_length = 1 < marker < 0xFF and not 0xD0 <= marker <= 0xD9
+        at += 2 + int.from_bytes(image[at + 2 : at + 4]) if has_length else 1
+    raise ValueError("a JPEG has no header")
 
 
 def decode_ids(mask: bytes) -> NDArray[np.uint16]:

@@ -30,8 +30,8 @@ class RecordError(ValueError):
     """A record is cut off, corrupt, or not an Example."""
 
 
-def _checksum(data: bytes) -> bytes:
-    crc: int = crc32c(data)
+def _checksum(data: bytes, salt: int = 0) -> bytes:
+    crc: int = crc32c(data) ^ salt
     return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
 
 
@@ -41,8 +41,14 @@ def _header(length: int) -> bytes:
     return packed + _checksum(packed)
 
 
-def frame(payload: bytes) -> bytes:
-    return b"".join((_header(len(payload)), payload, _checksum(payload)))
+def frame(payload: bytes, salt: int = 0) -> bytes:
+    return b"".join((_header(len(payload)), payload, _checksum(payload, salt)))
+
+
+def sound_payload(record: bytes, salt: int) -> bytes | None:
+    payload = record[HEADER:-FOOTER]
+    is_sound = record[:HEADER] == _header(len(payload))
+    return payload if is_sound and record[-FOOTER:] == _checksum(payload, salt) else None
 
 
 def payload_length(header: bytes) -> int:
@@ -156,6 +162,14 @@ def split_first(payload: bytes, name: str, length: int) -> tuple[memoryview, byt
         raise RecordError(f"it does not begin with the {length:,} bytes of {name}")
     rest = payload[start + length :]
     return memoryview(payload)[start : start + length], _sized(1, len(rest)) + rest
+
+
+def first_bytes(start: bytes) -> bytes:
+    """What the start of an Example holds of `image`, which is its first feature."""
+    at = start.index(b"\x0a\x05image") + 7
+    for _ in range(3):  # Feature > list > value, each a tag and a varint
+        at += 2 + sum(1 for _ in itertools.takewhile((0x7F).__lt__, start[at + 1 : at + 6]))
+    return start[at:]
 
 
 @cache

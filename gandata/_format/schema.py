@@ -1,5 +1,6 @@
 """An example, and the schema that says what its fields are."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,9 +11,11 @@ from gandata._format import records
 from gandata._format.kinds import Field, ImageField, TextField
 
 Schema = Mapping[str, Field]
+Columns = dict[str, list[Any]]  # each field's stored values
 
 FIELD_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _KEY = TextField()
+_LARGE = 16 << 10  # bytes, from which on copying an image takes longer than finding it
 
 
 class Mismatch(DatasetError):
@@ -103,6 +106,25 @@ def from_payload(payload: bytes, split: str, schema: Schema) -> Example:
             raise Mismatch(name)
     key = fields["key"] if "key" in schema else fields.pop("key")
     return Example(key.decode(), split, fields)
+
+
+def columns_of(payloads: Sequence[bytes], schema: Schema) -> Columns:
+    """`from_payload` for many records. A large raw `image` stays a view of its record."""
+    image, views = schema.get("image"), None
+    if isinstance(image, ImageField) and image.encoding == "raw" and image.samples >= _LARGE:
+        pairs = [records.split_first(payload, "image", image.samples) for payload in payloads]
+        views, payloads = [(view,) for view, _ in pairs], [rest for _, rest in pairs]
+    examples, columns = list(map(records.decode_example, payloads)), Columns()
+    for example, view in zip(examples, views or (), strict=False):
+        example["image"] = view
+    for name, field in schema.items():
+        try:
+            columns[name] = list(map(field.stored, examples, itertools.repeat(name)))
+        except (KeyError, ValueError, TypeError):
+            raise Mismatch(name) from None
+        if not all(map(field.fits, columns[name])):
+            raise Mismatch(name)
+    return columns
 
 
 def check_sides(fields: Mapping[str, Any], schema: Schema) -> None:

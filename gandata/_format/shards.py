@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,16 @@ class DamagedFile(DatasetError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.problem}. {REPAIR}"
+
+
+@contextmanager
+def naming_damage(path: Location) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise DamagedFile(path, "missing") from None
+    except records.RecordError as error:
+        raise DamagedFile(path, f"a record is damaged: {error}") from None
 
 
 def check_size(path: Location, shard: Shard, size: int | None) -> None:
@@ -77,14 +87,15 @@ def label_file(shard: Shard, labels: Iterable[int]) -> bytes:
 def read_labels(folder: Location, shard: Shard) -> NDArray[np.int32] | None:
     """The class ids of a shard's records, unless their optional file is missing or unsound."""
     with suppress(records.RecordError):
-        data = records.unframe((folder / labels_name(shard.name)).read_if_there() or b"")
+        data = records.unframe((folder / labels_name(shard.name)).read_optional() or b"")
         if data.startswith(shard.sha256.encode()) and len(data) == 64 + 4 * shard.count:
             return np.frombuffer(data, "<i4", offset=64)
     return None
 
 
 def has_unsound_labels(folder: Location, shard: Shard) -> bool:
-    return bool((folder / labels_name(shard.name)).stamp()) and read_labels(folder, shard) is None
+    is_there = (folder / labels_name(shard.name)).read_optional() is not None
+    return is_there and read_labels(folder, shard) is None
 
 
 def scan_labels(path: Location, shard: Shard) -> NDArray[np.int32]:

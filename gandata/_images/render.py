@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gandata._format.pixels import PNG, Dimensions, Pixels, Raw, to_array, to_image
+from gandata._format.kinds import ImageField
+from gandata._format.pixels import Dimensions, Pixels, Raw, encoding_of, to_array, to_image
 from gandata._images import color, encode, fit, resample
 from gandata._images.decode import Decoded, Note, Wanted, decode
 from gandata._images.errors import BadImage, TooSmall
@@ -29,6 +30,12 @@ class Rendered(NamedTuple):
     encoding: str
     size: tuple[int, int]  # the width and height that it had
     note: Note | None = None
+
+    @classmethod
+    def of(cls, stored: bytes, field: ImageField) -> "Rendered":
+        height, width = field.sides_of(stored)
+        encoding = "raw" if field.encoding == "raw" else encoding_of(stored)
+        return cls(stored, (height, width, field.shape[2]), encoding, (width, height))
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,7 @@ def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rende
 
     if isinstance(source, bytes) and rendering.encoding == "auto" and _can_keep(decoded, rendering):
         shape = height, width, rendering.channels
-        encoding = "png" if source.startswith(PNG) else "jpeg"
+        encoding = encoding_of(source)
         if encoding == "png" or rendering.channels != 4:
             _check_loadable(shape, encoding)
             return Rendered(source, shape, encoding, decoded.size, decoded.note)

@@ -18,22 +18,34 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 
 def lanczos(pixels: Pixels, box: Box, size: Size) -> Pixels:
-    """Crop to a box, whose edges may fall between pixels, and resize."""
-    left, top = math.floor(box[0]), math.floor(box[1])
-    pixels = pixels[top : math.ceil(box[3]), left : math.ceil(box[2])]
+    return resampled(pixels, box, size, "lanczos")
+
+
+def resampled(pixels: Pixels, box: Box, size: Size, filter: str, margin: int = 0) -> Pixels:
+    """Crop to a box, whose edges may fall between pixels, and resize.
+
+    `filter` is `lanczos`, or `area` for an antialiased triangle. It also reads `margin` pixels
+    around the box.
+    """
+    left, top = (max(0, math.floor(edge) - margin) for edge in box[:2])
+    pixels = pixels[top : math.ceil(box[3]) + margin, left : math.ceil(box[2]) + margin]
     height, width, channels = pixels.shape
     box = box[0] - left, box[1] - top, min(width, box[2] - left), min(height, box[3] - top)
     is_whole = box == (0, 0, width, height)
     if is_whole and size == (width, height):
         return pixels
+    kind = Image.Resampling.LANCZOS if filter == "lanczos" else Image.Resampling.BILINEAR
+    if pixels.dtype != np.uint8:
+        planes = (Image.fromarray(pixels[..., n]).resize(size, kind, box) for n in range(channels))
+        return np.dstack(list(map(np.asarray, planes))).clip(0, 255)
     if channels in (1, 3):
         if LIBRARY == "cykooz.resizer":
-            return _cykooz(pixels, box, size)
-        if is_whole:
+            return _cykooz(pixels, box, size, filter)
+        if is_whole and filter == "lanczos":
             import pic_scale
 
             return to_array(pic_scale.resize(to_image(pixels), size, pic_scale.Resampling.LANCZOS))
-    return to_array(to_image(pixels).resize(size, Image.Resampling.LANCZOS, box))
+    return to_array(to_image(pixels).resize(size, kind, box))
 
 
 def nearest(pixels: Pixels, box: Box, size: Size) -> Pixels:
@@ -44,13 +56,15 @@ def nearest(pixels: Pixels, box: Box, size: Size) -> Pixels:
     return pixels.take(rows, 0).take(columns, 1)
 
 
-def _cykooz(pixels: Pixels, box: Box, size: Size) -> Pixels:
+def _cykooz(pixels: Pixels, box: Box, size: Size, filter: str) -> Pixels:
     import cykooz_resizer as fast
 
     height, width, channels = pixels.shape
     kind = fast.PixelType.U8 if channels == 1 else fast.PixelType.U8x3
     options = fast.ResizeOptions(
-        fast.ResizeAlg.convolution(fast.FilterType.lanczos3),
+        fast.ResizeAlg.convolution(
+            fast.FilterType["lanczos3" if filter == "lanczos" else "bilinear"]
+        ),
         crop_box=fast.CropBox(box[0], box[1], box[2] - box[0], box[3] - box[1]),
     )
     result = fast.ImageData(*size, kind)

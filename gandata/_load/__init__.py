@@ -1,4 +1,8 @@
-"""Loading: order, then read, then augment, all in tf.data. Never imports Beam.
+"""The tf.data loaders: the windowed order in pure TensorFlow, and `Loader`'s batches wrapped.
 
 Tensors are compared with `tf.equal`: in a TensorFlow 1 graph, `==` compares the objects.
 """
+
+from gandata._errors import import_tensorflow
+
+import_tensorflow("tf.data loading")

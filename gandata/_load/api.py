@@ -4,20 +4,26 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import tensorflow as tf
 
+from gandata._batch.examples import Examples, HeldExamples
 from gandata._errors import whole_number
-from gandata._load import scattered, streams
+from gandata._format.schema import select as select_fields
+from gandata._load import batches, streams, wrapped
 from gandata._load.batches import Batcher
-from gandata._load.draws import Draws, ExampleDraws, step_seeds
+from gandata._load.draws import Draws, step_seeds
 from gandata._load.order import Order
-from gandata._load.output import Output
 from gandata._load.split import Split
-from gandata._load.step_types import Step
-from gandata._read.hosts import Hosts, share_of
+from gandata._read.buckets import AspectBuckets
+from gandata._read.cache import Cache
+from gandata._read.hosts import FIRST_HOST, ONE_HOST, Hosts, share_of, warn_of_other_ranks
+from gandata._read.joins import Join
 from gandata._read.mixture import Mixture, Paths, is_several
-from gandata._read.order import GlobalOrder
-from gandata._read.selection import Classes, fair_sample, select_groups
+from gandata._read.selection import Classes, Select, select_groups
+from gandata._read.stream import Evaluation, Training, check_even
+from gandata._steps.output import Output, Size
+from gandata._steps.steps import Step
 from gandata._storage.location import Location, PathLike
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -29,36 +35,67 @@ def _plain_python(function: _Function) -> _Function:
     return wrapped
 
 
-def _needs_global(path: Paths, classes: Classes, balance: bool) -> str | None:
-    """The argument that only reading in Python can serve, if there is one."""
-    if is_several(path):
-        return "several datasets"
-    if (
-        Location.of(cast(PathLike, path)).scheme == "s3"
-        and "s3" not in tf.io.gfile.get_registered_schemes()
-    ):
-        return "s3://"
-    return "classes" if classes is not None else "balance" if balance else None
+def _open(
+    path: Paths,
+    split: str,
+    fields: Sequence[str] | None,
+    cache: Cache | None,
+    shuffle: str | None,
+    asked: Mapping[str, bool],
+) -> Split | Mixture:
+    """A `Split`, unless one of the things that are `asked` for needs reading in Python."""
+    if shuffle not in (None, "windows", "global"):
+        raise ValueError(f"shuffle must be 'windows' or 'global', not {shuffle!r}.")
+    is_one = not (is_several(path) or isinstance(path, Join))
+    scheme = Location.of(cast(PathLike, path)).scheme if is_one else ""
+    is_foreign = scheme == "s3" and scheme not in tf.io.gfile.get_registered_schemes()
+    needs = {"several datasets": not is_one, "s3://": is_foreign, "cache": bool(cache), **asked}
+    reason = next((name for name, is_asked in needs.items() if is_asked), None)
+    if not reason and shuffle != "global":
+        data = Split.open(cast(PathLike, path), split)
+        if all(field.kind != "ragged" for field in select_fields(data.schema, fields).values()):
+            return data
+        reason = "a ragged field"
+    if shuffle == "windows":
+        raise ValueError(f"shuffle='windows' can't serve {reason}. Use shuffle='global'.")
+    return Mixture(path, split, cache)
 
 
-def _open(path: Paths, split: str, in_python: bool) -> Split | Mixture:
-    if not in_python:
-        return Split.open(cast(PathLike, path), split)
-    data = Mixture(path, split)
-    for part in data.parts:
-        part.check()
-    return data
+def _asked(size: Size, classes: Classes, select: Select, balance: bool = False) -> dict[str, bool]:
+    given = {"classes": classes is not None, "balance": balance, "select": select is not None}
+    return given | {"aspect buckets": isinstance(size, AspectBuckets)}
 
 
-def _record_bytes(data: Split | Mixture) -> float:
-    return sum(shard.bytes for shard in data.shards) / len(data)
+def _examples(data: Mixture, output: Output) -> Examples:
+    for records in data.records(output.schema):
+        records.check()
+    return Examples(data, output.schema)
 
 
-def _declared(dataset: tf.data.Dataset, steps: int, hosts: int, ahead: int) -> tf.data.Dataset:
+def _as_pairs(dataset: tf.data.Dataset, pair: list[str], data: Split | Mixture) -> tf.data.Dataset:
+    if len(pair) != 2 or set(pair) - dataset.element_spec.keys():
+        raise ValueError(
+            f"as_supervised needs an image and a label, or two fields=. "
+            f"{data} has {', '.join(data.schema)}."
+        )
+    if extra := sorted(dataset.element_spec.keys() - {*pair, "mask"}):
+        raise ValueError(
+            f"as_supervised would drop {', '.join(extra)}. "
+            "Take the batch as a dict, or choose two fields=."
+        )
+    return dataset.map(lambda batch: tuple(batch[n] for n in (*pair, "mask") if n in batch))
+
+
+def _declared(
+    dataset: tf.data.Dataset, steps: int, hosts: Hosts, output: Output
+) -> tf.data.Dataset:
+    ahead = batches.batches_ahead(output, hosts.share)
     options = tf.data.Options()
     # A host's share must not be sharded again; a whole stream can be, but never by file.
     policy = tf.data.experimental.AutoShardPolicy
-    options.experimental_distribute.auto_shard_policy = policy.OFF if hosts > 1 else policy.DATA
+    options.experimental_distribute.auto_shard_policy = (
+        policy.OFF if hosts.hosts > 1 else policy.DATA
+    )
     options.experimental_optimization.map_parallelization = ahead > 1
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps))
     return dataset.prefetch(ahead).with_options(options)
@@ -71,11 +108,11 @@ def load(
     *,
     batch_size: int,
     seed: int = 0,
-    host_index: int = 0,
-    host_count: int = 1,
+    host_index: int = FIRST_HOST,
+    host_count: int = ONE_HOST,
     start_step: int = 0,
     epochs: int | None = None,
-    size: int | Sequence[int] | None = None,
+    size: Size = None,
     augment: Iterable[Step] = (),
     value_range: tuple[float, float] | None = None,
     one_hot: bool = False,
@@ -85,6 +122,9 @@ def load(
     classes: Classes = None,
     balance: bool = False,
     channels_first: bool = False,
+    select: Select = None,
+    cache: PathLike | None = None,
+    cache_limit: int | None = None,
 ) -> tf.data.Dataset:
     """Stream shuffled training batches. The stream depends only on the dataset and the arguments.
 
@@ -97,7 +137,7 @@ def load(
         host_count: Each epoch, the hosts together see every example exactly once.
         start_step: Resume here: the result is exactly the rest of the stream.
         epochs: End after step `examples * epochs // batch_size`. The default is never.
-        size: Centre-crop and resize to a number or (height, width).
+        size: Centre-crop and resize to a number or (height, width), or use `AspectBuckets`.
         augment: Steps from `gandata.augment`, or functions `(batch, seed) -> batch`.
         value_range: Give float32 images, with 0..255 mapped onto (low, high), and not uint8.
         one_hot: Give class labels as float32 rows.
@@ -108,49 +148,49 @@ def load(
         classes: The names of the classes to keep, or a dict of them with their weights.
         balance: Draw every class equally often.
         channels_first: Give the pictures as NCHW.
+        select: Only these examples: a boolean for each, or a list of `Reader`'s indices.
+        cache: A local folder for the records of a remote dataset.
+        cache_limit: The most bytes to keep there.
     """
-    host, hosts, share = layout = Hosts.of(batch_size, host_index, host_count)
+    hosts = Hosts.of(batch_size, host_index, host_count)
     seed, start_step = whole_number("seed", seed, None), whole_number("start_step", start_step, 0)
-    reason = _needs_global(path, classes, balance)
-    if shuffle not in (None, "windows", "global"):
-        raise ValueError(f"shuffle must be 'windows' or 'global', not {shuffle!r}.")
-    if reason and shuffle == "windows":
-        raise ValueError(f"shuffle='windows' can't serve {reason}. Use shuffle='global'.")
-    data = _open(path, split, bool(reason) or shuffle == "global")
+    asked = _asked(size, classes, select, balance)
+    data = _open(path, split, fields, Cache.of(cache, cache_limit), shuffle, asked)
+    warn_of_other_ranks(f"load of {data}", host_index, host_count)
     output = Output(
         data,
-        share,
         fields=fields,
         size=size,
         augment=augment,
         value_range=value_range,
         one_hot=one_hot,
-        as_supervised=as_supervised,
         channels_first=channels_first,
     )
-
-    def batcher(keys: Callable[[], tf.data.Dataset], draws: Callable[[Any], Draws]) -> Batcher:
-        return Batcher(
-            output, _record_bytes(data), keys, lambda own: [*map(draws, tf.unstack(own))]
-        )
-
-    seeds = partial(step_seeds, (seed, split, "augment", host), output.uses, start_step)
+    output.check_batchable()
     if isinstance(data, Split):
-        steps = layout.steps_left(len(data), epochs, start_step)
-        windows = Order(data.shards, split, seed, host, hosts, epochs)
-        dataset = streams.windowed(data, windows, start_step, batcher(seeds, Draws))
-    else:
-        order = GlobalOrder(select_groups(data, classes, balance), split, seed, layout)
-        steps = layout.steps_left(len(order.groups), epochs, start_step)
-        keys = (
-            partial(scattered.example_keys, order, start_step, output.uses)
-            if output.uses
-            else seeds
+        steps = hosts.steps_left(len(data), epochs, start_step)
+        seeds = partial(step_seeds, (seed, split, "augment", hosts.host), output.uses, start_step)
+        batcher = Batcher(
+            output, hosts.share, data.record_bytes, seeds, lambda s: [*map(Draws, tf.unstack(s))]
         )
-        dataset = scattered.shuffled(data, order, start_step, steps, batcher(keys, ExampleDraws.of))
-    if steps is None:
-        return _declared(dataset, tf.data.INFINITE_CARDINALITY, hosts, output.ahead)
-    return _declared(dataset.take(steps), steps, hosts, output.ahead)
+        windows = Order(data.shards, split, seed, hosts.host, hosts.hosts, epochs)
+        dataset = streams.windowed(data, windows, start_step, batcher)
+        dataset = dataset if steps is None else dataset.take(steps)
+    else:
+        examples, groups = _examples(data, output), select_groups(data, classes, balance, select)
+        steps = hosts.steps_left(len(groups), epochs, start_step)
+        fits = batches.fits_memory(output.schema, len(groups), examples.record_bytes)
+        if fits and (data.cache or not examples.remote):
+            examples = HeldExamples(data, output.schema, groups)
+        stream = Training(data, output.schema, groups, output.buckets, batch_size, seed)
+        job = partial(stream.job, hosts=hosts, uses=output.uses)
+        numbers = range(start_step, np.iinfo(np.int64).max if steps is None else start_step + steps)
+        dataset = wrapped.batches(data, examples, output, job, numbers, hosts.share)
+    if as_supervised:
+        dataset = _as_pairs(dataset, list(output.schema) if fields else ["image", "label"], data)
+    return _declared(
+        dataset, tf.data.INFINITE_CARDINALITY if steps is None else steps, hosts, output
+    )
 
 
 @_plain_python
@@ -163,13 +203,16 @@ def load_eval(
     host_count: int = 1,
     limit: int | None = None,
     pad: bool = False,
-    size: int | Sequence[int] | None = None,
+    size: Size = None,
     value_range: tuple[float, float] | None = None,
     one_hot: bool = False,
     as_supervised: bool = False,
     fields: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
     channels_first: bool = False,
+    select: Select = None,
+    cache: PathLike | None = None,
+    cache_limit: int | None = None,
 ) -> tf.data.Dataset:
     """One pass in a fixed order. The hosts together get every example once; none is dropped.
 
@@ -180,51 +223,44 @@ def load_eval(
 
     The other arguments are those of `load`.
     """
-    host, hosts, share = Hosts.of(batch_size, host_index, host_count)
-    if isinstance(path, Mapping) or isinstance(classes, Mapping):
-        raise ValueError("load_eval gives each example once, so it takes lists, and no weights.")
-    data = _open(path, split, bool(_needs_global(path, classes, False)))
-    most = len(data) if limit is None else whole_number("limit", limit)
-    if isinstance(data, Mixture):
-        groups = select_groups(data, classes, False)
-        groups = fair_sample(data, groups, most) if limit else groups
-        total = len(groups)
-    else:
-        total = min(len(data), most)
+    hosts = Hosts.of(batch_size, host_index, host_count)
+    asked = _asked(size, classes, select)
+    data = _open(path, split, fields, Cache.of(cache, cache_limit), None, asked)
     output = Output(
         data,
-        share,
         fields=fields,
         size=size,
         value_range=value_range,
         one_hot=one_hot,
-        as_supervised=as_supervised,
         channels_first=channels_first,
-        mixed_sizes=share == 1,
     )
-    if total % hosts and not pad:
-        raise ValueError(
-            f"{total:,} examples do not divide among {hosts} hosts, so one could wait for another "
-            "for ever. Pass pad=True, and weigh the results by the batch's mask."
-        )
-    # Records are stored in the order of their keys' hashes, so the first ones are a fair sample.
-    start, end = total * host // hosts, total * (host + 1) // hosts
-    steps = -(-total // (share * hosts))
-
-    def mask(step: tf.Tensor) -> tf.Tensor:
-        return tf.range(share, dtype=tf.int64) < end - start - step * share
-
-    numbers = partial(tf.data.Dataset.range, steps)
-    batcher = Batcher(output, _record_bytes(data), numbers, mask=mask if pad else None)
+    if hosts.share > 1:
+        output.check_batchable()
     if isinstance(data, Split):
-        stored = partial(streams.stored, data)
+        total = len(data) if limit is None else min(len(data), whole_number("limit", limit))
+        check_even(total, hosts, pad)
+        steps = -(-total // batch_size)
+        dataset = streams.one_pass(data, total, hosts, pad, output)
     else:
-        stored = partial(scattered.stored, data, groups, batcher)
-    records = stored(start, end)
-    if pad and (missing := steps * share - (end - start)):
-        records = records.concatenate(stored(0, 1).map(lambda record: tf.tile(record, [missing])))
-    is_full = pad or (end - start) % share == 0
-    return _declared(batcher.from_pieces(records, is_full), steps, hosts, output.ahead)
+        examples = _examples(data, output)
+        chosen = Evaluation(
+            data,
+            output.schema,
+            output.buckets,
+            batch_size,
+            classes=classes,
+            select=select,
+            limit=limit,
+            pad=pad,
+        )
+        chosen.check(hosts)
+        steps, job = len(chosen), partial(chosen.job, hosts=hosts)
+        dataset = wrapped.batches(
+            data, examples, output, job, range(steps), hosts.share, chosen.is_full(hosts)
+        )
+    if as_supervised:
+        dataset = _as_pairs(dataset, list(output.schema) if fields else ["image", "label"], data)
+    return _declared(dataset, steps, hosts, output)
 
 
 def distribute(
@@ -236,7 +272,7 @@ def distribute(
     seed: int = 0,
     start_step: int = 0,
     epochs: int | None = None,
-    size: int | Sequence[int] | None = None,
+    size: Size = None,
     augment: Iterable[Step] = (),
     value_range: tuple[float, float] | None = None,
     one_hot: bool = False,
@@ -246,6 +282,9 @@ def distribute(
     classes: Classes = None,
     balance: bool = False,
     channels_first: bool = False,
+    select: Select = None,
+    cache: PathLike | None = None,
+    cache_limit: int | None = None,
 ) -> tf.distribute.DistributedDataset:
     """`load` for a strategy: each worker reads its own share, and splits it among its replicas."""
     per_replica = share_of(batch_size, strategy.num_replicas_in_sync, "replicas")
@@ -271,6 +310,9 @@ def distribute(
             classes=classes,
             balance=balance,
             channels_first=channels_first,
+            select=select,
+            cache=cache,
+            cache_limit=cache_limit,
         )
         if per_replica * context.num_input_pipelines == batch_size:
             return dataset

@@ -1,6 +1,6 @@
-"""What both orders share: from records to finished batches, in bounded memory."""
+"""In pure TensorFlow, from records to finished batches, in bounded memory."""
 
-import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,13 +8,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from gandata._format.kinds import ImageField
+from gandata._batch.examples import decoded_bytes
 from gandata._format.schema import Schema
 from gandata._load import order
+from gandata._load.arithmetic import step_cut
+from gandata._load.cutting import apply_cuts, center_cut
 from gandata._load.draws import Draws
-from gandata._load.output import Output
-from gandata._load.parse import Batch, parse
+from gandata._load.finish import finish
+from gandata._load.parse import Batch, one_text, parse
+from gandata._steps.output import Output
 
+# Batches in the making may take about this much, however many cores there are.
+_BYTES_AHEAD = 128 * 10**6
+_HUGE_BATCH = 512 * 10**6  # as float32. Such batches are made one at a time.
 _DECODE_AT_ONCE = 256
 _PIECE_BYTES = 40 * 10**6  # glibc gives blocks above 32 MiB straight back to the system
 _SHRUNK_PIECE_BYTES = 4 * 10**6
@@ -24,15 +30,23 @@ Cutter = Callable[[Any, Sequence[Draws]], Batch]  # from one step's input to its
 
 def fits_memory(schema: Schema, examples: int, record_bytes: float) -> bool:
     """Whether these examples, decoded, are no larger than a window."""
-    shapes = [f.shape for f in schema.values() if isinstance(f, ImageField)]
-    pixels = sum(math.prod(side or math.inf for side in shape) for shape in shapes)
-    rest = record_bytes if schema.keys() - {"image", "label"} else 0
-    return examples * max(pixels, rest) <= order.WINDOW_BYTES
+    return examples * decoded_bytes(schema, record_bytes) <= order.WINDOW_BYTES
+
+
+def batches_ahead(output: Output, share: int) -> int:
+    """How many batches to make at once, and how many finished ones to keep ready."""
+    size = 4 * share * output.samples + 1
+    return (
+        1
+        if size > _HUGE_BATCH
+        else max(2, min((os.cpu_count() or 1) + 2, 32, _BYTES_AHEAD // size))
+    )
 
 
 @dataclass(frozen=True)
 class Batcher:
     output: Output
+    share: int
     record_bytes: float
     # One element for each training step, from which the next two follow.
     steps: Callable[[], tf.data.Dataset]
@@ -40,9 +54,13 @@ class Batcher:
     mask: Callable[[tf.Tensor], tf.Tensor] | None = None
 
     @property
+    def ahead(self) -> int:
+        return batches_ahead(self.output, self.share)
+
+    @property
     def shrinks_early(self) -> bool:
         """Whether a batch of records is so large that they are cut to size before they form one."""
-        return self.output.has_cuts and self.output.share * self.record_bytes > _PIECE_BYTES
+        return self.output.has_cuts and self.share * self.record_bytes > _PIECE_BYTES
 
     @property
     def piece(self) -> int:
@@ -56,7 +74,7 @@ class Batcher:
         """All records are decoded when iteration starts, so that none of them is in the graph."""
 
         def decode(piece: tf.Tensor) -> Batch:
-            return self.output.pictures.cut(parse(piece, self.output.schema))
+            return apply_cuts(self._parsed(piece), (), self.output.pictures)
 
         def serve(everything: Batch) -> tf.data.Dataset:
             return self._finish(rows(), self._cutting(partial(_gather, everything)))
@@ -64,45 +82,65 @@ class Batcher:
         decoded = records.rebatch(_DECODE_AT_ONCE).map(decode, tf.data.AUTOTUNE, deterministic=True)
         return decoded.rebatch(count).flat_map(serve)
 
-    def from_pieces(
-        self,
-        pieces: tf.data.Dataset,
-        is_full: bool = True,
-        parser: Callable[[Any, Schema], Batch] = parse,
-    ) -> tf.data.Dataset:
+    def from_pieces(self, pieces: tf.data.Dataset, is_full: bool = True) -> tf.data.Dataset:
         """Parsing copies each record twice, so large ones are parsed before they form a batch."""
-        output = self.output
-
-        def parsed(piece: Any) -> Batch:
-            return parser(piece, output.schema)
-
         if self.shrinks_early:
-            crops = self.steps().map(lambda step: output.crop_draws(self.draws(step))).unbatch()
+            crops = self.steps().map(lambda step: self._crop_draws(self.draws(step))).unbatch()
             pairs = tf.data.Dataset.zip(pieces.unbatch(), crops).batch(self.piece)
             pieces = pairs.map(
-                lambda piece, drawn: output.cut(parsed(piece), drawn),
+                lambda piece, drawn: self._cut(self._parsed(piece), drawn),
                 tf.data.AUTOTUNE,
                 deterministic=True,
             )
-            return self._finish(pieces.unbatch().batch(output.share, is_full), lambda cut, _: cut)
-        if output.ahead == 1:
-            batches = pieces.map(parsed).rebatch(output.share, is_full)
+            return self._finish(pieces.unbatch().batch(self.share, is_full), lambda cut, _: cut)
+        if self.ahead == 1:
+            batches = pieces.map(lambda piece: self._parsed(piece)).rebatch(self.share, is_full)
             return self._finish(batches, self._cutting(lambda batch: batch))
-        return self._finish(pieces.rebatch(output.share, is_full), self._cutting(parsed))
+        return self._finish(pieces.rebatch(self.share, is_full), self._cutting(self._parsed))
+
+    def _parsed(self, records: tf.Tensor) -> Batch:
+        return parse(records, self.output.schema)
+
+    def _crop_draws(self, draws: Sequence[Draws]) -> tf.Tensor:
+        """The draws that `_cut` needs, with a row for each example of a batch."""
+        crop = self.output.crop
+        return crop.draw(draws[0], [self.share], 1) if crop else tf.zeros([self.share, 0])
+
+    def _cut(self, batch: Batch, crop_draws: tf.Tensor) -> Batch:
+        """Decode, bring to `size`, and crop if that is the first step. It takes part of a batch."""
+        output = self.output
+        cuts = [center_cut(output.centered)] if output.centered else []
+        cuts += [step_cut(output.crop, crop_draws, output.pictures)] if output.crop else []
+        return apply_cuts(batch, cuts, output.pictures)
 
     def _cutting(self, to_batch: Callable[[Any], Batch]) -> Cutter:
-        return lambda value, draws: self.output.cut(to_batch(value), self.output.crop_draws(draws))
+        return lambda value, draws: self._cut(to_batch(value), self._crop_draws(draws))
 
     def _finish(self, inputs: tf.data.Dataset, cut: Cutter) -> tf.data.Dataset:
+        output = self.output
+
         def run(value: Any, step: tf.Tensor) -> Any:
-            draws, mask = self.draws(step), self.mask(step) if self.mask else None
-            return self.output.finish(cut(value, draws), draws, mask)
+            batch = cut(value, draws := self.draws(step))
+            for number, name in enumerate(output.texts, len(output.steps)):
+                drawn = draws[number].uniform([self.share]) if draws else 0.0
+                batch[name] = one_text(batch[name], drawn)
+            if self.mask:
+                mask = self.mask(step)
+                batch = {name: _blanked(v, mask) for name, v in batch.items()} | {"mask": mask}
+            for name in output.one_hot:  # before the steps, so that one of them can mix labels
+                batch[name] = tf.one_hot(batch[name], len(output.schema[name].names))
+            return finish(output, batch, draws, output.pictures)
 
         pairs = tf.data.Dataset.zip(inputs, self.steps())
-        if self.output.ahead == 1:  # a parallel map holds a batch of its own
+        if self.ahead == 1:  # a parallel map holds a batch of its own
             return pairs.map(run)
-        return pairs.map(run, self.output.ahead, deterministic=True)
+        return pairs.map(run, self.ahead, deterministic=True)
 
 
 def _gather(everything: Batch, rows: tf.Tensor) -> Batch:
     return {name: tf.gather(values, rows) for name, values in everything.items()}
+
+
+def _blanked(value: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    is_real = tf.reshape(mask, [-1] + [1] * (value.shape.rank - 1))
+    return tf.where(is_real, value, tf.zeros_like(value))

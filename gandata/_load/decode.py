@@ -6,11 +6,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from gandata._format.kinds import ImageField, MaskField
+from gandata._steps.pictures import SPARE_DETAIL
 
 _DCT = "INTEGER_ACCURATE"  # TensorFlow's default is not Pillow's
 _MARGIN = 2  # at a window's edge, libjpeg spreads colours as it does at an image's
-# A JPEG is decoded at a half, a quarter or an eighth while that leaves this many times the result.
-_SPARE_DETAIL = 2
 
 
 class Part(NamedTuple):
@@ -68,7 +67,7 @@ def decode_part(
 
     if stored.dtype != tf.string or isinstance(field, MaskField):
         return of_whole()
-    spare = tf.reduce_min(sides // size) // _SPARE_DETAIL
+    spare = tf.reduce_min(sides // size) // SPARE_DETAIL
     halvings = tf.reduce_sum(tf.cast(spare >= (2, 4, 8), tf.int32))
     branches = [*(partial(of_jpeg, ratio) for ratio in (1, 2, 4, 8)), of_whole]
     return Part(*tf.switch_case(tf.where(tf.io.is_jpeg(stored), halvings, 4), branches))

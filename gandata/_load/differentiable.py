@@ -45,16 +45,7 @@ def _cutout(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 _PARTS = {"color": _color, "translation": _translation, "cutout": _cutout}
 
 
-def diff_augment(
-    images: tf.Tensor, seed: tf.Tensor, policy: str | Sequence[str] = "color,translation,cutout"
-) -> tf.Tensor:
-    """Augment float NHWC images, usually in -1..1, so that gradients pass through.
-
-    Args:
-        images: A batch. The result is not clipped.
-        seed: A stateless seed of shape [2]. Give each step, replica and batch its own.
-        policy: Any of `color`, `translation` and `cutout`, in the order to apply them.
-    """
+def augmented(images: tf.Tensor, seed: tf.Tensor, policy: str | Sequence[str]) -> tf.Tensor:
     names = [name.strip() for name in (policy.split(",") if isinstance(policy, str) else policy)]
     names = [name for name in names if name]
     if unknown := [name for name in names if name not in _PARTS]:

@@ -1,14 +1,7 @@
-"""Resizing at load time, always with antialiasing."""
+"""Resizing in TensorFlow, always with antialiasing."""
 
-from functools import partial
-from typing import Any
-
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
-from gandata._images.resample import lanczos, nearest
-from gandata._load import python_calls
 from gandata._load.decode import Part
 
 
@@ -18,7 +11,7 @@ def to_uint8(images: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.clip_by_value(tf.round(images), 0.0, 255.0), tf.uint8)
 
 
-def resize(part: Part, size: tuple[int, int], filter: str, in_python: bool) -> tf.Tensor:
+def resize(part: Part, size: tuple[int, int], filter: str) -> tf.Tensor:
     """One HWC image. Its type stays, and int32 is a mask, whose ids stay exact."""
     pixels, corner, sides = part
     spec = tf.TensorSpec([*size, pixels.shape[2]], pixels.dtype)
@@ -26,8 +19,6 @@ def resize(part: Part, size: tuple[int, int], filter: str, in_python: bool) -> t
     def resized() -> tf.Tensor:
         if filter == "area" and pixels.dtype != tf.int32:
             return _area(part, size)
-        if in_python and pixels.dtype != tf.float32:
-            return python_calls.call(partial(_resample, size=size), part, spec)
         if pixels.dtype == tf.int32:
             return tf.image.resize(pixels, size, "nearest")
         scale = size / sides
@@ -38,14 +29,6 @@ def resize(part: Part, size: tuple[int, int], filter: str, in_python: bool) -> t
 
     result = tf.cond(tf.reduce_all(tf.equal(sides, size)), lambda: pixels, resized)
     return tf.ensure_shape(result, spec.shape)
-
-
-def _resample(
-    pixels: NDArray[Any], corner: NDArray[Any], sides: NDArray[Any], size: tuple[int, int]
-) -> NDArray[Any]:
-    (top, left), (bottom, right) = corner.tolist(), (corner + sides).tolist()
-    resample = lanczos if pixels.dtype == np.uint8 else nearest
-    return resample(pixels, (left, top, right, bottom), size[::-1])
 
 
 def _area(part: Part, size: tuple[int, int]) -> tf.Tensor:

@@ -88,6 +88,10 @@ class Split:
         return str(self.folder)
 
     @property
+    def record_bytes(self) -> float:
+        return sum(shard.bytes for shard in self.shards) / len(self)
+
+    @property
     def counts(self) -> tf.Tensor:
         return tf.constant([shard.count for shard in self.shards], tf.int64)
 

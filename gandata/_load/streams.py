@@ -1,5 +1,7 @@
 """Batches in the windowed order, or in the stored one. All of it is pure TensorFlow."""
 
+from functools import partial
+
 import numpy as np
 import tensorflow as tf
 
@@ -7,6 +9,8 @@ from gandata._load import batches, order
 from gandata._load.batches import Batcher
 from gandata._load.order import Order, Runs
 from gandata._load.split import Split
+from gandata._read.hosts import Hosts
+from gandata._steps.output import Output
 
 
 def stored(split: Split, start: int, end: int) -> tf.data.Dataset:
@@ -16,9 +20,25 @@ def stored(split: Split, start: int, end: int) -> tf.data.Dataset:
     return split.pieces(runs, max(1, order.window_records(split.shards) // 16))
 
 
+def one_pass(split: Split, total: int, hosts: Hosts, pad: bool, output: Output) -> tf.data.Dataset:
+    """Records are stored in the order of their keys' hashes, so the first are a fair sample."""
+    (start, end), share = hosts.range_of(total), hosts.share
+    steps = -(-total // (share * hosts.hosts))
+
+    def mask(step: tf.Tensor) -> tf.Tensor:
+        return tf.range(share, dtype=tf.int64) < end - start - step * share
+
+    numbers = partial(tf.data.Dataset.range, steps)
+    batcher = Batcher(output, share, split.record_bytes, numbers, mask=mask if pad else None)
+    records = stored(split, start, end)
+    if pad and (missing := steps * share - (end - start)):
+        records = records.concatenate(stored(split, 0, 1).map(lambda one: tf.tile(one, [missing])))
+    return batcher.from_pieces(records, is_full=pad or (end - start) % share == 0)
+
+
 def windowed(split: Split, stream: Order, start_step: int, batcher: Batcher) -> tf.data.Dataset:
     """From memory or from disk. Both ways give the same batches."""
-    share = batcher.output.share
+    share = batcher.share
     position = start_step * share
 
     def rows(runs: Runs, picks: tf.Tensor) -> tf.Tensor:
@@ -40,6 +60,6 @@ def windowed(split: Split, stream: Order, start_step: int, batcher: Batcher) -> 
         return lows.map(lambda low: tf.gather(records, picks[low : low + piece]))
 
     windows = stream.windows(position).flat_map(read)
-    if batcher.output.ahead > 1:  # a huge batch takes whole windows, and is itself read ahead
+    if batcher.ahead > 1:  # a huge batch takes whole windows, and is itself read ahead
         windows = windows.prefetch(1)
     return batcher.from_pieces(windows.flat_map(serve))

@@ -13,15 +13,19 @@ import numpy as np
 
 from gandata._errors import UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
-from gandata._format.manifest import Info, Manifest, read_manifest
+from gandata._format.manifest import Info, Manifest
 from gandata._format.pixels import common_forms
-from gandata._format.schema import Schema, from_payload, pictures_of, to_payload
+from gandata._format.schema import Columns, Schema, pictures_of
 from gandata._images import encode
+from gandata._read.cache import Cache
+from gandata._read.joins import Dataset, Join
 from gandata._read.order import Integers
-from gandata._read.records import Read, Records
-from gandata._storage.location import Location, PathLike
+from gandata._read.records import Records
+from gandata._storage.location import PathLike
 
-Paths = PathLike | Sequence[PathLike] | Mapping[Any, float]
+Paths = PathLike | Join | Sequence[PathLike | Join] | Mapping[Any, float]
+
+_SCAN_BYTES = 16 << 20
 
 
 def is_several(paths: Paths) -> bool:
@@ -36,20 +40,22 @@ def weights_of(given: Mapping[Any, Any]) -> list[float]:
     return list(map(float, given.values()))
 
 
-def _open(paths: Paths) -> list[tuple[Location, Manifest]]:
-    folders = [Location.of(path) for path in cast(Any, paths if is_several(paths) else [paths])]
-    if not folders or len({folder.absolute() for folder in folders}) < len(folders):
+def _open(paths: Paths | Dataset) -> list[Dataset]:
+    if isinstance(paths, Dataset):
+        return [paths]
+    datasets = list(map(Dataset.open, cast(Any, paths if is_several(paths) else [paths])))
+    if not datasets or len({dataset.address for dataset in datasets}) < len(datasets):
         raise UsageError(
             "path must name each dataset once. To draw one more often, use {path: weight}."
         )
-    return [(folder, read_manifest(folder)) for folder in folders]
+    return datasets
 
 
-def _schema_of(datasets: Sequence[tuple[Location, Manifest]]) -> dict[str, Field]:
-    return unite([(folder, manifest.schema) for folder, manifest in datasets])
+def _schema_of(datasets: Sequence[Dataset]) -> dict[str, Field]:
+    return unite([(dataset, dataset.schema) for dataset in datasets])
 
 
-def unite(datasets: Sequence[tuple[Location, Schema]]) -> dict[str, Field]:
+def unite(datasets: Sequence[tuple[Dataset, Schema]]) -> dict[str, Field]:
     """The first dataset's class ids stay, and the others' new classes follow them."""
     (first, schema), *others = ((folder, dict(own)) for folder, own in datasets)
     for folder, other in others:
@@ -87,8 +93,11 @@ def class_changes(schema: Schema, united: Schema) -> dict[str, Callable[[Any], A
 
 def info(path: Paths) -> Info:
     """Describe the dataset at `path`, or several as one. Reads the manifests and nothing else."""
-    datasets = _open(path)
-    parts = [manifest.info() for _, manifest in datasets]
+    return _info_of(_open(path))
+
+
+def _info_of(datasets: Sequence[Dataset]) -> Info:
+    parts = [dataset.info() for dataset in datasets]
     if len(parts) == 1:
         return parts[0]
     splits: Counter[str] = Counter()
@@ -102,24 +111,26 @@ def info(path: Paths) -> Info:
 class Mixture:
     """One split of each dataset, one after the other."""
 
-    def __init__(self, paths: Paths, split: str) -> None:
+    def __init__(self, paths: Paths | Dataset, split: str, cache: Cache | None = None) -> None:
         self.weights = weights_of(paths) if isinstance(paths, Mapping) else None
-        datasets = _open(paths)
-        self.schema, self.split = _schema_of(datasets), split
-        self.parts = [Records(folder, manifest, split) for folder, manifest in datasets]
-        self.starts = np.cumsum([0, *map(len, self.parts)])
-        self.shards = [shard for part in self.parts for shard in part.shards]
-        self.is_remote = any(part.folder.is_remote for part in self.parts)
-        self._changes = [self._changes_of(part.manifest.schema) for part in self.parts]
+        self.datasets, self.cache = _open(paths), cache
+        self.schema, self.split = _schema_of(self.datasets), split
+        self._records = [[Records(*part, split, cache) for part in d.parts] for d in self.datasets]
+        self.starts = np.cumsum([0, *(len(own[0]) for own in self._records)])
+        self._changes = [self._changes_of(dataset.schema) for dataset in self.datasets]
+        self._holders: dict[tuple[Any, ...], list[tuple[Records, Schema]]] = {}
 
     def __len__(self) -> int:
         return int(self.starts[-1])
 
     def __str__(self) -> str:
-        if len(self.parts) == 1:
-            return str(self.parts[0].folder)
-        images = ((part.folder, part.manifest.image) for part in self.parts)
+        if len(self.datasets) == 1:
+            return str(self.datasets[0])
+        images = ((dataset, pictures_of(dataset.schema).get("image")) for dataset in self.datasets)
         return " and ".join(f"{path} ({own.sides})" if own else str(path) for path, own in images)
+
+    def info(self) -> Info:
+        return _info_of(self.datasets)
 
     def _changes_of(self, schema: Schema) -> dict[str, Callable[[Any], Any]]:
         """What brings a dataset's stored values into the united schema."""
@@ -129,34 +140,56 @@ class Mixture:
                 changes[name] = partial(_as_png, field)
         return changes
 
-    def payloads(self, indices: Integers) -> list[bytes]:
-        found = np.empty(len(indices), object)
-        for places, payloads in self.reads(indices):
-            found[places] = payloads
-        return list(found)
+    def _holders_in(self, number: int, schema: Schema) -> list[tuple[Records, Schema]]:
+        if (key := (number, *schema)) not in self._holders:
+            holders = self.datasets[number].holders(schema).items()
+            self._holders[key] = [(self._records[number][n], own) for n, own in holders]
+        return self._holders[key]
 
-    def reads(self, indices: Integers) -> Iterator[Read]:
-        """The payloads in the order that they are read in, a few at a time."""
-        if len(self.parts) == 1:
-            yield from self.parts[0].reads(indices)
-            return
+    def records(self, schema: Schema) -> list[Records]:
+        """Those that hold these fields. For one field, that is one for each dataset."""
+        numbers = range(len(self.datasets))
+        return [records for n in numbers for records, _ in self._holders_in(n, schema)]
+
+    def record_bytes(self, schema: Schema) -> float:
+        """How much is read for one example, on average."""
+        shards = (shard for records in self.records(schema) for shard in records.shards)
+        return max(1, sum(shard.bytes for shard in shards) / max(1, len(self)))
+
+    def columns(self, indices: Integers, schema: Schema) -> Columns:
+        """These examples' stored values of some of the fields, which may include `key`."""
+        if len(self.datasets) == 1:
+            return self._columns(0, indices, schema)
+        found: Columns = {name: [None] * len(indices) for name in schema}
         owners = np.searchsorted(self.starts, indices, "right") - 1
-        for number in np.unique(owners):
-            own, changes = np.flatnonzero(owners == number), self._changes[number]
-            for places, found in self.parts[number].reads(indices[own] - self.starts[number]):
-                yield own[places], [self._changed(p, number) for p in found] if changes else found
+        for number in np.unique(owners).tolist():
+            own = np.flatnonzero(owners == number)
+            for name, values in self._columns(
+                number, indices[own] - self.starts[number], schema
+            ).items():
+                for place, value in zip(own.tolist(), values, strict=True):
+                    found[name][place] = value
+        return found
 
-    def _changed(self, payload: bytes, part: int) -> bytes:
-        schema, changes = self.parts[part].manifest.schema, self._changes[part]
-        key, _, fields = from_payload(payload, self.split, schema)
-        fields |= {name: change(fields[name]) for name, change in changes.items()}
-        return to_payload(key, fields, schema)
+    def _columns(self, number: int, positions: Integers, schema: Schema) -> Columns:
+        found, changes = Columns(), self._changes[number]
+        for records, own in self._holders_in(number, schema):
+            found |= records.columns(positions, own)
+        return {n: list(map(changes[n], found[n])) if n in changes else found[n] for n in schema}
+
+    def scan(self, name: str, field: Field) -> Iterator[list[Any]]:
+        """Every example's stored value of one field, some megabytes at a time."""
+        at_once = max(1, int(_SCAN_BYTES / self.record_bytes({name: field})))
+        for start in range(0, len(self), at_once):
+            yield self.columns(np.arange(start, min(start + at_once, len(self))), {name: field})[
+                name
+            ]
 
     def labels(self) -> Integers:
-        found = [part.labels() for part in self.parts]
+        found = [part.labels() for part in self.records({"label": self.schema["label"]})]
         for number, changes in enumerate(self._changes):
             if "label" in changes:
-                ids = [*range(len(self.parts[number].manifest.classes)), UNLABELLED]
+                ids = [*range(len(self.datasets[number].schema["label"].names)), UNLABELLED]
                 found[number] = np.array(list(map(changes["label"], ids)), np.int32)[found[number]]
         return np.concatenate(found)
 

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._read.hosts import Hosts
-
 Integers = NDArray[np.int64]
 Keys = NDArray[np.uint64]
 
@@ -75,36 +73,28 @@ class Groups:
 
 @dataclass(frozen=True)
 class GlobalOrder:
-    """One host's part of the stream."""
+    """An endless stream of the groups' members."""
 
     groups: Groups
     split: str
     seed: int
-    hosts: Hosts
+    scope: tuple[int | str, ...] = ()  # tells apart the orders that one stream is made of
 
-    @property
-    def steps_at_once(self) -> int:
-        """Enough to spread NumPy's cost per call, and the cost per group of a mix."""
-        _, hosts, share = self.hosts
-        return max(1, min(16384 // share, 2**18 // (share * hosts)))
-
-    def positions(self, step: int, steps: int) -> Integers:
-        """This host's positions in the stream, with a row for each step."""
-        index, count, share = self.hosts
-        return (np.arange(step, step + steps)[:, None] * count + index) * share + np.arange(share)
-
-    def ranks(self, positions: Integers) -> Integers:
-        """The example at each of these nearby positions, as its place among the groups' members."""
+    def indices(self, positions: Integers) -> Integers:
+        """The example at each of these nearby positions."""
         sizes = self.groups.sizes
-        groups, turns = self._turns(positions.ravel())
+        groups, turns = self.turns(positions.ravel())
         epochs, places = np.divmod(turns, sizes[groups])
         pairs, which = np.unique((epochs - epochs.min()) * len(sizes) + groups, return_inverse=True)
         later, own = np.divmod(pairs, len(sizes))
-        keys = fold(fold(root_key(self.seed, self.split, "global"), own), later + epochs.min())
+        keys = fold(fold(self._key("global"), own), later + epochs.min())
         ranks = (sizes.cumsum() - sizes)[groups] + _permuted(places, sizes[own], keys, which)
-        return np.reshape(ranks, positions.shape)
+        return np.reshape(self.groups.indices(ranks), positions.shape)
 
-    def _turns(self, positions: Integers) -> tuple[Integers, Integers]:
+    def _key(self, purpose: str) -> np.uint64:
+        return root_key(self.seed, self.split, purpose, *self.scope)
+
+    def turns(self, positions: Integers) -> tuple[Integers, Integers]:
         """Each position's group, and how many earlier positions that group has had.
 
         A group's turn k comes at the time (k + u) / share, with u random in 0..1, and the stream
@@ -118,7 +108,7 @@ class GlobalOrder:
         lengths = ((positions.max() + count + 1) * shares).astype(np.int64) + 2 - first
         groups = np.repeat(np.arange(count), lengths)
         turns = np.arange(len(groups)) + np.repeat(first - (lengths.cumsum() - lengths), lengths)
-        draws = fold(fold(root_key(self.seed, self.split, "turn"), groups), turns)
+        draws = fold(fold(self._key("turn"), groups), turns)
         by_time = np.argsort((turns + (draws >> 40) / 2**24) / shares[groups], kind="stable")
         chosen = by_time[positions - first.sum()]
         return groups[chosen], turns[chosen]

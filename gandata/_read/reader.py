@@ -1,21 +1,29 @@
-"""Random access to a split, and the global order as indices. Neither needs TensorFlow or Beam."""
+"""Random access to a split. It needs neither TensorFlow nor Beam."""
 
 import itertools
 import operator
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
 
-from gandata._errors import DatasetError, UsageError, height_and_width, whole_number
-from gandata._format.records import RecordError
-from gandata._format.schema import cells, from_payload, in_cells, select
+from gandata._errors import UsageError, height_and_width
+from gandata._format.kinds import ClassField, ImageField
+from gandata._format.schema import cells, in_cells, select
 from gandata._images import fit
 from gandata._images.decode import Decoded
-from gandata._read.hosts import Hosts
+from gandata._read.buckets import AspectBuckets
+from gandata._read.cache import Cache
 from gandata._read.mixture import Mixture, Paths
-from gandata._read.order import GlobalOrder
-from gandata._read.selection import Classes, select_groups
+from gandata._storage.location import PathLike
+
+
+class NoSuchKey(UsageError, KeyError):
+    """A ValueError, as from a list's `index`, and a KeyError, as from a dict."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class Reader:
@@ -31,6 +39,8 @@ class Reader:
         fields: Only these fields, which may include `key`.
         size: Centre-crop and resize the pictures, to a number or (height, width).
         transform: A function from an example's dict to what the reader gives.
+        cache: A local folder for the records of a remote dataset.
+        cache_limit: The most bytes to keep there.
     """
 
     def __init__(
@@ -41,8 +51,12 @@ class Reader:
         fields: Sequence[str] | None = None,
         size: int | Sequence[int] | None = None,
         transform: Callable[[dict[str, Any]], Any] | None = None,
+        cache: PathLike | None = None,
+        cache_limit: int | None = None,
     ) -> None:
-        self._data, self._transform = Mixture(path, split), transform
+        if isinstance(size, AspectBuckets):
+            raise UsageError("Aspect buckets shape whole batches, so give them to gandata.Loader.")
+        self._data, self._transform = Mixture(path, split, Cache.of(cache, cache_limit)), transform
         schema = self._data.schema
         self._schema = select(schema, [*schema, "key"] if fields is None else fields)
         self._cells = {n: cell for n, cell in cells(schema).items() if n in self._schema}
@@ -56,7 +70,7 @@ class Reader:
 
     def __repr__(self) -> str:
         # Grain compares this when it restores a checkpoint.
-        paths = [part.folder.path for part in self._data.parts]
+        paths = [dataset.address for dataset in self._data.datasets]
         return f"gandata.Reader({paths if paths[1:] else paths[0]!r}, {self._data.split!r})"
 
     def __iter__(self) -> Iterator[Any]:
@@ -76,16 +90,36 @@ class Reader:
         for position in positions:
             if not -count <= position < count:
                 raise IndexError(f"Index {position} is outside a split of {count:,} examples.")
-        return list(map(self._example, self._data.payloads(np.array(positions, np.int64) % count)))
+        columns = self._data.columns(np.array(positions, np.int64) % max(1, count), self._schema)
+        decoded = (map(self._schema[name].decode, values) for name, values in columns.items())
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*decoded, strict=True))
+        examples = map(self._resized, rows)
+        return list(map(self._transform, examples) if self._transform else examples)
 
-    def _example(self, payload: bytes) -> Any:
-        try:
-            stored = from_payload(payload, self._data.split, self._schema).fields
-        except RecordError as error:
-            raise DatasetError(f"A record of {self._data} is damaged: {error}.") from None
-        example = {name: field.decode(stored[name]) for name, field in self._schema.items()}
-        example = self._resized(example)
-        return self._transform(example) if self._transform else example
+    def column(self, name: str) -> Any:
+        """Every example's `key`, or its value of a field that is no picture. No image is decoded.
+
+        Texts and ragged arrays come as a list, and anything else as one array.
+        """
+        [field] = select(self._data.schema, [name]).values()
+        if isinstance(field, ImageField):
+            raise UsageError(f"{name} is a picture. Read those one by one, as reader[i][{name!r}].")
+        if name == "label" and isinstance(field, ClassField):
+            return self._data.labels().astype(np.int64)
+        chunks = self._data.scan(name, field)
+        if field.dtype == "str" or None in field.shape:
+            return list(map(field.decode, itertools.chain.from_iterable(chunks)))
+        return np.concatenate(list(map(field.stacked, chunks)) or [field.stacked([])])
+
+    def index(self, key: str) -> int:
+        """The index of the first example with this key. Only a few records are read."""
+        if not isinstance(key, str):
+            raise UsageError(f"A key is a str, not {key!r}.")
+        for records, start in zip(self._data.records({}), self._data.starts, strict=False):
+            for spelling in dict.fromkeys((key, unicodedata.normalize("NFC", key))):
+                if (position := records.position_of(spelling)) is not None:
+                    return int(start) + position
+        raise NoSuchKey(f"The split {self._data.split!r} of {self._data} has no key {key!r}.")
 
     def _resized(self, example: dict[str, Any]) -> dict[str, Any]:
         for name, cell in self._cells.items() if self._size else ():
@@ -93,45 +127,3 @@ class Reader:
             decoded = Decoded(example[name], example[name].shape[1::-1])
             example[name] = np.array(fit.resize(decoded, (width, height), "crop", cell))
         return example
-
-
-class Sampler:
-    """One list of a `Reader`'s indices per step, in the order of `load(shuffle="global")`.
-
-    It is a `batch_sampler` for PyTorch's DataLoader. The arguments are those of `load`, and each
-    iteration starts again at `start_step`.
-    """
-
-    def __init__(
-        self,
-        reader: Reader,
-        *,
-        batch_size: int,
-        seed: int = 0,
-        host_index: int = 0,
-        host_count: int = 1,
-        start_step: int = 0,
-        epochs: int | None = None,
-        classes: Classes = None,
-        balance: bool = False,
-    ) -> None:
-        if not isinstance(reader, Reader):
-            raise UsageError(f"Sampler takes a gandata.Reader, not a {type(reader).__name__}.")
-        hosts, data = Hosts.of(batch_size, host_index, host_count), reader._data
-        seed = whole_number("seed", seed, None)
-        self._start = whole_number("start_step", start_step, 0)
-        self._order = GlobalOrder(select_groups(data, classes, balance), data.split, seed, hosts)
-        self._steps = hosts.steps_left(len(self._order.groups), epochs, self._start)
-
-    def __len__(self) -> int:
-        if self._steps is None:
-            raise TypeError("A Sampler without epochs has no end, and so no length.")
-        return self._steps
-
-    def __iter__(self) -> Iterator[list[int]]:
-        return itertools.islice(self._endless(), self._steps)
-
-    def _endless(self) -> Iterator[list[int]]:
-        order, at_once = self._order, self._order.steps_at_once
-        for step in itertools.count(self._start, at_once):
-            yield from order.groups.indices(order.ranks(order.positions(step, at_once))).tolist()

@@ -1,7 +1,9 @@
 """A split's records by position, through its indexes. Every read checks the records' CRCs."""
 
+import bisect
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -10,69 +12,90 @@ from numpy.typing import NDArray
 
 from gandata._console import counted, say
 from gandata._errors import DatasetError
-from gandata._format import records, shards
+from gandata._format import placement, records, shards
 from gandata._format.manifest import MANIFEST, Manifest, find_manifest, index_name
-from gandata._format.shards import DamagedFile, check_size
+from gandata._format.schema import Columns, Schema, columns_of, from_payload
+from gandata._format.shards import DamagedFile, check_size, naming_damage
+from gandata._read.cache import Cache
+from gandata._read.fetch import Indexed, fetch
 from gandata._read.order import Integers
+from gandata._storage.hedging import Request
 from gandata._storage.local import Stamp
 from gandata._storage.location import Location
+from gandata._storage.remote import without_patience
 
-Read = tuple[Integers, list[bytes]]  # places among the wanted records, and those records' payloads
+_CHECK_SECONDS = 1.0  # how long cached records are served without a look at the manifest
+_OUTAGE_SECONDS = 60.0
 
 
 class Records:
     """It keeps no file open, so it can be pickled, forked and shared between threads."""
 
-    def __init__(self, folder: Location, manifest: Manifest, split: str) -> None:
+    def __init__(
+        self, folder: Location, manifest: Manifest, split: str, cache: Cache | None = None
+    ) -> None:
         self.folder, self.manifest, self.split = folder.absolute(), manifest, split
         self.shards = manifest.split(split, folder.path)
-        self._starts = np.cumsum([0, *(shard.count for shard in self.shards)])
-        self._offsets: dict[int, NDArray[Any]] = {}
+        self.is_remote, self._cache = folder.is_remote, cache
+        self.starts = np.cumsum([0, *(shard.count for shard in self.shards)])
+        self._files: dict[int, Indexed] = {}
         self._stamp: Stamp | None = None  # of the manifest, when it was last seen to be ours
+        self._next_check = 0.0
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self.starts[-1])
 
     def check(self) -> None:
         """Before training starts: each shard has its size, and a record fits the manifest."""
-        sizes = self.folder.each(Location.size, (self.folder / shard.name for shard in self.shards))
-        for shard, size in zip(self.shards, sizes, strict=True):
-            check_size(self.folder / shard.name, shard, size)
-        if not self.folder.is_remote:
+        paths = [self.folder / shard.name for shard in self.shards]
+        sizes = self.folder.all_at_once([Request(path.size, 0) for path in paths])
+        for path, shard, size in zip(paths, self.shards, sizes, strict=True):
+            check_size(path, shard, size)
+        if not self.is_remote:
             shards.check_first_shard(self.folder, self.manifest, self.split)
 
-    def reads(self, positions: Integers) -> Iterator[Read]:
-        """Exhaust this iterator: the check for an overwritten dataset runs at its end."""
-        with self._unchanged():
-            numbers = np.searchsorted(self._starts, positions, "right") - 1
-            touched = np.unique(numbers).tolist()
-            list(self.folder.each(self._read_index, [n for n in touched if n not in self._offsets]))
-            reads = []
-            for number in touched:
-                places = np.flatnonzero(numbers == number)
-                # A store's requests overlap, while a disk's reads share one open file.
-                parts = places[:, None] if self.folder.is_remote else [places]
-                reads += [(number, part, positions[part] - self._starts[number]) for part in parts]
-            yield from self.folder.each(lambda read: (read[1], self._read(read[0], read[2])), reads)
-
-    def _read(self, number: int, rows: Integers) -> list[bytes]:
-        path, offsets = self.folder / self.shards[number].name, self._offsets[number]
-        starts, ends = offsets[rows], offsets[rows + 1]
+    def columns(self, positions: Integers, schema: Schema) -> Columns:
         try:
-            framed = path.read_ranges(starts.tolist(), (ends - starts).tolist())
-            return list(map(records.unframe, framed))
-        except FileNotFoundError:
-            raise DamagedFile(path, "missing") from None
+            return columns_of(self.payloads(positions), schema)
         except records.RecordError as error:
-            raise DamagedFile(path, f"a record is damaged: {error}") from None
+            raise DatasetError(f"A record of {self.folder} is damaged: {error}.") from None
 
-    def _read_index(self, number: int) -> None:
-        """Keep where each of a shard's records starts, and where the last one ends."""
+    def payloads(self, positions: Integers) -> list[bytes]:
+        numbers = (self.starts.searchsorted(positions, "right") - 1).tolist()
+        rows = (positions - self.starts[numbers]).tolist()
+        wanted: dict[int, list[int]] = {}
+        for number, row in zip(numbers, rows, strict=True):
+            wanted.setdefault(number, []).append(row)
+        if not self.is_remote:
+            with self.unchanged():
+                read = {n: self._read(self.indexed(n), own) for n, own in wanted.items()}
+                return [next(read[number]) for number in numbers]
+        try:
+            unread = wanted.keys() - self._files.keys()
+            self.folder.all_at_once([Request(partial(self.indexed, n), 0) for n in unread])
+            by_file = [(self._files[number], own) for number, own in wanted.items()]
+            found = fetch(self.folder, by_file, self._cache, self._check_manifest)
+        except DamagedFile:
+            self._check_manifest()
+            raise
+        self.check_now_and_then()
+        return [found[self.shards[n].name, row] for n, row in zip(numbers, rows, strict=True)]
+
+    def _read(self, file: Indexed, rows: list[int]) -> Iterator[bytes]:
+        starts, ends = file.offsets[rows], file.offsets[1:][rows]
+        with naming_damage(file.path):
+            framed = file.path.read_ranges(starts.tolist(), (ends - starts).tolist())
+            return iter(list(map(records.unframe, framed)))
+
+    def indexed(self, number: int) -> Indexed:
+        if number in self._files:
+            return self._files[number]
         shard = self.shards[number]
-        check_size(self.folder / shard.name, shard, (self.folder / shard.name).size())
-        path = self.folder / index_name(shard.name)
-        if (text := path.read_if_there()) is None:
-            raise DamagedFile(path, "missing")
+        path, index = self.folder / shard.name, self.folder / index_name(shard.name)
+        if not self.is_remote:  # there it would cost a request, and the CRCs tell anyway
+            check_size(path, shard, path.size())
+        if (text := index.read_if_there()) is None:
+            raise DamagedFile(index, "missing")
         try:
             starts, lengths = np.array(text.split(), np.int64).reshape(shard.count, 2).T
             offsets = np.append(starts, shard.bytes)
@@ -80,33 +103,63 @@ class Records:
         except (ValueError, OverflowError):
             sound = False
         if not sound:
-            raise DamagedFile(path, "it does not match its shard")
-        self._offsets[number] = offsets.astype(np.min_scalar_type(shard.bytes))
+            raise DamagedFile(index, "it does not match its shard")
+        self._files[number] = Indexed(path, shard, offsets.astype(np.min_scalar_type(shard.bytes)))
+        return self._files[number]
+
+    def position_of(self, key: str) -> int | None:
+        """Records lie in the order of their keys' hashes, so a binary search reads only a few."""
+
+        def key_at(position: int) -> str:
+            return from_payload(self.payloads(np.array([position]))[0], self.split, {}).key
+
+        wanted = placement.place_hash(key)
+        number = wanted * len(self.shards) >> 64
+        own = range(*self.starts[number : number + 2])
+        first = bisect.bisect_left(own, wanted, key=lambda n: placement.place_hash(key_at(n)))
+        return next((position for position in own[first:][:2] if key_at(position) == key), None)
 
     def labels(self) -> NDArray[np.int32]:
         """Every example's class id, from the label files, or failing those from the records."""
-        with self._unchanged():
+        with self.unchanged():
             read = partial(shards.read_labels, self.folder)
             found: list[Any] = list(self.folder.each(read, self.shards))
-            if unlisted := [n for n, labels in enumerate(found) if labels is None]:
+            if unlisted := [
+                n for n, own in enumerate(found) if own is None and self.shards[n].count
+            ]:
                 say(
                     f"{self.folder} has no label file for {counted(len(unlisted), 'shard')}, so "
                     "their records are scanned once. Converting with --overwrite writes the files."
                 )
             for n in unlisted:
                 found[n] = shards.scan_labels(self.folder / self.shards[n].name, self.shards[n])
-        shards.check_labels(labels := np.concatenate(found), self.manifest)
+        labels = np.concatenate([np.zeros(0, np.int32), *(own for own in found if own is not None)])
+        shards.check_labels(labels, self.manifest)
         return labels
 
     @contextmanager
-    def _unchanged(self) -> Iterator[None]:
+    def unchanged(self) -> Iterator[None]:
         """A commit removes the manifest before it touches a shard, so one check after will do."""
         try:
             yield
-        finally:
-            stamp = (self.folder / MANIFEST).stamp()
-            if stamp is None or stamp != self._stamp:
-                now = find_manifest(self.folder)
-                if now is None or now.info() != self.manifest.info():
-                    raise DatasetError(f"{self.folder} {shards.OVERWRITTEN}")
-                self._stamp = stamp
+        except DatasetError:
+            self._check_manifest()
+            raise
+        self._check_manifest()
+
+    def check_now_and_then(self) -> None:
+        """For records that came from a cache, which goes on serving through an outage."""
+        if time.time() >= self._next_check:
+            self._next_check = time.time() + _OUTAGE_SECONDS
+            with suppress(OSError), without_patience():
+                self._check_manifest()
+
+    def _check_manifest(self) -> None:
+        [stamp] = self.folder.all_at_once([Request((self.folder / MANIFEST).stamp, 0)])
+        if stamp is None or stamp != self._stamp:
+            now = find_manifest(self.folder)
+            if now is None or now.info() != self.manifest.info():
+                self._next_check = 0
+                raise DatasetError(f"{self.folder} {shards.OVERWRITTEN}")
+            self._stamp = stamp
+        self._next_check = time.time() + _CHECK_SECONDS

@@ -1,6 +1,7 @@
-"""From `classes`, `balance` and the datasets' weights to the groups that the order draws from."""
+"""From `select`, `classes`, `balance` and weights to the groups that the order draws from."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,18 +13,22 @@ from gandata._read.mixture import Mixture, weights_of
 from gandata._read.order import Groups, Integers
 
 Classes = Sequence[str] | Mapping[str, float] | None
+Select = Sequence[bool] | Sequence[int] | NDArray[Any] | None
 
 
-def select_groups(data: Mixture, classes: Classes, balance: bool) -> Groups:
+def select_groups(data: Mixture, classes: Classes, balance: bool, select: Select = None) -> Groups:
     """With weights for both, each dataset keeps its share, and its classes divide that."""
     weighs_classes = balance or isinstance(classes, Mapping)
     dataset_weights = np.array(data.weights or [1.0])
     starts = data.starts if data.weights else np.array([0, len(data)])
-    if classes is None and not balance:
+    if classes is None and not balance and select is None:
         _check_none_is_empty(data, np.diff(starts))
         return Groups(np.diff(starts), dataset_weights)
-    labels, weights = _labels_and_weights(data, classes, balance)
-    members = np.flatnonzero(np.append(weights, 0)[labels])  # the unlabelled get the appended 0
+    chosen = np.ones(len(data), bool) if select is None else _as_mask(select, data)
+    if classes is not None or balance:
+        labels, weights = _labels_and_weights(data, classes, balance, chosen)
+        chosen &= np.append(weights > 0, False)[labels]  # the unlabelled get the appended one
+    members = np.flatnonzero(chosen)
     owners = np.searchsorted(starts, members, "right") - 1
     _check_none_is_empty(data, np.bincount(owners, minlength=len(dataset_weights)))
     if not weighs_classes:
@@ -44,8 +49,31 @@ def fair_sample(data: Mixture, groups: Groups, limit: int) -> Groups:
     return Groups(np.array([len(ranks)]), np.ones(1), groups.indices(ranks))
 
 
+def _as_mask(select: Any, data: Mixture) -> NDArray[np.bool_]:
+    given, count = np.asarray(select), len(data)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):
+        raise UsageError(
+            "select must be a boolean for each example, or a list of indices, "
+            f"not {type(select).__name__} of {given.dtype} {given.shape}."
+        )
+    whole = f"the split {data.split!r} of {data} has {count:,} examples"
+    if given.dtype == bool:
+        if len(given) != count:
+            raise UsageError(f"select has {len(given):,} booleans, and {whole}.")
+        return given.copy()
+    if len(outside := given[(given < 0) | (given >= count)]):
+        raise UsageError(f"select has the index {outside[0]}, and {whole}.")
+    (mask := np.zeros(count, bool))[given.astype(np.int64)] = True
+    if mask.sum() < len(given):
+        raise UsageError(
+            "select repeats an index. To draw examples more often, give their classes or datasets "
+            "weights. If it is a 0 or 1 for each example, make it boolean."
+        )
+    return mask
+
+
 def _labels_and_weights(
-    data: Mixture, classes: Classes, balance: bool
+    data: Mixture, classes: Classes, balance: bool, chosen: NDArray[np.bool_]
 ) -> tuple[Integers, NDArray[np.float64]]:
     """Each example's class, and each class's weight, which is 0 unless it is selected."""
     label = data.schema.get("label")
@@ -66,13 +94,16 @@ def _labels_and_weights(
             f"It has {some(list(map(repr, label.names)), 10)}."
         )
     labels = data.labels()
-    present = {label.names[number] for number in np.unique(labels) if number >= 0}
+    present = {label.names[number] for number in np.unique(labels[chosen]) if number >= 0}
     if empty := [name for name in wanted if name not in present]:
-        raise UsageError(f"The split {data.split!r} of {data} has no example of {some(empty)}.")
+        among = "" if chosen.all() else " that select keeps"
+        raise UsageError(
+            f"The split {data.split!r} of {data} has no example of {some(empty)}{among}."
+        )
     return labels, np.array([wanted.get(name, 0) for name in label.names])
 
 
 def _check_none_is_empty(data: Mixture, sizes: Integers) -> None:
     for number in np.flatnonzero(sizes == 0):
-        shown = data.parts[number].folder if data.weights else data
+        shown = data.datasets[number] if data.weights else data
         raise UsageError(f"Nothing is selected from the split {data.split!r} of {shown}.")

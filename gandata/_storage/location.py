@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 from gandata._errors import UsageError
 from gandata._parallel import R, T, overlapped
 from gandata._storage import remote
+from gandata._storage.hedging import Request, hedged
 from gandata._storage.local import LocalStore, Stamp, naming
 
 PathLike = str | os.PathLike[str]
@@ -74,6 +75,12 @@ class Location:
         """`map`, for a function that reads from here. A remote store's requests overlap."""
         return overlapped(function, inputs) if self.is_remote else map(function, inputs)
 
+    def all_at_once(self, requests: Sequence[Request]) -> list[Any]:
+        """The answers to reads from here. A remote store's slow requests are repeated."""
+        if isinstance(store := self.store, LocalStore):
+            return [request.read() for request in requests]
+        return hedged(requests, store.pace)
+
     def absolute(self) -> "Location":
         """The one name that a place has, whatever the working directory and links."""
         return self if self.is_remote else self.elsewhere(os.path.realpath(self.path))
@@ -89,13 +96,18 @@ class Location:
             return self.read()
         return None
 
+    def read_optional(self) -> bytes | None:
+        """S3 refuses a missing file, instead of missing it, to a reader who may not list."""
+        with suppress(PermissionError):
+            return self.read_if_there()
+        return None
+
     def read_range(self, offset: int, length: int) -> bytes:
         """Up to `length` bytes from `offset`."""
         return self.store.read_range(self.path, offset, length) if length else b""
 
     def read_ranges(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
-        if self.is_remote:
-            return list(map(self.read_range, offsets, lengths))
+        """For a local file."""
         with open(self.path, "rb", buffering=0) as file, naming(self.path):
             return list(map(partial(os.pread, file.fileno()), lengths, offsets))
 

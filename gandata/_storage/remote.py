@@ -8,12 +8,15 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import IO, Any, Protocol, TypeVar
 
+from gandata import _threads
 from gandata._console import say
 from gandata._errors import DatasetError
 from gandata._parallel import overlapped
+from gandata._storage.hedging import Pace
 from gandata._storage.local import Stamp
 from gandata._storage.ranges import open_ranges
 
@@ -26,6 +29,7 @@ _PATIENCE = 20  # seconds that a failing request is repeated for
 _BLOCK = 4 << 20
 _UPLOAD_IN_MEMORY = 16 << 20
 _BUSY = (408, 429, 500, 502, 503, 504)
+_is_patient = ContextVar("is_patient", default=True)
 
 
 class Client(Protocol):
@@ -49,6 +53,16 @@ def connect(scheme: str, settings: Settings, process: int) -> "RemoteStore":
     return RemoteStore(client, creates_atomically=module != "beam_systems")
 
 
+@contextmanager
+def without_patience() -> Iterator[None]:
+    """For a request that nothing depends on."""
+    token = _is_patient.set(False)
+    try:
+        yield
+    finally:
+        _is_patient.reset(token)
+
+
 def bucket_and_name(path: str) -> tuple[str, str]:
     bucket, _, name = path.partition("://")[2].partition("/")
     return bucket, name
@@ -57,7 +71,7 @@ def bucket_and_name(path: str) -> tuple[str, str]:
 class RemoteStore:
     def __init__(self, client: Client, creates_atomically: bool) -> None:
         self._client, self.creates_atomically = client, creates_atomically
-        self._warned = -float("inf")
+        self.pace, self._warned = Pace(), -float("inf")
 
     def _ask(self, request: Callable[..., T], path: str, *arguments: Any) -> T:
         """Make a request, and repeat it while the store is busy or out of reach."""
@@ -80,7 +94,7 @@ class RemoteStore:
                 if now - started > _PATIENCE / 4 and now - self._warned > _PATIENCE:
                     self._warned = now
                     say(f"Still trying {path}: {cause}")
-            time.sleep(pause)
+            _threads.pause(pause)
             pause = min(2 * pause, 3)
 
     def is_gzipped(self, path: str) -> bool:

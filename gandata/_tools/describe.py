@@ -32,7 +32,7 @@ def facts(folder: Location, manifest: Manifest) -> dict[str, Any]:
         "recipe": manifest.recipe,
         "skipped": [{"key": reject.key, "reason": reject.reason} for reject in skipped],
         "fingerprint": info.fingerprint,
-    }
+    } | ({"derived_from": manifest.origin.fingerprint} if manifest.origin else {})
 
 
 def overview(manifest: Manifest) -> list[tuple[str, str]]:
@@ -57,6 +57,10 @@ def overview(manifest: Manifest) -> list[tuple[str, str]]:
 
 def recipe_flags(manifest: Manifest) -> str:
     """The options that would make it again."""
+    if manifest.origin:
+        own = manifest.recipe["derive"].items()
+        arguments = ", ".join(f"{name}={v!r}" for name, v in own if v and name != "returned")
+        return f"derived from {manifest.origin.fingerprint[:12]} with {arguments}"
     given = {name: value for name, value in manifest.recipe.items() if value is not None}
     libraries, halves = given.pop("libraries", {}), given.pop("halves", {})
     defaults = given.pop("defaults", {})

@@ -48,7 +48,7 @@ def write_report(
 
     @cache
     def show(place: Place, side: int = _SIDE) -> _Shown:
-        [(_, [payload])] = readers[place[0]].reads(np.array([place[1]]))
+        [payload] = readers[place[0]].payloads(np.array([place[1]]))
         example = from_payload(payload, place[0], schema)
         addresses = list(map(_data_address, thumbnails(schema, example, side)))
         return _Shown(addresses, example.key, example.split, caption(schema, example)[:300])

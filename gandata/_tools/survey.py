@@ -73,7 +73,7 @@ def _mask_check(folder: Location, manifest: Manifest) -> Callable[[Place, Place]
     splits = {split: Records(folder, manifest, split) for split in manifest.splits}
 
     def read(split: str, position: int) -> list[Any]:
-        [(_, [payload])] = splits[split].reads(np.array([position]))
+        [payload] = splits[split].payloads(np.array([position]))
         stored = from_payload(payload, split, masks).fields
         return [field.decode(stored[name]) for name, field in masks.items()]
 

@@ -11,7 +11,9 @@ from gandata._format.manifest import (
     labels_name,
     read_manifest,
     read_skipped,
+    rows_name,
 )
+from gandata._format.rows import has_unsound_rows
 from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
@@ -31,9 +33,11 @@ def verify(path: str) -> dict[str, Any]:
     def check(shard: Shard) -> dict[str, str]:
         try:
             index = shards.check_shard(folder / shard.name, shard, manifest.schema)
-            unsound = shards.has_unsound_labels(folder, shard)
-            labels = {labels_name(shard.name): "its content is wrong"} if unsound else {}
-            return compare(index_name(shard.name), index) | labels
+            optional = {labels_name: shards.has_unsound_labels, rows_name: has_unsound_rows}
+            wrong = [name(shard.name) for name, test in optional.items() if test(folder, shard)]
+            return compare(index_name(shard.name), index) | dict.fromkeys(
+                wrong, "its content is wrong"
+            )
         except shards.DamagedFile as damage:
             return {shard.name: damage.problem} | compare(index_name(shard.name), None)
         finally:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from gandata._console import say, some
 from gandata._convert.beam import dataflow, staging
+from gandata._convert.job import Stages
 from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote
 from gandata._convert.render.pool import Local
@@ -103,7 +104,7 @@ def storage_settings(options: Any) -> Settings:
     return tuple((name, hashable(v)) for name, v in given if _STORAGE_OPTION.fullmatch(name))
 
 
-def run(runner: Runner, work: Plan | Remote, local: Local | None) -> None:
+def run(runner: Runner, work: Plan | Remote | Stages, local: Local | None) -> None:
     """Run the job to its end. Raises the error that a step raised, where the runner keeps that."""
     from gandata._convert.beam.transforms import convert
 

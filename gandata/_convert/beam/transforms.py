@@ -11,12 +11,13 @@ from concurrent.futures import Future, as_completed
 from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any, cast
 
+from gandata._console import collecting
 from gandata._convert.cluster import dicts, parts, regroup
 from gandata._convert.cluster.dicts import Origin
 from gandata._convert.cluster.parts import Reading
 from gandata._convert.cluster.regroup import Regrouping
 from gandata._convert.commit import commit
-from gandata._convert.job import Job, Receipt, Task
+from gandata._convert.job import Job, Receipt, Stages, Task
 from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote
 from gandata._convert.render.pool import Local, writers
@@ -31,7 +32,9 @@ else:
     beam = import_beam()
 
 
-def convert(root: Any, work: Plan | Remote, local: Local | None = None) -> Any:
+def convert(root: Any, work: Plan | Remote | Stages, local: Local | None = None) -> Any:
+    if isinstance(work, Stages):
+        return _run_stages(root, work)
     if isinstance(work, Remote):
         return _regroup_and_commit(_read_source(root, work.reading, work.job), work.job)
     return write_and_commit(root, work.job, work.outline.tasks, local)
@@ -88,7 +91,33 @@ def _regroup_and_commit(found: Any, job: Regrouping) -> Any:
     return _commit(written, regroup.commit_regrouped, job)
 
 
-def _commit(written: Any, function: Callable[..., Info], job: Job | Regrouping) -> Any:
+def _run_stages(root: Any, stages: Stages) -> Any:
+    written = (
+        root
+        | "Start" >> beam.Create([None])
+        | "Plan" >> _step(stages.job, _plan_stage, stages)
+        | "Spread shards" >> beam.GroupByKey()
+        | "Write" >> _step(stages.job, _write_stage, stages)
+    )
+    return _commit(written, _commit_stage, stages)
+
+
+def _plan_stage(_: None, stages: Stages) -> Iterator[tuple[str, bytes]]:
+    return ((name, pickle.dumps(work)) for name, work in stages.plan(*stages.arguments))
+
+
+def _write_stage(grouped: tuple[str, Iterable[bytes]], stages: Stages) -> list[bytes]:
+    return [pickle.dumps(stages.write(pickle.loads(next(iter(grouped[1]))), *stages.arguments))]
+
+
+def _commit_stage(stages: Stages, written: list[bytes]) -> Info:
+    with stages.job.reporting(), collecting() as said:
+        info = stages.commit(list(map(pickle.loads, written)), *stages.arguments)
+    stages.job.report(notes=list(said))
+    return info
+
+
+def _commit(written: Any, function: Callable[..., Info], job: Job | Regrouping | Stages) -> Any:
     """What was written is a side input, since on Dask a GroupByKey is ten times slower."""
     once = written.pipeline | "Once" >> beam.Create([None])
     return once | "Commit" >> beam.Map(_call_commit, function, job, beam.pvalue.AsList(written))
@@ -98,7 +127,9 @@ def _call_commit(_: None, function: Any, job: Any, written: Iterable[Any]) -> In
     return cast(Info, function(job, list(written)))
 
 
-def _step(job: Regrouping | None, function: Callable[..., Iterable[Any]], *arguments: Any) -> Any:
+def _step(
+    job: Job | Regrouping | None, function: Callable[..., Iterable[Any]], *arguments: Any
+) -> Any:
     """Types are left open, so that Beam pickles the elements and doesn't infer a coder for them."""
     return beam.FlatMap(_reporting, job, function, arguments)
 

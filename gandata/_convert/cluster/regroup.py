@@ -6,12 +6,11 @@
 4. Each shard is written from the spools that its own hashes touch, and committed as usual.
 """
 
-import json
 import pickle
 import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -23,13 +22,14 @@ from gandata._convert import destination
 from gandata._convert.cluster.parts import Found, with_files_read
 from gandata._convert.commit import commit
 from gandata._convert.job import LAST_HASH, Job, Receipt, Task, outline_of, write_outline
-from gandata._convert.plan import choices, digest, entries, placement, planner
+from gandata._convert.plan import changes, choices, digest, entries, planner
 from gandata._convert.plan.census import Census
 from gandata._convert.plan.entries import ROW
 from gandata._convert.render.renderer import Renderer
 from gandata._convert.render.write import write_shard
 from gandata._convert.request import Request
-from gandata._errors import DatasetError, UsageError
+from gandata._errors import DatasetError
+from gandata._format import placement
 from gandata._format.manifest import Info, find_manifest, in_usual_order, shard_name
 from gandata._format.schema import Example
 from gandata._images.decode import strict_pillow
@@ -61,26 +61,8 @@ class Regrouping:
     def job(self) -> Job:
         return Job(self.request.id, self.request.dest, NOWHERE)
 
-    @property
-    def work(self) -> Location:
-        return self.job.work
-
-    @property
-    def outcome_file(self) -> Location:
-        return self.work / f"{self.request.id}.outcome"
-
-    @contextmanager
-    def reporting(self) -> Iterator[None]:
-        """Runners wrap an error beyond use, so the launcher gets it through a file."""
-        try:
-            yield
-        except (DatasetError, UsageError) as error:
-            self.report(error=Exception.__str__(error), is_usage=isinstance(error, UsageError))
-            raise
-
-    def report(self, **outcome: Any) -> None:
-        if self.has_launcher:
-            self.outcome_file.write(json.dumps(outcome).encode(), via=self.work)
+    def reporting(self) -> AbstractContextManager[None]:
+        return self.job.reporting() if self.has_launcher else nullcontext()
 
 
 def _index_name(split: str, number: int) -> str:
@@ -95,8 +77,9 @@ def render(found: Found, job: Regrouping) -> Iterator[tuple[str, bytes]]:
     census.said.merge(found.said)
     for item in found.items:
         if isinstance(item, Example):
-            examples.append(example := census.placed(item, request))
+            example = census.placed(item, request)
             measures.append(digest.measures(digest.described(example)))
+            examples.append(digest.with_evidence(example, measures[-1]))
             census.add(example, _local_size(example, census, job) or measures[-1][0])
         else:
             census.add_other(item, request)
@@ -180,7 +163,7 @@ def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> 
         limit = _highest_kept(job, task(split), options.limit) if options.limit else LAST_HASH
         tasks += [task(split, number, total)._replace(limit=limit) for number in range(total)]
     outline = replace(outline, tasks=tasks, may_differ=options.overwrite, said=census.said)
-    if old and not options.overwrite and (change := planner.recipe_change(old, outline)):
+    if old and not options.overwrite and (change := changes.recipe_change(old, outline)):
         raise destination.taken(dest, change)
     names = [task.name for task in tasks]
     destination.check_free(dest)
@@ -214,5 +197,6 @@ def commit_regrouped(job: Regrouping, written: Sequence[tuple[Job, Receipt]]) ->
         info = commit(written[0][0], [receipt for _, receipt in written])
     for note in () if job.has_launcher else said:
         say(note)
-    job.report(notes=list(said))
+    if job.has_launcher:
+        job.job.report(notes=list(said))
     return info

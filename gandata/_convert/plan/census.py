@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gandata._console import Tally, counted, some
-from gandata._convert.plan import placement
 from gandata._convert.request import Request
 from gandata._errors import DatasetError
+from gandata._format import placement
 from gandata._format.kinds import UNLABELLED, Field
 from gandata._format.manifest import Cause, Reject
 from gandata._format.pixels import Dimensions, Raw
@@ -141,7 +141,7 @@ class Census:
                 # The rows 0, 1 and 1, 0 are one-hot. As ids, they would give all both tags.
                 if usual.kind == "tags" and name not in self.single_tags and seen in _BITS:
                     raise multi_hot((0, 1))
-                found = _class_names(seen - {UNLABELLED}, found, shown)
+                found = class_names(seen - {UNLABELLED}, found, shown)
                 found = with_default(found, settings.intake(name, usual))
                 if not found and name == "label":
                     continue
@@ -168,7 +168,7 @@ def unlisted(schema: Schema) -> dict[str, Field]:
     return {name: replace(f, names=()) if f.has_classes else f for name, f in schema.items()}
 
 
-def _class_names(seen: set[Any], listed: tuple[str, ...], shown: str) -> tuple[str, ...]:
+def class_names(seen: set[Any], listed: tuple[str, ...], shown: str) -> tuple[str, ...]:
     """`listed` is the list that the classes came from. Whole numbers stay the ids."""
     texts = {value.name if isinstance(value, NamedId) else str(value) for value in seen}
     if listed and texts <= set(listed):

@@ -9,11 +9,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from gandata._console import byte_size, say
-from gandata._convert.plan import placement
 from gandata._convert.plan.census import Census
 from gandata._convert.render.gate import Gate
 from gandata._convert.request import Request
 from gandata._errors import DatasetError, UsageError
+from gandata._format import placement
 from gandata._format.kinds import ImageField, field_to_json
 from gandata._format.pixels import Dimensions
 from gandata._format.schema import Schema

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gandata._format.schema import Example
 from gandata._sources.files.tree import File
-from gandata._sources.values import Block, Missing, Undecided, row_key
+from gandata._sources.values import EVIDENCE, Block, Missing, Undecided, row_key
 
 _MARSHAL_VERSION = 2  # the last that gives equal bytes for equal values
 _OVERHEAD = 16  # counted in each example's length
@@ -25,10 +25,23 @@ def described(example: Example) -> bytes:
     """Bytes that change whenever the example does."""
     fields = dict(example.fields)
     image, label = fields.pop("image", None), fields.pop("label", None)
-    if isinstance(image, File):  # no offset: a member that only moves in its archive is unchanged
-        image = [image.path, image.size, image.stamp, image.packed, image.method]
+    if isinstance(image, File):
+        image = _evidence(image)
     others = [{name: _plain(fields[name]) for name in sorted(fields)}] if fields else []
     return marshal.dumps((example.key, _plain(label), _plain(image), *others), _MARSHAL_VERSION)
+
+
+def _evidence(file: File) -> list[Any]:
+    """No offset: a member that only moves in its archive is unchanged."""
+    return [file.path, file.size, file.stamp, file.packed, file.method]
+
+
+def with_evidence(example: Example, measured: tuple[int, int]) -> Example:
+    """The example, with what lets a later run copy its pictures, if its image is a file."""
+    if not isinstance(example.fields.get("image"), File):
+        return example
+    files = {n: _evidence(v) for n, v in example.fields.items() if isinstance(v, File)}
+    return example._replace(fields=example.fields | {EVIDENCE: files | {"key": measured}})
 
 
 def described_rows(block: Block) -> tuple[list[str], list[bytes]]:

@@ -8,9 +8,9 @@ from typing import Any
 
 from gandata._console import columns, counted
 from gandata._convert import destination
-from gandata._convert.plan import placement
 from gandata._convert.plan.census import Census
 from gandata._convert.request import Request
+from gandata._format import placement
 from gandata._format.kinds import ClassField, NumberField
 from gandata._format.manifest import Info, Manifest, Reject, in_usual_order
 from gandata._format.schema import Example, Schema

@@ -9,13 +9,12 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gandata._console import counted, say, some
 from gandata._convert import destination
 from gandata._convert.commit import list_rejects, remedies
 from gandata._convert.job import Job, Outline, Task, with_receipts, write_outline
-from gandata._convert.plan import choices, digest, sampling
+from gandata._convert.plan import changes, choices, digest, sampling
 from gandata._convert.plan.census import Census
 from gandata._convert.plan.spool import Spool
 from gandata._convert.render.gate import with_contents
@@ -55,8 +54,10 @@ def plan(source: Source, request: Request, scratch: Location, cloud: bool) -> Pl
             inputs = digest.shard_inputs(name, outline.made_of, rows)
             dealt[Task(name, split, (f"{split}.{number}.index",), inputs, len(rows))] = rows
     outline = replace(outline, tasks=list(dealt))
-    change = old and (recipe_change(old, outline) or _input_change(old, outline))
-    if change and not options.overwrite:
+    change = old and (changes.recipe_change(old, outline) or changes.input_change(old, outline))
+    if old and change and not options.overwrite:
+        if change in (changes.OTHER_INPUTS, changes.OTHER_SHARDS):
+            change = changes.example_change(dest, old, dealt, census.excluded) or change
         raise destination.taken(dest, change)
     if old and options.holdout and change:
         _warn_about_moved_keys(dest, old, spool)
@@ -147,28 +148,3 @@ def _replacing_plans(job: Job) -> Iterator[None]:
         with suppress(OSError):
             (job.work / "plan").delete_folder()
         raise
-
-
-def _shown(setting: Any) -> str:
-    is_size = isinstance(setting, list)
-    return "x".join(map(str, setting[::-1])) if is_size else json.dumps(setting)
-
-
-def recipe_change(old: Manifest, new: Outline) -> str | None:
-    """What in its options makes the planned dataset differ from the finished one."""
-    for name in new.recipe | old.recipe:
-        if (before := old.recipe.get(name)) != (value := new.recipe.get(name)):
-            if name in ("fields", "halves"):
-                return "it was made with another choice of --field or --kind"
-            return f"it was made with {name} {_shown(before)}, not {_shown(value)}"
-    if [shard.name for shard in old.shards] != [task.name for task in new.tasks]:
-        return "it has other splits or shard counts"
-    return None
-
-
-def _input_change(old: Manifest, new: Outline) -> str | None:
-    schemas = old.schema, new.gate.schema
-    before, now = ({name: (f.kind, f.names) for name, f in s.items()} for s in schemas)
-    if before != now or not new.has_inputs_of(old):
-        return "the source's files or labels have changed"
-    return None

@@ -9,10 +9,11 @@ import numpy as np
 
 from gandata._console import progress
 from gandata._convert.job import Job, Task
-from gandata._convert.plan import digest, entries, placement
+from gandata._convert.plan import digest, entries
 from gandata._convert.plan.census import Census
 from gandata._convert.plan.entries import ROW, Rows, check_keys, decode_entry, entries_at
 from gandata._convert.request import Request
+from gandata._format import placement
 from gandata._format.manifest import in_usual_order
 from gandata._format.schema import Example
 from gandata._parallel import appending, overlapped
@@ -43,15 +44,17 @@ class Spool:
                     self.census.add_other(item, request)
 
     def _add_example(self, example: Example) -> None:
-        entry, description = entries.encode_entry(example), digest.described(example)
-        self.census.add(example, self._add(example.key, example.split, entry, description))
+        measured = digest.measures(digest.described(example))
+        entry = entries.encode_entry(digest.with_evidence(example, measured))
+        self.census.add(example, self._add(example.key, example.split, entry, *measured))
 
     def _add_block(self, block: Block) -> None:
         rows = zip(*digest.described_rows(block), strict=True)
-        self.census.add_block(block, sum(self._add(k, block.split, row, row) for k, row in rows))
+        self.census.add_block(
+            block, sum(self._add(k, block.split, row, *digest.measures(row)) for k, row in rows)
+        )
 
-    def _add(self, key: str, split: str, entry: bytes, description: bytes) -> int:
-        size, checksum = digest.measures(description)
+    def _add(self, key: str, split: str, entry: bytes, size: int, checksum: int) -> int:
         hashes = placement.place_hash(key), placement.limit_hash(key) if self._limit else 0
         self._rows[split].extend((*hashes, self._append(entry), len(entry), size, checksum))
         return size

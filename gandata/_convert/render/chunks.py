@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from gandata._console import Tally
 from gandata._convert.job import Job, outline_of
+from gandata._convert.render import previous
+from gandata._convert.render.gate import Record
 from gandata._errors import DatasetError
 from gandata._format.manifest import Reject
 from gandata._format.pixels import Dimensions
@@ -25,13 +27,24 @@ _LEAST_WEIGHT = 16 << 10  # what even a tiny image costs, in bytes of a large on
 
 @dataclass
 class Encoded:
-    data: bytes = b""
+    data: bytes | bytearray = field(default_factory=bytearray)
     lengths: list[int] = field(default_factory=list)
     labels: list[int] = field(default_factory=list)  # if they are classes
     rejects: list[Reject] = field(default_factory=list)
     notes: Tally = field(default_factory=Tally)
     defaults: Counter[str] = field(default_factory=Counter)
     forms: dict[Form, str] = field(default_factory=dict)  # the first key of each
+    facts: list[dict[str, tuple[int, ...]]] = field(default_factory=list)  # for the file of rows
+
+    def add(self, key: str, record: Record, facts: dict[str, tuple[int, ...]]) -> None:
+        self.data += record.framed
+        self.lengths.append(len(record.framed))
+        self.defaults.update(record.defaulted)
+        if isinstance(record.label, int):
+            self.labels.append(record.label)
+        for name, picture in record.pictures.items():
+            self.forms.setdefault((name, picture.shape, picture.encoding), key)
+        self.facts.append(facts | {f"shape/{name}": shape for name, shape in record.shapes.items()})
 
 
 def chunked(examples: Iterable[Example], rendering: Rendering) -> Iterator[list[Example]]:
@@ -48,13 +61,15 @@ def chunked(examples: Iterable[Example], rendering: Rendering) -> Iterator[list[
 
 
 def encode_chunk(job: Job, chunk: list[Example]) -> Encoded:
-    gate, result, framed = outline_of(job).gate, Encoded(), []
+    gate, result = outline_of(job).gate, Encoded()
     if block := gate.block(chunk):
         labels = [e.fields["label"] for e in chunk] if "label" in gate.schema else []
         forms = {("image", chunk[0].fields["image"].shape, "raw"): chunk[0].key}
         return Encoded(b"".join(block), list(map(len, block)), labels, forms=forms)
     with strict_pillow():
         for example in chunk:
+            digests = previous.digests_of(job, example)
+            example.fields.update(previous.copied(job, example, digests))
             try:
                 record = gate.record(example, job.root, result.notes)
             except BadImage as reason:
@@ -66,11 +81,5 @@ def encode_chunk(job: Job, chunk: list[Example]) -> Encoded:
             except MemoryError:
                 problem = "there is not enough memory for it. Lower --workers."
                 raise DatasetError(f"{example.key}: {problem}") from None
-            framed.append(record.framed)
-            result.defaults.update(record.defaulted)
-            if isinstance(record.label, int):
-                result.labels.append(record.label)
-            for name, picture in record.pictures.items():
-                result.forms.setdefault((name, picture.shape, picture.encoding), example.key)
-    result.data, result.lengths = b"".join(framed), list(map(len, framed))
+            result.add(example.key, record, previous.facts_of(digests, record.pictures))
     return result

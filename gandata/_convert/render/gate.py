@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gandata._console import Tally, some
 from gandata._convert.render.renderer import Renderer
 from gandata._format import records
-from gandata._format.kinds import UNLABELLED, ClassField, Field
+from gandata._format.kinds import UNLABELLED, ClassField, Field, Shaped
 from gandata._format.pixels import Raw
 from gandata._format.schema import Example, in_record_order, pictures_of, to_payload
 from gandata._images.errors import BadImage, TooSmall
@@ -15,7 +15,7 @@ from gandata._images.render import Rendered, Rendering
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, DamagedMember, File, read_file
 from gandata._sources.intake import Intake
 from gandata._sources.settings import Settings
-from gandata._sources.values import Missing, Undecided
+from gandata._sources.values import EVIDENCE, Missing, Undecided
 from gandata._storage.location import Location
 
 
@@ -24,6 +24,7 @@ class Record(NamedTuple):
     label: Any
     pictures: dict[str, Rendered]
     defaulted: list[str]  # the fields that got their default
+    shapes: dict[str, tuple[int, ...]]  # of `image`, and of the ragged arrays
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,9 @@ class Gate:
             if note:
                 notes.add(note.value.format(name=name), example.key)
         framed = records.frame(to_payload(example.key, stored, self.schema))
-        return Record(framed, stored.get("label"), pictures, defaulted)
+        shapes = {name: value.shape for name, value in stored.items() if isinstance(value, Shaped)}
+        shapes |= {"image": pictures["image"].shape[:2]} if pictures else {}
+        return Record(framed, stored.get("label"), pictures, defaulted, shapes)
 
     def block(self, examples: list[Example]) -> list[bytes] | None:
         """The framed records of an array's rows, if they fit the schema as they are.
@@ -98,6 +101,7 @@ class Gate:
     def values(self, example: Example, root: Location) -> tuple[dict[str, Any], list[str]]:
         """Each expected field's value in a form of its kind, and the fields that got a default."""
         fields = with_contents(root, self._decided(example)).fields
+        fields.pop(EVIDENCE, None)
         if isinstance(self.schema.get("label"), ClassField):
             fields.setdefault("label", UNLABELLED)
         elif "label" in self.by_name - self.schema.keys():  # no example has a class

@@ -26,6 +26,7 @@ from gandata._convert.render.gate import with_contents
 from gandata._format import records, shards
 from gandata._format.manifest import Reject, Shard, find_manifest, read_skipped
 from gandata._format.pixels import common_forms
+from gandata._format.rows import parse_rows, rows_file
 from gandata._format.schema import Example
 from gandata._parallel import overlapped
 
@@ -40,18 +41,27 @@ def write_shard(
     if not job.rewrites and (receipt := _reuse(job, task, mapper)):
         advance(task.count)
         return receipt
+    chunks = _encode(job, planned_examples(job, task), mapper)
+    return issue_receipt(job, store_shard(job, task, chunks, advance))
+
+
+def store_shard(
+    job: Job, task: Task, chunks: Iterable[Encoded], advance: Callable[[int], None] = lambda _: None
+) -> Receipt:
+    """Write the records and the files beside them. The receipt is still to be issued."""
     digest, lengths, labels, rejects = hashlib.sha256(), [], [], []
     forms: dict[Form, str] = {}
-    notes, defaults = Tally(), Counter[str]()
+    notes, defaults, facts = Tally(), Counter[str](), []
     attempt = job.work.temporary()
     with attempt.create() as file:
-        for encoded in _encode(job, planned_examples(job, task), mapper):
+        for encoded in chunks:
             file.write(encoded.data)
             digest.update(encoded.data)
             lengths += encoded.lengths
             notes.merge(encoded.notes)
             defaults += encoded.defaults
             labels += encoded.labels
+            facts += encoded.facts
             rejects += encoded.rejects
             forms = encoded.forms | forms
             advance(len(encoded.lengths) + len(encoded.rejects))
@@ -67,13 +77,27 @@ def write_shard(
     seen = {f"{s[1]}x{s[0]}": key for (name, s, _), key in forms.items() if name == "image"}
     sizes = dict(itertools.islice(seen.items(), 2))
     final = job.final_files(task.name)
-    path, index, label_file = job.waiting_files(task.inputs) if job.replaces else final
+    path, index, label_file, rows = job.waiting_files(task.inputs) if job.replaces else final
+    # Before the shard, since the commit takes a waiting shard without this file to have none.
+    if columns := _columns(facts, shard):
+        rows.write(rows_file(shard, columns), via=job.work)
+    else:
+        rows.delete()
     attempt.move(path)
     if (text := records.index_text(lengths)) != final[1].read_if_there():
         index.write(text, via=job.work)
     if labels and not np.array_equal(cast(Any, shards.read_labels(job.dest, shard)), labels):
         label_file.write(shards.label_file(shard, labels), via=job.work)
-    return issue_receipt(job, Receipt(shard, rejects, sizes, notes))
+    return Receipt(shard, rejects, sizes, notes)
+
+
+def _columns(facts: list[dict[str, tuple[int, ...]]], shard: Shard) -> dict[str, Any]:
+    """A row gets zeros for what it lacks. Sides that the manifest gives are left out."""
+    blanks = {name: (0,) * len(value) for row in facts for name, value in row.items()}
+    if shard.shape and None not in shard.shape:
+        blanks.pop("shape/image", None)
+    is_whole = len(facts) == shard.count
+    return {n: [row.get(n, blank) for row in facts] for n, blank in blanks.items() if is_whole}
 
 
 def _encode(job: Job, examples: Iterable[Example], mapper: Mapper) -> Iterator[Encoded]:
@@ -83,7 +107,7 @@ def _encode(job: Job, examples: Iterable[Example], mapper: Mapper) -> Iterator[E
 
 
 def _mend_labels(job: Job, shard: Shard) -> None:
-    (path, _, label_file), labels = job.final_files(shard.name), []
+    (path, _, label_file, _), labels = job.final_files(shard.name), []
     with suppress(KeyError, TypeError):  # the file is left from a dataset that had classes
         labels = shards.scan_labels(path, shard).tolist()
     label_file.write(shards.label_file(shard, labels), via=job.work)
@@ -102,10 +126,13 @@ def _reuse(job: Job, task: Task, mapper: Mapper) -> Receipt | None:
         again = (e for e in planned_examples(job, task) if e.key in left_out)
         rejects = [r for encoded in _encode(job, again, mapper) for r in encoded.rejects]
     waiting, final = job.waiting_files(task.inputs), job.final_files(task.name)
-    for (path, index, _), is_waiting in ((waiting, True), (final, False)):
+    for (path, index, _, rows), is_waiting in ((waiting, True), (final, False)):
         with suppress(shards.DamagedFile):
             expected = shards.check_shard(path, shard, {})
-            if len(rejects) == shard.skipped:
+            described = rows.read_optional()
+            if len(rejects) == shard.skipped and (
+                described is None or parse_rows(described, shard)
+            ):
                 if index.read_if_there() != expected:
                     index.write(expected, via=job.work)
                 if not is_waiting and shards.has_unsound_labels(job.dest, shard):

@@ -1,4 +1,4 @@
-"""A `Reader`, or a list of datasets, as an iterable that keeps classes, splits and stored bytes."""
+"""A `Reader`, a join or a list of datasets, as rows that keep classes, splits and stored bytes."""
 
 import itertools
 import os
@@ -11,10 +11,10 @@ import numpy as np
 
 from gandata._console import counted, say
 from gandata._errors import UsageError
-from gandata._format.manifest import MANIFEST, Manifest, read_manifest
-from gandata._format.schema import Schema, from_payload, pictures_of
-from gandata._format.shards import read_shard
+from gandata._format.manifest import MANIFEST
+from gandata._format.schema import Schema, pictures_of
 from gandata._options import Options
+from gandata._read.joins import Dataset, Join
 from gandata._read.mixture import class_changes, unite
 from gandata._read.reader import Reader
 from gandata._sources.files import names
@@ -28,8 +28,7 @@ Row = dict[str, Any]
 class _Part(NamedTuple):
     """Some splits of one dataset."""
 
-    folder: Location
-    manifest: Manifest
+    dataset: Dataset
     splits: Sequence[str]
     schema: Schema  # the fields that are wanted
     reader: Reader | None = None
@@ -37,19 +36,15 @@ class _Part(NamedTuple):
     def rows(self, united: Schema) -> Iterator[Row]:
         changes = class_changes(self.schema, united)
         intakes = {name: intake(field) for name, field in self.schema.items()}
-        for split in self.splits:
-            for shard in self.manifest.split(split):
-                for payload in read_shard(self.folder / shard.name, shard):
-                    key, _, stored = from_payload(payload, split, self.schema)
-                    row = {
-                        n: taken.public(taken.of_stored(stored[n])) for n, taken in intakes.items()
-                    }
-                    for name in (n for n, field in self.schema.items() if field.kind == "class"):
-                        row[name] = changes.get(name, int)(stored[name])
-                    if self.reader is not None and self.reader._size:
-                        pictures = pictures_of(self.schema).items()
-                        row |= self.reader._resized({n: f.decode(stored[n]) for n, f in pictures})
-                    yield row | {"key": key, "split": split}
+        examples = (e for split in self.splits for e in self.dataset.examples(split, self.schema))
+        for key, split, stored in examples:
+            row = {n: taken.public(taken.of_stored(stored[n])) for n, taken in intakes.items()}
+            for name in (n for n, field in self.schema.items() if field.kind == "class"):
+                row[name] = changes.get(name, int)(stored[name])
+            if self.reader is not None and self.reader._size:
+                pictures = pictures_of(self.schema).items()
+                row |= self.reader._resized({n: f.decode(stored[n]) for n, f in pictures})
+            yield row | {"key": key, "split": split}
 
 
 def with_rows(source: Any, options: Options) -> tuple[Any, Schema]:
@@ -61,7 +56,7 @@ def with_rows(source: Any, options: Options) -> tuple[Any, Schema]:
     if not found:
         return source, {}
     every = itertools.chain.from_iterable(found.values())
-    united = unite([(part.folder, _converted(part.schema, options)) for part in every])
+    united = unite([(part.dataset, _converted(part.schema, options)) for part in every])
     rows = {split: _rows(parts, united, split) for split, parts in found.items()}
     return rows.get(None) or {**by_split, **rows}, united
 
@@ -82,12 +77,14 @@ def _parts(given: Any) -> list[_Part]:
             return []
         wanted = [name for name in given._schema if name != "key"]
         return [
-            _Part(p.folder, p.manifest, [p.split], {n: p.manifest.schema[n] for n in wanted}, given)
-            for p in given._data.parts
+            _Part(dataset, [given._data.split], {n: dataset.schema[n] for n in wanted}, given)
+            for dataset in given._data.datasets
         ]
+    if isinstance(given, Join):
+        return [_whole(given)]
     if not isinstance(given, (list, tuple)) or not any(map(_is_dataset, given[:8])):
         return []
-    if not all(isinstance(item, (str, os.PathLike, Reader)) for item in given):
+    if not all(isinstance(item, (str, os.PathLike, Reader, Join)) for item in given):
         return []
     each = [_parts(item) if isinstance(item, Reader) else [_whole(item)] for item in given]
     if not all(each):
@@ -97,13 +94,13 @@ def _parts(given: Any) -> list[_Part]:
 
 def _is_dataset(item: Any) -> bool:
     if not isinstance(item, (str, os.PathLike)) or names.is_image(os.fspath(item)):
-        return isinstance(item, Reader)
+        return isinstance(item, (Reader, Join))
     return os.path.isdir(item) or bool((Location.of(item) / MANIFEST).stamp())
 
 
 def _whole(path: Any) -> _Part:
-    manifest = read_manifest(folder := Location.of(path))
-    return _Part(folder, manifest, list(manifest.splits), manifest.schema)
+    dataset = Dataset.open(path)
+    return _Part(dataset, list(dataset.first.splits), dataset.schema)
 
 
 def _converted(schema: Schema, options: Options) -> Schema:
@@ -116,7 +113,7 @@ def _converted(schema: Schema, options: Options) -> Schema:
 
 def _rows(parts: list[_Part], united: Schema, split: Any) -> Iterator[Row]:
     """A key that an earlier dataset has in the same split gets a prefix: its folder's name."""
-    prefixes = [names.base_name(part.folder.absolute().path) for part in parts]
+    prefixes = [names.base_name(part.dataset.parts[0].folder.absolute().path) for part in parts]
     if len(set(prefixes)) < len(prefixes):
         prefixes = list(map(str, range(len(parts))))
     seen = array("q")
@@ -130,6 +127,6 @@ def _rows(parts: list[_Part], united: Schema, split: Any) -> Iterator[Row]:
             yield row
         if renamed:
             say(
-                f"An earlier dataset has {counted(renamed, 'key')} of {part.folder}. "
+                f"An earlier dataset has {counted(renamed, 'key')} of {part.dataset}. "
                 f"They now start with {prefix}/."
             )

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gandata._errors import import_tensorflow
 from gandata._tools.doctor.tensors import LARGE, Tensor, looks_like_images
 
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -40,8 +41,7 @@ def _without_stderr() -> Iterator[None]:
 def in_checkpoint(prefix: str) -> tuple[list[Tensor], int]:
     """The large variables, each with its optimizer slots, and the bytes of all variables."""
     with _without_stderr():
-        import tensorflow as tf
-
+        tf = import_tensorflow("Reading a checkpoint")
         try:
             reader = tf.compat.v1.train.NewCheckpointReader(prefix)
             shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()

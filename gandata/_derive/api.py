@@ -1,0 +1,177 @@
+"""`gandata.derive`."""
+
+import inspect
+import pickle
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gandata._batch import pipeline
+from gandata._batch.tensors import Tensors
+from gandata._console import counted, progress, say
+from gandata._convert import destination
+from gandata._convert.job import Job, read_receipt, taken_over
+from gandata._derive import cluster, steps
+from gandata._derive.compute import Computer
+from gandata._derive.derivation import Derivation
+from gandata._derive.team import Team
+from gandata._errors import UsageError, whole_number
+from gandata._format.kinds import KINDS, ImageField
+from gandata._format.manifest import Info, find_manifest
+from gandata._parallel import overlapped
+from gandata._read.hosts import Hosts, find_host
+from gandata._read.joins import Dataset, Join, Part
+from gandata._read.mixture import is_several
+from gandata._steps.output import Size
+from gandata._storage.location import Location, PathLike
+
+
+def derive(
+    source: PathLike | Join,
+    dest: PathLike,
+    function: Callable[..., Any],
+    *,
+    batch_size: int = 64,
+    fields: Sequence[str] | None = None,
+    keep: Sequence[str] = (),
+    kinds: Mapping[str, str] | None = None,
+    size: Size = None,
+    value_range: tuple[float, float] | None = None,
+    channels_first: bool = False,
+    tensors: str = "numpy",
+    device: Any = None,
+    version: str | None = None,
+    host_index: int | None = None,
+    host_count: int | None = None,
+    overwrite: bool = False,
+    beam_options: Any = None,
+) -> Info:
+    """Run a function on every split of a dataset, and store what it returns as a new dataset.
+
+    A second run computes only what is missing or changed.
+
+    Args:
+        source: A dataset, or a `join`.
+        dest: A local folder, or one on `gs://` or `s3://`.
+        function: From a batch, as `EvalLoader` gives it with `key`, to a dict with one value per
+            example for each new field. A class is instantiated once by each host or worker.
+        batch_size: The most examples for one call.
+        fields: The source's fields that the function gets. The default is all.
+        keep: The source's fields to copy.
+        kinds: The kind of each new field whose default is not the one meant.
+        version: Names the function. It is compared in place of a few recomputed examples.
+        host_index: As for `Loader`. The hosts divide the shards, and all return after the commit.
+        overwrite: Compute everything again, and replace `dest`.
+        beam_options: Run on a Beam cluster, with these options, as `convert` does.
+
+    The other arguments are those of `EvalLoader`.
+
+    Raises:
+        DatasetError: The function failed, returned a bad value, or is not the one that made `dest`.
+    """
+    if is_several(source):
+        raise UsageError("derive takes one dataset or a join. Derive each of several by itself.")
+    if not callable(function):
+        raise UsageError(f"function must be callable, not {type(function).__name__}.")
+    for name, kind in (kinds or {}).items():
+        if kind not in (
+            allowed := [k for k, own in KINDS.items() if not issubclass(own, ImageField)]
+        ):
+            raise UsageError(
+                f"The kind of {name} must be one of {', '.join(allowed)}, not {kind!r}."
+            )
+    opened = Dataset([Part(f.absolute(), manifest) for f, manifest in Dataset.open(source).parts])
+    for part in opened.parts:
+        folder = destination.resolve(part.folder.path, dest)
+    derivation = Derivation(
+        Job(uuid.uuid4().hex, folder, Location(""), replaces=True),
+        opened,
+        whole_number("batch_size", batch_size),
+        None if fields is None else _names(fields),
+        _names(keep),
+        dict(kinds or {}),
+        size,
+        value_range,
+        channels_first,
+        Tensors(tensors, device),
+        None if version is None else str(version),
+        overwrite,
+    )
+    _ = derivation.kept, derivation.output  # which refuse bad arguments
+    if batch_size > 1:
+        derivation.output.check_batchable()
+    if beam_options:
+        return cluster.launch(derivation, function, beam_options)
+    host, count = find_host(host_index, host_count)
+    hosts = Hosts.of(whole_number("host_count", count), host, count)
+    if hosts.hosts == 1:
+        with destination.reserved(folder):
+            computer = _computer(derivation, function, hosts)
+            work = steps.plan(derivation, computer)
+            with progress(
+                "Deriving", sum(span.task.count for span, _ in work), "examples"
+            ) as advance:
+                receipts = computer.derive(work, advance)
+            return steps.finish(derivation, [span for span, _ in work], receipts)
+    return (_follow if host else _lead)(derivation, function, hosts)
+
+
+def _names(given: Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _computer(derivation: Derivation, function: Any, hosts: Hosts) -> Computer:
+    own: Any = function() if inspect.isclass(function) else function
+    return Computer(derivation, own, pipeline.usual_threads(hosts))
+
+
+def _own_share(computer: Computer, work: steps.Work, hosts: Hosts, team: Team) -> None:
+    """Shards that an earlier run finished are dealt apart, so that each host gets as much to do."""
+    is_new = [all(one.shard.inputs != span.task.inputs for one in stored) for span, stored in work]
+    dealt = sorted(range(len(work)), key=lambda n: (not is_new[n], -work[n][0].task.count))
+    own = [work[n] for n in sorted(dealt[hosts.host :: hosts.hosts])]
+    with progress("Deriving", sum(span.task.count for span, _ in own), "examples") as advance:
+
+        def checked(count: int) -> None:
+            advance(count)
+            team.check()
+
+        computer.derive(own, checked)
+
+
+def _lead(derivation: Derivation, function: Any, hosts: Hosts) -> Info:
+    job, team = derivation.job, Team(derivation.job.work, 0, hosts.hosts)
+    with destination.reserved(job.dest), team.joined():
+        names = [status["name"] for status in team.wait(bool)]
+        team.tell(names=names)
+        work = steps.plan(derivation, computer := _computer(derivation, function, hosts))
+        if len(work) < hosts.hosts:
+            say(
+                f"{derivation.source} has {counted(len(work), 'shard')} for {hosts.hosts} hosts, "
+                f"so some hosts have nothing to do. Convert it with --shards {hosts.hosts} or more."
+            )
+        job.plan_file("work").write(pickle.dumps(work), via=job.work)
+        team.tell(job=job.id)
+        _own_share(computer, work, hosts, team)
+        team.wait(lambda status: status.get("is_last"))
+        receipts = list(overlapped(lambda pair: read_receipt(job, pair[0].task), work))
+        if not all(receipts):
+            raise taken_over(job, "A shard")
+        team.tell(is_last=True)
+        return steps.finish(derivation, [span for span, _ in work], list(filter(None, receipts)))
+
+
+def _follow(derivation: Derivation, function: Any, hosts: Hosts) -> Info:
+    team = Team(derivation.job.work, hosts.host, hosts.hosts)
+    with team.joined():
+        [leader] = team.wait(lambda status: "job" in status)
+        derivation = replace(derivation, job=(job := replace(derivation.job, id=leader["job"])))
+        work = pickle.loads(job.plan_file("work").read())
+        _own_share(_computer(derivation, function, hosts), work, hosts, team)
+        team.tell(is_last=True)
+        team.wait(lambda _: not job.outline_file.stamp())  # the commit removes it
+    manifest = find_manifest(job.dest)
+    if not manifest or manifest.origin != derivation.source.as_origin():
+        raise taken_over(job, "The job")
+    return manifest.info()

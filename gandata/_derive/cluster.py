@@ -1,0 +1,92 @@
+"""Deriving on a Beam cluster: the launcher's part, and the plain functions of the job's steps."""
+
+import inspect
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import cloudpickle
+
+from gandata._batch import pipeline
+from gandata._console import say
+from gandata._convert import destination
+from gandata._convert.beam import runners
+from gandata._convert.beam.process import beam_process
+from gandata._convert.job import Receipt, Stages
+from gandata._convert.launch import run_to_outcome
+from gandata._derive import steps
+from gandata._derive.compute import Computer
+from gandata._derive.derivation import Derivation, Span
+from gandata._derive.earlier import receipt_names
+from gandata._errors import UsageError
+from gandata._format.manifest import Info
+from gandata._read.joins import Dataset, Part
+
+_one_at_a_time = threading.Lock()  # a worker runs several bundles at once, on threads
+
+
+def launch(derivation: Derivation, function: Any, beam_options: Any) -> Info:
+    try:
+        pickled = cloudpickle.dumps(function)
+    except Exception as error:
+        raise UsageError(
+            f"The function can't be sent to the workers ({error}). Make it a class that loads its "
+            "model in __init__."
+        ) from error
+    job = derivation.job
+    with beam_process(is_plain=False) as in_beam:
+        runner = in_beam(runners.choose, runners.plain_options(beam_options), job.dest)
+        parts = [Part(replace(f, settings=runner.settings), m) for f, m in derivation.source.parts]
+        for folder, _ in parts if runner.name == "dataflow" else ():
+            if folder.scheme != "gs":
+                raise UsageError(
+                    f"Dataflow's workers can't reach {folder}. Copy it to gs:// first."
+                )
+        job = replace(job, dest=replace(job.dest, settings=runner.settings))
+        derivation = replace(derivation, job=job, source=Dataset(parts))
+        stages = Stages(job, (derivation, pickled), plan, write, commit)
+        with destination.reserved(job.dest):
+            if runner.only_builds:
+                in_beam(runners.run, runner, stages, None)
+                say("The job was built and not run, so no dataset was written.")
+                return Info(derivation.source.info().splits, None, (), "")
+            run, total = (
+                partial(in_beam, runners.run, runner, stages),
+                len(parts[0].manifest.shards),
+            )
+            return run_to_outcome(
+                job, run, "Deriving", total, lambda: len(receipt_names(job)), "shards"
+            ).info()
+
+
+@lru_cache(maxsize=1)
+def _function(job_id: str, pickled: bytes) -> Any:
+    function = cloudpickle.loads(pickled)
+    return function() if inspect.isclass(function) else function
+
+
+def _computer(derivation: Derivation, pickled: bytes) -> Computer:
+    def call(batch: Any) -> Any:
+        return _function(derivation.job.id, pickled)(batch)
+
+    return Computer(derivation, call, pipeline.usual_threads())
+
+
+def plan(derivation: Derivation, pickled: bytes) -> list[tuple[str, Any]]:
+    with _one_at_a_time:
+        work = steps.plan(derivation, _computer(derivation, pickled))
+    return [(span.task.name, (span, stored)) for span, stored in work]
+
+
+def write(pair: Any, derivation: Derivation, pickled: bytes) -> tuple[Span, Receipt]:
+    with _one_at_a_time:
+        [receipt] = _computer(derivation, pickled).derive([pair], lambda _: None)
+    return pair[0], receipt
+
+
+def commit(written: Sequence[tuple[Span, Receipt]], derivation: Derivation, pickled: bytes) -> Info:
+    places = {shard.name: n for n, shard in enumerate(derivation.source.first.shards)}
+    spans, receipts = zip(*sorted(written, key=lambda w: places[w[0].task.name]), strict=True)
+    return steps.finish(derivation, spans, receipts)
