@@ -8,8 +8,8 @@ from setuptools import find_packages, setup
 # Only the tf.data loaders and doctor's checkpoints need it, and it is most of an install's size.
 TENSORFLOW = [] if os.environ.get("GANDATA_WITHOUT_TENSORFLOW") == "1" else ["tensorflow>=2.22"]
 EXTRAS = {
-    "gcp": ["apache-beam[gcp]", "google-auth", "google-cloud-storage>=3", "requests"],
-    "aws": ["boto3>=1.36"],
+    "gcp": ["apache-beam[gcp]", "google-auth", "google-cloud-storage>=3", "requests", "urllib3>=2"],
+    "aws": ["boto3>=1.36", "urllib3>=2"],
     "dask": ["apache-beam[dask]"],
     "heic": ["pillow-heif>=1.9"],
     "lsun": ["lmdb>=1.4"],

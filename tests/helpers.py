@@ -1,5 +1,6 @@
 """Making inputs, running gandata and reading its output."""
 
+import importlib.util
 import io
 import os
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from PIL import Image
 
@@ -26,6 +28,12 @@ from tests import awkward
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "examples" / "fashion-mnist-sample"
+
+
+def needs(module):
+    """CI installs these, and must not skip their tests."""
+    is_absent = not importlib.util.find_spec(module) and not os.environ.get("CI")
+    return pytest.mark.skipif(is_absent, reason=f"{module} is not installed")
 
 
 def noise(*shape, seed=0):

@@ -61,11 +61,11 @@ def stream(counts, window, *, seed=0, split="train", host=0, hosts=1, position=0
     return itertools.islice(itertools.chain.from_iterable(shares), position - before, None)
 
 
-def global_stream(sizes, weights, length, *, seed=0, split="train"):
+def global_stream(sizes, weights, length, *, seed=0, split="train", scope=()):
     """The first (group, place within it) of the global order."""
 
     def key(purpose, group, number):
-        digest = hashlib.blake2b(json.dumps([seed, split, purpose]).encode(), digest_size=8)
+        digest = hashlib.blake2b(json.dumps([seed, split, purpose, *scope]).encode(), digest_size=8)
         return fold(fold(int.from_bytes(digest.digest()), group), number)
 
     def example(group, turn):
@@ -85,3 +85,47 @@ def global_stream(sizes, weights, length, *, seed=0, split="train"):
         for turn in range(length)
     ]
     return [example(group, turn) for _, group, turn in sorted(times)[:length]]
+
+
+def shaped_stream(members, weights, batch_size, steps, *, seed=0, split="train"):
+    """The first steps' examples. `members[shape][group]` lists them, and `weights` is by group."""
+    totals = [sum(len(shape[group]) for shape in members) for group in range(len(weights))]
+    own = [
+        [(g, weight * len(g) / n) for g, weight, n in zip(shape, weights, totals, strict=True) if g]
+        for shape in members
+    ]
+    shares = [math.fsum(weight for _, weight in groups) for groups in own]
+    options = {"seed": seed, "split": split}
+    shapes = [
+        s for s, _ in global_stream([1] * len(own), shares, steps, scope=["shapes"], **options)
+    ]
+    streams = []
+    for number, groups in enumerate(own):
+        sizes, length = [len(g) for g, _ in groups], shapes.count(number) * batch_size
+        order = global_stream(sizes, [w for _, w in groups], length, scope=[number], **options)
+        streams.append(iter([groups[group][0][x] for group, x in order]))
+    return [list(itertools.islice(streams[shape], batch_size)) for shape in shapes]
+
+
+def bucket_of(height, width, levels):
+    """`levels` lists the shapes of each size, from the smallest size to the largest."""
+    nearest = [
+        min(level, key=lambda s: abs(math.log(s[1] / s[0] * height / width))) for level in levels
+    ]
+    return next((s for s in nearest[::-1] if s[0] <= height and s[1] <= width), nearest[0])
+
+
+def buckets_of(sizes, levels, min_count):
+    chosen = [bucket_of(*size, levels) for size in sizes]
+    while len(left := sorted(set(chosen))) > 1:
+        emptiest = min(left, key=chosen.count)
+        if chosen.count(emptiest) >= min_count:
+            break
+        levels = [
+            own for level in levels if (own := [s for s in level if s in left and s != emptiest])
+        ]
+        chosen = [
+            bucket_of(*z, levels) if s == emptiest else s
+            for z, s in zip(sizes, chosen, strict=True)
+        ]
+    return chosen

@@ -57,7 +57,9 @@ def serving(handler):
 
 @contextlib.contextmanager
 def proxy(target):
-    """Records `requests`, and passes each on unless `answer(request)` gives a status and a body."""
+    """Records `requests`, and passes each on unless `answer(request)` gives a status and a body.
+
+    It may also give "drop", to close the connection."""
     state = SimpleNamespace(requests=[], answer=lambda _: None, downloads_have={}, sent=0)
 
     class Proxy(http.server.BaseHTTPRequestHandler):
@@ -67,7 +69,10 @@ def proxy(target):
                 method=self.command, path=self.path, headers=self.headers, body=body
             )
             state.requests.append(seen)
-            if own := state.answer(seen):
+            if (own := state.answer(seen)) == "drop":
+                self.close_connection = True
+                return
+            if own:
                 status, data = own
                 headers = {"Content-Length": len(data)}
             else:

@@ -1,9 +1,7 @@
 """The promises of the global order: in Sampler, in load, and in PyTorch."""
 
-import importlib.util
 import itertools
 import json
-import os
 import shutil
 from collections import Counter
 
@@ -14,7 +12,7 @@ import tensorflow as tf
 import gandata
 from gandata import DatasetError, augment
 from tests import reference_order
-from tests.helpers import ROOT, cli, contents, convert, flip_byte, noise, photo, python
+from tests.helpers import ROOT, cli, contents, convert, flip_byte, needs, noise, photo, python
 
 
 @pytest.fixture(params=["memory", "disk"])
@@ -397,10 +395,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.skipif(
-    not importlib.util.find_spec("torch") and not os.environ.get("CI"),
-    reason="PyTorch is not installed",
-)
+@needs("torch")
 def test_pytorch_gets_the_same_examples(photos, tmp_path):
     (tmp_path / "train.py").write_text(PYTORCH)
     python(tmp_path / "train.py", photos, tmp_path)

@@ -122,7 +122,7 @@ def test_large_raw_images_are_those_that_a_reader_gives(tmp_path, monkeypatch, f
 
 
 @pytest.mark.parametrize(
-    ("limit", "step"), [("batches._PIECE_BYTES", crop(64)), ("output._HUGE_BATCH", flip())]
+    ("limit", "step"), [("batches._PIECE_BYTES", crop(64)), ("batches._HUGE_BATCH", flip())]
 )
 def test_large_raw_images_give_the_same_huge_batches(out, monkeypatch, limit, step):
     convert((noise(20, 128, 144, 3), range(20)), out, encoding="raw")

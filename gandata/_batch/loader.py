@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from gandata._batch import pipeline
 from gandata._batch.cutting import Batch
 from gandata._batch.examples import MEMORY_BYTES, Examples, HeldExamples, decoded_bytes
+from gandata._batch.lightning import EpochListener
 from gandata._batch.maker import Maker
 from gandata._batch.tensors import Tensors
 from gandata._console import say
@@ -133,6 +134,7 @@ class Loader(_Batches):
         host = host_index, host_count
         super().__init__(data, output, batch_size, host, Tensors(tensors, device), threads)
         self.step = whole_number("start_step", start_step, 0)
+        self._is_placed = False  # by a state, or by having been iterated
         self._seed = seed = whole_number("seed", seed, None)
         groups = select_groups(data, classes, balance, select)
         self._stream = Training(data, output.schema, groups, output.buckets, batch_size, seed)
@@ -149,7 +151,7 @@ class Loader(_Batches):
         return max(1, len(self._stream.groups) // self._batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        hosts, first = self._hosts(), self.step // len(self) * len(self)
+        hosts, first, self._is_placed = self._hosts(), self.step // len(self) * len(self), True
         while first <= (step := self.step) < first + len(self):
             steps = range(step, first + len(self))
             jobs = (self._stream.job(number, hosts, self._output.uses) for number in steps)
@@ -159,6 +161,19 @@ class Loader(_Batches):
                     yield batch
                     if self.step != number + 1:  # a state was loaded, so what is ready is wrong
                         break
+
+    @property
+    def sampler(self) -> EpochListener:
+        """For Lightning. Its `set_epoch` moves a new loader on to the epoch that a run resumes."""
+        return EpochListener(self, self._place)
+
+    def _place(self, epoch: int, state: Mapping[str, Any] | None) -> None:
+        if self._is_placed:
+            return
+        if state is None:
+            self.step = max(self.step, epoch * len(self))
+        else:
+            self.load_state_dict(state)
 
     def state_dict(self) -> dict[str, Any]:
         """It is the same on every host, and can be loaded on any number of them."""
@@ -188,6 +203,7 @@ class Loader(_Batches):
                 f"is now. The loader goes on at step {state['step']}, with other examples."
             )
         self.step = whole_number("The state's step", state["step"], 0)
+        self._is_placed = True
 
 
 class EvalLoader(_Batches):

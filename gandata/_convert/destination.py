@@ -31,7 +31,7 @@ from gandata._storage.location import Location, PathLike
 _FIXED_NAMES = (*tfds.FILES, SKIPPED)
 _OTHER_NAMES = re.compile(
     rf"(index/)?{SPLIT_NAME.pattern}\.tfrecord-\d+-of-\d+(?(1)\.(idx|labels))|\w+\.labels\.txt"
-    rf"|index/{SPLIT_NAME.pattern}\.rows-\d+-of-\d+"
+    rf"|index/{SPLIT_NAME.pattern}-\d+-of-\d+\.rows"
 )
 
 

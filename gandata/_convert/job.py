@@ -154,6 +154,17 @@ def taken_over(job: Job, what: str) -> DatasetError:
     return DatasetError(f"{what} was dropped: another run has taken over {job.dest}.")
 
 
+@contextmanager
+def noticing_takeover(job: Job, what: str) -> Iterator[None]:
+    """An object store has no lock. A later run removes this one's files from the work folder."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        if str(error.filename).startswith(job.work.path) and not job.outline_file.stamp():
+            raise taken_over(job, what) from None
+        raise
+
+
 @dataclass(frozen=True)
 class Receipt:
     """A whole shard, and what was left out of it."""

@@ -5,7 +5,7 @@ import pickle
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
@@ -55,7 +55,7 @@ class Draft:
         try:
             data = pickle.dumps(self._encoder.encoded(original, values))
         except BadImage as reason:
-            advice = f" (to allow that, add {reason.advice})" if "--kind" in reason.advice else ""
+            advice = f". To allow that, add {reason.advice}" if "--kind" in reason.advice else ""
             raise results.failure(
                 f"returned a bad value: {reason}{advice}", [original.key]
             ) from None
@@ -129,8 +129,9 @@ class Computer:
                             if is_last:
                                 receipts.append(write(draft.finish))
             finally:
-                for future in writes:  # also after an error, so that a finished shard is kept
-                    future.result()
+                wait(writes)  # also after an error, so that a finished shard is kept
+        for future in writes:
+            future.result()
         return [own if isinstance(own, Receipt) else own.result() for own in receipts]
 
     def _prepare(self, span: Span, stored: list[Stored], advance: Advance) -> Draft | Receipt:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -38,7 +39,7 @@ def labels_name(shard: str) -> str:
 
 
 def rows_name(shard: str) -> str:
-    return f"index/{shard.replace('.tfrecord-', '.rows-')}"
+    return f"index/{shard.replace('.tfrecord-', '-')}.rows"
 
 
 def shard_files(shard: str) -> tuple[str, str, str, str]:
@@ -301,10 +302,11 @@ def find_manifest(folder: Location, read: _Read = Location.read_if_there) -> Man
 def read_manifest(folder: Location, read: _Read = Location.read_if_there) -> Manifest:
     if manifest := find_manifest(folder, read):
         return manifest
-    if read(folder / WORK / "owned.json") is not None:
-        raise DatasetError(
-            f"{folder} is an unfinished dataset. Run the same convert or derive again to finish it."
-        )
+    with suppress(PermissionError):
+        if read(folder / WORK / "owned.json") is not None:
+            raise DatasetError(
+                f"{folder} is an unfinished dataset. Run the same convert or derive to finish it."
+            )
     raise DatasetError(
         f"There is no dataset at {folder}: {MANIFEST} was not found. "
         "Make one with: gandata convert SOURCE DEST"
@@ -314,7 +316,7 @@ def read_manifest(folder: Location, read: _Read = Location.read_if_there) -> Man
 def read_skipped(folder: Location) -> list[Reject]:
     """The rows of `skipped.jsonl`; none if it is missing or damaged, which `verify` reports."""
     try:
-        rows = map(json.loads, ((folder / SKIPPED).read_if_there() or b"").splitlines())
+        rows = map(json.loads, ((folder / SKIPPED).read_optional() or b"").splitlines())
         return [Reject(str(row["key"]), str(row["reason"]), row.get("split", "")) for row in rows]
     except (ValueError, KeyError, TypeError):
         return []

@@ -1,15 +1,24 @@
 """Google Cloud Storage, through google-cloud-storage."""
 
 import os
+import ssl
 from typing import IO, Any
 
 from gandata._errors import import_extra
-from gandata._parallel import IO_THREADS
 from gandata._storage.local import Stamp
-from gandata._storage.remote import TIMEOUT, Page, bucket_and_name
+from gandata._storage.remote import (
+    CONNECTIONS,
+    TIMEOUT,
+    Page,
+    bucket_and_name,
+    is_bad_certificate,
+    pays_for_requests,
+)
 
 _SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
 _ONCE: dict[str, Any] = {"timeout": TIMEOUT, "retry": None}
+_CHUNK = 16 << 20
+_SLOWEST_UPLOAD = 64 << 10  # bytes a second, for each of the uploads that share a link
 
 
 def _stamp(blob: Any) -> Stamp:
@@ -49,11 +58,16 @@ class Client:
                 client_options={"universe_domain": universe},
                 extra_headers=dict(settings.get("gcs_custom_audit_entries") or ()),
             )
-        self._gcs._http.mount("https://", HTTPAdapter(pool_maxsize=8 * IO_THREADS))
+        for start in ("http://", "https://"):
+            self._gcs._http.mount(start, HTTPAdapter(pool_maxsize=CONNECTIONS))
+
+    def _bucket(self, name: str) -> Any:
+        payer = os.environ["GANDATA_REQUESTER_PAYS"] if pays_for_requests() else None
+        return self._gcs.bucket(name, self._gcs.project if payer in ("1", "true") else payer)
 
     def _blob(self, path: str) -> Any:
         bucket, name = bucket_and_name(path)
-        return self._gcs.bucket(bucket).blob(name)
+        return self._bucket(bucket).blob(name)
 
     def head(self, path: str) -> tuple[Stamp, bool]:
         (blob := self._blob(path)).reload(**_ONCE)
@@ -68,12 +82,15 @@ class Client:
 
     def page(self, prefix: str, token: str | None) -> Page:
         bucket, start = bucket_and_name(prefix)
-        listed = self._gcs.list_blobs(bucket, prefix=start, page_token=token, **_ONCE)
+        listed = self._gcs.list_blobs(self._bucket(bucket), prefix=start, page_token=token, **_ONCE)
         files = [(f"gs://{bucket}/{blob.name}", _stamp(blob)) for blob in next(listed.pages)]
         return files, listed.next_page_token
 
     def put(self, path: str, file: IO[bytes], size: int) -> None:
-        self._blob(path).upload_from_file(file, rewind=True, size=size, **_ONCE)
+        # The timeout is a deadline for a whole request, so it must allow for the request's size.
+        (blob := self._blob(path)).chunk_size = _CHUNK
+        timeout = TIMEOUT + min(size, _CHUNK) / _SLOWEST_UPLOAD
+        blob.upload_from_file(file, rewind=True, size=size, timeout=timeout, retry=None)
 
     def copy(self, source: str, target: str) -> None:
         token, blob = None, self._blob(target)
@@ -87,7 +104,9 @@ class Client:
         from google.auth.exceptions import InvalidOperation
         from google.cloud.storage.retry import DEFAULT_RETRY
 
-        status = getattr(error, "code", None) or (503 if DEFAULT_RETRY._predicate(error) else 0)
+        is_passing = DEFAULT_RETRY._predicate(error) or isinstance(error, ssl.SSLError)
+        status = getattr(error, "code", None) or (503 if is_passing else 0)
+        status = 0 if is_bad_certificate(error) else status
         if self._is_anonymous and (status in (401, 403) or isinstance(error, InvalidOperation)):
             advice = "Run gcloud auth application-default login"
             return 401, f"No Google credentials were found. {advice}"

@@ -4,6 +4,10 @@ import errno
 import gzip
 import importlib
 import io
+import os
+import random
+import re
+import ssl
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +18,7 @@ from typing import IO, Any, Protocol, TypeVar
 
 from gandata import _threads
 from gandata._console import say
-from gandata._errors import DatasetError
+from gandata._errors import DatasetError, UsageError
 from gandata._parallel import overlapped
 from gandata._storage.hedging import Pace
 from gandata._storage.local import Stamp
@@ -25,7 +29,10 @@ Settings = tuple[tuple[str, Any], ...]  # Beam's storage options, such as s3_end
 Page = tuple[list[tuple[str, Stamp]], str | None]  # whole paths, and the next page's token
 
 TIMEOUT = 10  # seconds of silence that end one request
-_PATIENCE = 20  # seconds that a failing request is repeated for
+CONNECTIONS = 512  # that are kept open. Only those that were needed at once are ever made.
+_FIRST_PATIENCE = 20  # seconds that a request is repeated for, if the store has never answered
+_PATIENCE = 600
+_SECONDS_BETWEEN_LINES = 30
 _BLOCK = 4 << 20
 _UPLOAD_IN_MEMORY = 16 << 20
 _BUSY = (408, 429, 500, 502, 503, 504)
@@ -50,7 +57,7 @@ def connect(scheme: str, settings: Settings, process: int) -> "RemoteStore":
     """One store per process, since a fork must not share its parent's connections."""
     module = {"gs": "gcs", "s3": "s3"}.get(scheme, "beam_systems")
     client = importlib.import_module(f"gandata._storage.{module}").Client(scheme, dict(settings))
-    return RemoteStore(client, creates_atomically=module != "beam_systems")
+    return RemoteStore(client, (scheme, settings), creates_atomically=module != "beam_systems")
 
 
 @contextmanager
@@ -68,9 +75,41 @@ def bucket_and_name(path: str) -> tuple[str, str]:
     return bucket, name
 
 
+def pays_for_requests() -> bool:
+    return os.environ.get("GANDATA_REQUESTER_PAYS", "").lower() not in ("", "0", "false")
+
+
+def is_bad_certificate(error: BaseException | None) -> bool:
+    """The one failure of TLS that is not worth another try."""
+    from urllib3.util.ssl_match_hostname import CertificateError
+
+    while error and not isinstance(error, (ssl.SSLCertVerificationError, CertificateError)):
+        inner = (own for own in error.args if isinstance(own, BaseException))
+        error = error.__cause__ or next(inner, None) or error.__context__
+    return error is not None
+
+
+def _patience() -> float:
+    given = os.environ.get("GANDATA_PATIENCE") or _PATIENCE
+    with suppress(ValueError):
+        if float(given) >= 0:
+            return float(given)
+    raise UsageError(f"GANDATA_PATIENCE must be a number of seconds, not {given!r}.")
+
+
+def _brief(cause: str) -> str:
+    """One short line. An address loses its query, which may hold a signature."""
+    return " ".join(re.sub(r"""\?[^\s"']*=[^\s"']*""", "", cause).split())[:300].rstrip(".")
+
+
+_answered: set[tuple[str, Settings]] = set()  # a fork inherits what its parent knew
+
+
 class RemoteStore:
-    def __init__(self, client: Client, creates_atomically: bool) -> None:
-        self._client, self.creates_atomically = client, creates_atomically
+    def __init__(
+        self, client: Client, name: tuple[str, Settings], creates_atomically: bool
+    ) -> None:
+        self._client, self._name, self.creates_atomically = client, name, creates_atomically
         self.pace, self._warned = Pace(), -float("inf")
 
     def _ask(self, request: Callable[..., T], path: str, *arguments: Any) -> T:
@@ -78,24 +117,32 @@ class RemoteStore:
         started, pause = time.monotonic(), 0.1
         while True:
             try:
-                return request(path, *arguments)
+                answer = request(path, *arguments)
+                _answered.add(self._name)
+                return answer
             except DatasetError:
                 raise
             except Exception as error:
                 status, cause = self._client.explain(error)
-                now = time.monotonic()
-                if pause == 0.1:  # a long transfer that fails late gets its full patience
-                    started = max(started, now - TIMEOUT)
-                if status == 404:
-                    raise FileNotFoundError(errno.ENOENT, "No such file or bucket", path) from error
-                if status not in _BUSY or now + pause - started > _PATIENCE:
-                    number = errno.EACCES if status in (401, 403) else errno.EIO
-                    raise OSError(number, cause.rstrip("."), path) from error
-                if now - started > _PATIENCE / 4 and now - self._warned > _PATIENCE:
-                    self._warned = now
-                    say(f"Still trying {path}: {cause}")
-            _threads.pause(pause)
-            pause = min(2 * pause, 3)
+            # Outside the handler, so that no library's error comes along: it may hold a signature.
+            cause, now = _brief(cause), time.monotonic()
+            if status == 404:
+                _answered.add(self._name)
+                raise FileNotFoundError(errno.ENOENT, "No such file or bucket", path)
+            if status not in _BUSY or not _is_patient.get():
+                raise OSError(errno.EACCES if status in (401, 403) else errno.EIO, cause, path)
+            if pause == 0.1:  # a long transfer that fails late gets its full patience
+                started = max(started, now - TIMEOUT)
+            limit = _patience() if self._name in _answered else min(_patience(), _FIRST_PATIENCE)
+            if now - started >= limit:
+                raise OSError(errno.EIO, f"Gave up after {now - started:.0f} s ({cause})", path)
+            if now - started > min(5, limit / 4) and now - self._warned > _SECONDS_BETWEEN_LINES:
+                self._warned = now
+                say(f"Still trying {path}, for up to {limit - (now - started):.0f} s more: {cause}")
+            _threads.pause(
+                min(pause * random.SystemRandom().uniform(0.5, 1), started + limit - now)
+            )
+            pause = min(2 * pause, 4)
 
     def is_gzipped(self, path: str) -> bool:
         return self._ask(self._client.head, path)[1] and _inflates(path)

@@ -1,22 +1,47 @@
-"""Amazon S3 and its look-alikes, through boto3."""
+"""Amazon S3 and its look-alikes, through boto3, except that ranges are read from signed URLs.
 
+boto3 spends some 2 ms on each request, under the interpreter's lock. So it signs each file's URL
+once, and plain requests read the ranges. Whatever that can't serve goes back to boto3, which knows about
+regions and credentials, and words the errors.
+"""
+
+import ssl
+import time
 from typing import IO, Any
 
 from gandata._errors import import_extra
-from gandata._parallel import IO_THREADS
 from gandata._storage.local import Stamp
-from gandata._storage.remote import TIMEOUT, Page, bucket_and_name
+from gandata._storage.remote import (
+    CONNECTIONS,
+    TIMEOUT,
+    Page,
+    bucket_and_name,
+    is_bad_certificate,
+    pays_for_requests,
+)
 
 _LARGEST_SINGLE_REQUEST = 4 << 30
 _CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
-
-
-def _address(path: str) -> dict[str, str]:
-    return dict(zip(("Bucket", "Key"), bucket_and_name(path), strict=True))
+# botocore renews credentials a quarter of an hour before they expire, so these outlast a URL.
+_URL_SECONDS = 300
+_MOST_URLS = 2**16
+_MOST_REFUSALS = 64  # in a row, after which a store is taken not to accept signed URLs
+# What botocore repeats, whatever their status.
+_PASSING = (
+    "RequestTimeout",
+    "RequestTimeoutException",
+    "PriorRequestNotComplete",
+    "Throttling",
+    "SlowDown",
+)
 
 
 def _stamp(size: int, described: dict[str, Any]) -> Stamp:
     return Stamp(size, round(described["LastModified"].timestamp() * 1e6))
+
+
+class _Busy(Exception):
+    """An answer to a signed URL that calls for another try."""
 
 
 class Client:
@@ -41,23 +66,57 @@ class Client:
                 connect_timeout=TIMEOUT,
                 read_timeout=TIMEOUT,
                 retries={"total_max_attempts": 1},
-                max_pool_connections=8 * IO_THREADS,
+                max_pool_connections=CONNECTIONS,
+                signature_version="s3v4",
             ),
         )
+        self._signed: dict[str, tuple[float, str]] = {}
+        self._refusals = 0
+
+    def _address(self, path: str) -> dict[str, str]:
+        return dict(zip(("Bucket", "Key"), bucket_and_name(path), strict=True)) | _payer()
 
     def head(self, path: str) -> tuple[Stamp, bool]:
-        found = self._s3.head_object(**_address(path))
+        found = self._s3.head_object(**self._address(path))
         return _stamp(found["ContentLength"], found), "gzip" in found.get("ContentEncoding", "")
 
     def get(self, path: str, span: tuple[int, int] | None) -> tuple[bytes, bool]:
         ranged = {"Range": "bytes={}-{}".format(*span)} if span else {}
-        found = self._s3.get_object(**_address(path), **ranged)
+        is_signed = bool(span) and self._refusals < _MOST_REFUSALS
+        if is_signed and (answer := self._get_signed(path, ranged)):
+            self._refusals = 0
+            return answer
+        found = self._s3.get_object(**self._address(path), **ranged)
+        self._refusals += is_signed
         return found["Body"].read(), "gzip" in found.get("ContentEncoding", "")
+
+    def _get_signed(self, path: str, headers: dict[str, str]) -> tuple[bytes, bool] | None:
+        from botocore.awsrequest import AWSPreparedRequest
+
+        until, url = self._signed.get(path, (0.0, ""))
+        if time.time() >= until:
+            if len(self._signed) > _MOST_URLS:
+                self._signed.clear()
+            url = self._s3.generate_presigned_url(
+                "get_object", self._address(path), 3 * _URL_SECONDS
+            )
+            self._signed[path] = time.time() + _URL_SECONDS, url
+        headers = headers | ({"x-amz-request-payer": "requester"} if pays_for_requests() else {})
+        # The client's own connections, which follow its settings for proxies and certificates.
+        answer = self._s3._endpoint.http_session.send(
+            AWSPreparedRequest("GET", url, headers, None, False)
+        )
+        if answer.status_code == 206:
+            return answer.content, "gzip" in answer.headers.get("Content-Encoding", "")
+        if answer.status_code in (429, 500, 502, 503, 504):
+            raise _Busy(f"The store answered with the status {answer.status_code}")
+        self._signed.pop(path, None)  # its credentials may have expired
+        return None
 
     def page(self, prefix: str, token: str | None) -> Page:
         bucket, start = bucket_and_name(prefix)
         more = {"ContinuationToken": token} if token else {}
-        found = self._s3.list_objects_v2(Bucket=bucket, Prefix=start, **more)
+        found = self._s3.list_objects_v2(Bucket=bucket, Prefix=start, **more, **_payer())
         listed = found.get("Contents", ())
         files = [(f"s3://{bucket}/{file['Key']}", _stamp(file["Size"], file)) for file in listed]
         return files, found.get("NextContinuationToken")
@@ -65,23 +124,39 @@ class Client:
     def put(self, path: str, file: IO[bytes], size: int) -> None:
         file.seek(0)
         if size > _LARGEST_SINGLE_REQUEST:
-            self._s3.upload_fileobj(file, **_address(path))
+            self._s3.upload_fileobj(file, *bucket_and_name(path), _payer())
         else:
-            self._s3.put_object(Body=file, **_address(path))
+            self._s3.put_object(Body=file, **self._address(path))
 
     def copy(self, source: str, target: str) -> None:
-        self._s3.copy(_address(source), **_address(target))
+        bucket, key = bucket_and_name(source)
+        self._s3.copy({"Bucket": bucket, "Key": key}, *bucket_and_name(target), _payer())
 
     def delete(self, path: str) -> None:
-        self._s3.delete_object(**_address(path))
+        self._s3.delete_object(**self._address(path))
 
     def explain(self, error: Exception) -> tuple[int, str]:
         from botocore import exceptions as e
+        from urllib3.exceptions import HTTPError
 
         if isinstance(error, e.ClientError):
-            return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), str(error)
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            code = error.response.get("Error", {}).get("Code")
+            return 503 if code in _PASSING else status, str(error)
         if isinstance(error, e.NoCredentialsError):
             return 401, "No AWS credentials were found. Run aws configure, or set AWS_ACCESS_KEY_ID"
-        passing = e.ConnectionError, e.HTTPClientError, e.IncompleteReadError
-        is_passing = isinstance(error, passing) and not isinstance(error, e.SSLError)
-        return 503 if is_passing else 0, str(error)
+        passing = (
+            e.ConnectionError,
+            e.HTTPClientError,
+            e.IncompleteReadError,
+            HTTPError,
+            ssl.SSLError,
+            _Busy,
+        )
+        return 503 if isinstance(error, passing) and not is_bad_certificate(error) else 0, str(
+            error
+        )
+
+
+def _payer() -> dict[str, str]:
+    return {"RequestPayer": "requester"} if pays_for_requests() else {}

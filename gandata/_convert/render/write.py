@@ -16,6 +16,7 @@ from gandata._convert.job import (
     Receipt,
     Task,
     issue_receipt,
+    noticing_takeover,
     outline_of,
     read_receipt,
     taken_over,
@@ -38,11 +39,12 @@ def write_shard(
     job: Job, task: Task, mapper: Mapper = map, advance: Callable[[int], None] = lambda _: None
 ) -> Receipt:
     """Write a shard, unless a whole one from the same inputs is there already."""
-    if not job.rewrites and (receipt := _reuse(job, task, mapper)):
-        advance(task.count)
-        return receipt
-    chunks = _encode(job, planned_examples(job, task), mapper)
-    return issue_receipt(job, store_shard(job, task, chunks, advance))
+    with noticing_takeover(job, task.name):
+        if not job.rewrites and (receipt := _reuse(job, task, mapper)):
+            advance(task.count)
+            return receipt
+        chunks = _encode(job, planned_examples(job, task), mapper)
+        return issue_receipt(job, store_shard(job, task, chunks, advance))
 
 
 def store_shard(
