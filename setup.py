@@ -36,6 +36,7 @@ DEVELOPMENT = [
     "pandas",
     "pic-scale",  # so that the resizer for Linux on Arm is tested everywhere
     "psutil",
+    "py-spy",
     "pytest>=9",
     "pytest-xdist",
     "ruff",

@@ -2,85 +2,19 @@
 
 import os
 import platform
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
+from benchmarks import pytorch, stores
+from benchmarks.bench import AS_JPEG, CONVERTERS, GANDATA, LOADERS, Bench, table
 from benchmarks.inputs import CIFAR_FOLDER, Inputs, jpeg_files
-from benchmarks.measure import Command, Figures, compare, run
+from benchmarks.measure import Command, compare, run
 
-GANDATA = ("-m", "gandata")
-CONVERTERS = ("-m", "benchmarks.converters")
-LOADERS = ("-m", "benchmarks.loaders")
-PYTHON = click.Path(exists=True, dir_okay=False, path_type=Path)
-AS_JPEG = ("--size", 256, "--encoding", "jpeg")
-
-
-@dataclass(frozen=True)
-class Bench:
-    inputs: Inputs
-    repeats: int
-    scale: float
-    peers: Mapping[str, Path]  # the Python of each optional peer that is installed
-
-    @property
-    def out(self) -> Path:
-        return self.inputs.folder / "out"
-
-    def count(self, full: int) -> int:
-        return max(12, round(full * self.scale))
-
-    def dataset(self, name: str, source: Path, *options: object) -> Path:
-        dest = self.inputs.folder / name
-        run([*GANDATA, "convert", source, dest, *options])  # one that is up to date is kept
-        return dest
-
-    def cifar(self, count: int) -> Path:
-        return self.dataset(f"records-{count}", self.inputs.cifar(self.count(count)) / CIFAR_FOLDER)
-
-    def converting(self, title: str, commands: Mapping[str, Command], warm: bool = True) -> None:
-        found = compare(commands, self.repeats, self.out, warm)
-        ours = next(iter(found.values()))["seconds"]
-        _table(
-            title, found, lambda f: f"{f['seconds']:9.2f} s {f['seconds'] / ours:7.2f}x the time"
-        )
-
-    def program(self, contender: str) -> Command:
-        if contender in self.peers:
-            return self.peers[contender], "-m", f"benchmarks.{contender.lower()}_peer"
-        return LOADERS
-
-    def ffcv(self, kind: str, source: Path) -> dict[str, tuple[str, Path]]:
-        """FFCV as a contender if it is installed, with the source written in its own format."""
-        if "FFCV" not in self.peers:
-            return {}
-        file = self.inputs.folder / f"{kind}.beton"
-        run([*self.program("FFCV"), "write", kind, source, file])
-        return {"FFCV": (kind, file)}
-
-    def loading(self, title: str, loaders: Mapping[str, tuple[str, Path]]) -> None:
-        seconds = max(0.2, 8 * self.scale)
-        commands = {name: [*self.program(name), *what, seconds] for name, what in loaders.items()}
-        found = compare(commands, self.repeats)
-        ours = next(iter(found.values()))["rate"]
-
-        def row(f: Figures) -> str:
-            above = (f["peak"] - f["baseline"]) / 1e6
-            return (
-                f"{f['rate']:9,.0f} images/s {ours / f['rate']:6.2f}x the time, "
-                f"first batch {f['first']:4.1f} s, {above:5,.0f} MB above its imports"
-            )
-
-        _table(title, found, row)
-
-
-def _table(title: str, found: Mapping[str, Figures], row: Callable[[Figures], str]) -> None:
-    click.echo(f"\n{title}")
-    for name, figures in found.items():
-        click.echo(f"  {name:<30}{row(figures)}, peak {figures['peak'] / 1e6:5,.0f} MB")
+PROGRAM = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def convert_cifar(bench: Bench) -> None:
@@ -124,6 +58,23 @@ def convert_large(bench: Bench) -> None:
     _convert_photos(
         bench, f"Convert {count:,} 12-megapixel photos to 256, JPEG", source, AS_JPEG, peers
     )
+
+
+def convert_again(bench: Bench) -> None:
+    count, inputs = bench.count(10_000), bench.inputs
+    for options in (AS_JPEG[:2], AS_JPEG):
+        flags = [*options, "--field", "caption=caption", "--overwrite", "--labels"]
+        first = [*GANDATA, "convert", inputs.linked_photos(count), bench.out, *flags]
+        more = [*GANDATA, "convert", inputs.linked_photos(count + count // 100), bench.out, *flags]
+        shutil.rmtree(bench.out, ignore_errors=True)
+        run([*first, inputs.captioned(count, "a photo")])
+        os.sync()
+        found = {
+            "again": run(command := [*more, inputs.captioned(count + count // 100, "a picture")])
+        }
+        found |= compare({"a clean run": command}, 1, bench.out)
+        title = f"Convert {count:,} photos, 1% more and new captions: {' '.join(map(str, options))}"
+        table(title, found, lambda f: f"{f['seconds']:9.2f} s")
 
 
 def _both_orders(loader: str, records: Path, name: str = "gandata") -> dict[str, tuple[str, Path]]:
@@ -201,7 +152,11 @@ def load_originals(bench: Bench) -> None:
 
 def load_large(bench: Bench) -> None:
     records = bench.dataset("records-large", bench.inputs.large_photos(bench.count(600)))
-    loaders = {**_both_orders("gandata_sized", records), "a full decode": ("full_decode", records)}
+    loaders = {
+        **_both_orders("gandata_sized", records),
+        "Loader": ("sized", records),
+        "a full decode": ("full_decode", records),
+    }
     bench.loading("Load 12-megapixel photos at size=256", loaders)
 
 
@@ -211,7 +166,7 @@ def findings(bench: Bench) -> None:
         records = bench.dataset(f"copies-{count}", bench.inputs.with_copies(count))
         commands[f"{count:,}"] = [*GANDATA, "inspect", records, "--findings", f"{records}.csv"]
     found = compare(commands, bench.repeats, warm=False)
-    _table("Find the copies among small images", found, lambda f: f"{f['seconds']:9.2f} s")
+    table("Find the copies among small images", found, lambda f: f"{f['seconds']:9.2f} s")
 
 
 def growth(bench: Bench) -> None:
@@ -232,25 +187,16 @@ def growth(bench: Bench) -> None:
 
 
 def cluster(bench: Bench) -> None:
-    counts = bench.count(1_200), bench.count(12_000)
-    commands: dict[str, Command] = {
-        f"{count:,} photos, {workers} workers": [
-            "-m",
-            "benchmarks.cluster",
-            workers,
-            bench.inputs.tars(count),
-            bench.out,
-        ]
-        for count, workers in ((counts[0], 2), (counts[1], 2), (counts[1], 1))
-    }
-    _table(
-        "Convert tars of photos to 256, JPEG, on Dask",
-        compare(commands, bench.repeats, bench.out, warm=False),
-        lambda f: (
-            f"{f['seconds']:9.2f} s, the launcher reads {f['read'] / 1e6:.0f} MB "
-            f"and holds {f['launcher'] / 1e6:.0f} MB"
-        ),
-    )
+    count, workers = bench.count(12_000), os.cpu_count()
+    for name, source in (
+        ("one tar", bench.inputs.tars(count, count)),
+        ("tars of 500", bench.inputs.tars(count)),
+    ):
+        commands: dict[str, Command] = {
+            "local": [*GANDATA, "convert", source, bench.out, *AS_JPEG],
+            f"Dask, {workers} workers": ["-m", "benchmarks.cluster", workers, source, bench.out],
+        }
+        bench.converting(f"Convert {count:,} photos in {name} to 256, JPEG", commands, warm=False)
 
 
 def start_up(bench: Bench) -> None:
@@ -258,7 +204,7 @@ def start_up(bench: Bench) -> None:
         "--help": [*GANDATA, "--help"],
         "inspect": [*GANDATA, "inspect", bench.cifar(60_000)],
     }
-    _table("Time to answer", compare(commands, bench.repeats), lambda f: f"{f['seconds']:9.2f} s")
+    table("Time to answer", compare(commands, bench.repeats), lambda f: f"{f['seconds']:9.2f} s")
 
 
 def graphs(bench: Bench) -> None:
@@ -268,7 +214,7 @@ def graphs(bench: Bench) -> None:
         "gandata, ten times the examples": [*sizes, "gandata", bench.cifar(600_000)],
         "tf.constant, float32": [*sizes, "constant", records],
     }
-    _table(
+    table(
         "Graph and event file for CIFAR-10",
         compare(commands, 1),
         lambda f: f" graph {f['graph']:13,.0f} B, event file {f['events']:13,.0f} B",
@@ -280,6 +226,8 @@ CASES = {
     for case in (
         *(convert_cifar, convert_jpeg, convert_lossless, convert_large),
         *(load_cifar, load_streamed, load_jpeg, load_png, load_raw, load_originals, load_large),
+        *(pytorch.loader_photos, pytorch.loader_cifar, pytorch.loader_raw, pytorch.loader_lock),
+        *(pytorch.buckets, pytorch.derive, stores.store, convert_again),
         *(findings, growth, cluster, start_up, graphs),
     )
 }
@@ -291,8 +239,10 @@ CASES = {
 @click.option("--repeats", default=3, show_default=True, help="Runs that a median is taken over.")
 @click.option("--scale", default=1.0, show_default=True, help="Shrinks the inputs, for a dry run.")
 @click.option("--work", type=click.Path(path_type=Path), help="Keep the inputs here, for reuse.")
-@click.option("--dali", type=PYTHON, help="The Python of an environment that has DALI.")
-@click.option("--ffcv", type=PYTHON, help="The Python of an environment that has FFCV.")
+@click.option("--dali", type=PROGRAM, help="The Python of an environment that has DALI.")
+@click.option("--ffcv", type=PROGRAM, help="The Python of an environment that has FFCV.")
+@click.option("--torch", type=PROGRAM, help="That of one with torchvision and its streaming peers.")
+@click.option("--weed", type=PROGRAM, help="SeaweedFS, for the benchmark of an object store.")
 def main(
     photos: Path,
     only: tuple[str, ...],

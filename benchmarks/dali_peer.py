@@ -10,7 +10,7 @@ from nvidia.dali import Pipeline, fn, tfrecord, types
 from benchmarks.rate import BATCH, report
 
 
-def crops(path: str) -> Iterator[Any]:
+def crops(path: str, layout: str = "HWC") -> Iterator[Any]:
     shards = sorted(Path(path).glob("train.tfrecord-*"))
     with Pipeline(BATCH, os.cpu_count(), device_id=None) as pipeline:
         example = fn.readers.tfrecord(
@@ -25,7 +25,7 @@ def crops(path: str) -> Iterator[Any]:
         images = fn.resize(images, size=[224, 224], interp_type=types.INTERP_TRIANGULAR)
         pipeline.set_outputs(
             fn.crop_mirror_normalize(
-                images, mirror=fn.random.coin_flip(), mean=127.5, std=127.5, output_layout="HWC"
+                images, mirror=fn.random.coin_flip(), mean=127.5, std=127.5, output_layout=layout
             )
         )
     while True:

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import os
 import shutil
 import tarfile
@@ -68,17 +69,17 @@ class Inputs:
     def linked_photos(self, count: int) -> Path:
         return self._once(f"photos-{count}", lambda path: _link(self.photos, path, count))
 
-    def tars(self, count: int) -> Path:
-        """A WebDataset of 500 photos per tar."""
+    def tars(self, count: int, per_tar: int = 500) -> Path:
+        """A WebDataset."""
 
         def make(path: Path) -> None:
             photos = itertools.cycle(self.photos)
-            for start in range(0, count, 500):
-                with tarfile.open(path / f"{start // 500:05d}.tar", "w") as tar:
-                    for number in range(start, min(count, start + 500)):
+            for start in range(0, count, per_tar):
+                with tarfile.open(path / f"{start // per_tar:05d}.tar", "w") as tar:
+                    for number in range(start, min(count, start + per_tar)):
                         tar.add(next(photos).resolve(), f"{number:09d}.jpg")
 
-        return self._once(f"tars-{count}", make)
+        return self._once(f"tars-{count}-{per_tar}", make)
 
     def large_photos(self, count: int) -> Path:
         """4000x3000 mosaics: unlike enlargements, they have a camera's detail and file size."""
@@ -93,6 +94,54 @@ class Inputs:
 
         originals = sorted(self._once("mosaics", make_originals).iterdir())
         return self._once(f"large-{count}", lambda path: _link(originals, path, count))
+
+    def shaped_photos(self, count: int) -> Path:
+        """Parts of those mosaics, of 3 to 12 megapixels and several shapes."""
+
+        def make_originals(path: Path) -> None:
+            sizes = [
+                (4000, 3000),
+                (2000, 3000),
+                (2400, 1600),
+                (2048, 1536),
+                (1800, 1800),
+                (3000, 1688),
+            ]
+            for size, mosaic in zip(sizes, sorted(self.large_photos(12).iterdir()), strict=False):
+                Image.open(mosaic).crop((0, 0, *size)).save(path / mosaic.name, quality=90)
+
+        self.large_photos(12)
+        originals = sorted(self._once("shapes", make_originals).iterdir())
+        return self._once(f"shaped-{count}", lambda path: _link(originals, path, count))
+
+    def captioned(self, count: int, wording: str) -> Path:
+        """Photos with a table of captions. Another wording changes every one."""
+        folder = self.linked_photos(count)
+        rows = (f"{path.name},{wording} {path.stem}\n" for path in folder.iterdir())
+        (table := self.folder / "captions.csv").write_text("file,caption\n" + "".join(rows))
+        return table
+
+    def made_up_sizes(self, dataset: Path, shards: int) -> Path:
+        """Many links to a dataset's one shard, each with a file of random sizes."""
+
+        def make(path: Path) -> None:
+            manifest = json.loads((dataset / "gandata.json").read_text())
+            [shard], own = manifest["splits"]["train"]["shards"], "train.tfrecord-00000-of-00001"
+            (path / "index").mkdir()
+            for number in range(shards):
+                place = f"{number:05d}-of-{shards:05d}"
+                (path / f"train.tfrecord-{place}").symlink_to(dataset / own)
+                (path / f"index/train.tfrecord-{place}.idx").symlink_to(
+                    dataset / f"index/{own}.idx"
+                )
+                sizes = np.random.default_rng(number).integers(
+                    600, 4000, (shard["count"], 2), "<u4"
+                )
+                _write_rows(path / f"index/train-{place}.rows", shard["sha256"], sizes.tobytes())
+            manifest["splits"]["train"]["shards"] *= shards
+            (path / "gandata.json").write_text(json.dumps(manifest))
+
+        return self._once(f"made-up-{shards}", make)
 
     def small_files(self, count: int) -> Path:
         def make(path: Path) -> None:
@@ -113,3 +162,14 @@ class Inputs:
 def _link(originals: list[Path], folder: Path, count: int) -> None:
     for number, original in zip(range(count), itertools.cycle(originals)):
         (folder / f"{number:06d}{original.suffix}").symlink_to(original.resolve())
+
+
+def _write_rows(path: Path, sha256: str, sizes: bytes) -> None:
+    """A shard's file of rows, as docs/format.md gives it."""
+    import tensorflow as tf
+
+    example = tf.train.Example()
+    for name, value in (("sha256", sha256.encode()), ("shape/image", sizes)):
+        example.features.feature[name].bytes_list.value.append(value)
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        writer.write(example.SerializeToString())

@@ -24,3 +24,12 @@ def report(loaders: Mapping[str, Callable[..., Iterable[Any]]]) -> None:
             next(batches)
             count += BATCH
     print(json.dumps({"rate": count / elapsed, "first": first, "baseline": baseline}), flush=True)
+
+
+def report_epoch(make: Callable[[], Iterable[Any]]) -> None:
+    """Time one whole pass, from making the loader on. A batch is a dict with `image`."""
+    started, times, count = time.perf_counter(), [], 0
+    for batch in make():
+        times.append(time.perf_counter() - started)
+        count += len(batch["image"])
+    print(json.dumps({"rate": count / times[-1], "first": times[0]}), flush=True)

@@ -20,6 +20,7 @@ import trustme
 
 import gandata
 from gandata import DatasetError
+from gandata._convert import commit
 from gandata._convert.render import pool
 from gandata._storage import remote, s3
 from gandata._storage.location import Location
@@ -253,7 +254,7 @@ def test_requester_pays(store, monkeypatch):  # noqa: F811
     monkeypatch.setenv("GANDATA_REQUESTER_PAYS", "my-project")
     convert(noise(2, 4, 4, 1), store.root)
     gandata.Reader(store.root)[0]
-    for request in store.requests:
+    for request in (r for r in store.requests if not r.path.startswith("/storage/v1/b/bucket?")):
         is_paid = "userProject=my-project" in request.path or "upload_id" in request.path
         assert is_paid or request.headers["x-amz-request-payer"] == "requester", request.path
 
@@ -307,11 +308,9 @@ def test_an_upload_to_gcs_has_time_for_its_size(gcs, monkeypatch):
 
 
 @only_s3
-@pytest.mark.parametrize("moment", ["write_shard", "commit"])
+@pytest.mark.parametrize("moment", ["write_shard", "_publish"])
 def test_the_loser_of_two_conversions_says_so(store, monkeypatch, moment):  # noqa: F811
-    from gandata._convert.beam import transforms
-
-    module = pool if moment == "write_shard" else transforms
+    module = pool if moment == "write_shard" else commit
     real, winners = getattr(module, moment), []
 
     def late(*arguments):

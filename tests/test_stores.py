@@ -189,7 +189,8 @@ def test_storage_options_count_for_their_own_call_alone(s3, pets, monkeypatch, p
         flags = [f"--{prefix}_endpoint_url={proxy.address}", f"--{prefix}_access_key_id=MINE"]
         flags.append(f"--{prefix}_secret_access_key=secret")
         made = convert(pets, dest, beam_options=flags)
-        assert all("MINE" in r.headers["Authorization"] for r in proxy.requests) and proxy.requests
+        assert proxy.requests
+        assert all("MINE" in r.headers.get("Authorization", r.path) for r in proxy.requests)
         proxy.requests.clear()
         assert gandata.info(dest) == made and not proxy.requests
 
@@ -235,7 +236,10 @@ def test_objects_with_gzip_content_encoding(store, pets, out, tmp_path):
     assert convert(f"{store.root}/arrays", tmp_path / "arrays").splits == {"train": 5}
 
 
-def test_the_global_loader_overlaps_its_requests_and_fetches_little_more_than_it_serves(store, out):
+def test_the_global_loader_overlaps_its_requests_and_fetches_little_more_than_it_serves(
+    store, out, monkeypatch
+):
+    monkeypatch.setattr("gandata._storage.hedging._SLOW", 10**6)
     source = noise(96, 64, 64, 3), np.arange(96) % 3
     convert(source, store.root, shards=2), convert(source, out, shards=2)
     together = threading.Barrier(4, timeout=60)

@@ -12,7 +12,7 @@ from typing import cast
 
 from gandata._console import Tally, columns, counted, say, say_collected, some
 from gandata._convert import destination
-from gandata._convert.job import Job, Outline, Receipt, read_outline
+from gandata._convert.job import Job, Outline, Receipt, read_outline, taken_over
 from gandata._errors import DatasetError
 from gandata._format import tfds
 from gandata._format.kinds import ImageField
@@ -107,6 +107,7 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
             _publish(job, manifest, rejects)
             break
         except (FileNotFoundError, FileExistsError):  # a concurrent retry moved a file first
+            _check_not_taken_over(job, manifest)
             if not remaining:
                 raise
             time.sleep(0.1)
@@ -118,6 +119,11 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
         say(f"{counted(count, outline.noun)}, such as {some(keys)}: {warning}.")
     job.work.delete_folder()
     return manifest.info()
+
+
+def _check_not_taken_over(job: Job, manifest: Manifest) -> None:
+    if not job.outline_file.stamp() and find_manifest(job.dest) != manifest:
+        raise taken_over(job, "The commit")
 
 
 def _replace_shard(source: Location, target: Location, old_rows: Location | None) -> None:
@@ -149,6 +155,7 @@ def _publish(job: Job, manifest: Manifest, rejects: list[Reject]) -> None:
             first.append((sources[0], targets[0], None if sources[3] in waiting else targets[3]))
 
     if is_new and find_manifest(dest) != manifest:  # a concurrent retry may have finished by now
+        _check_not_taken_over(job, manifest)
         (dest / MANIFEST).delete()
         dest.sync_folder()
     list(overlapped(lambda move: _replace_shard(*move), first))

@@ -14,6 +14,7 @@ DEST/.gandata-work/
 """
 
 import json
+import os
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -25,6 +26,7 @@ from gandata._console import Tally
 from gandata._convert.render.gate import Gate
 from gandata._errors import DatasetError, UsageError
 from gandata._format.manifest import WORK, Cause, Info, Manifest, Origin, Reject, Shard, shard_files
+from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
 LAST_HASH = 2**64 - 1
@@ -79,6 +81,13 @@ class Job:
     def plan_file(self, name: str) -> Location:
         return self.work / f"plan/{self.id}.{name}"
 
+    def drop_plan(self) -> None:
+        """Only this job's, since a later run may have put its own in the same folder."""
+        own = [name for name, _ in (self.work / "plan").listing() if name.startswith(self.id)]
+        list(overlapped(Location.delete, (self.work / "plan" / name for name in own)))
+        with suppress(OSError):
+            os.rmdir((self.work / "plan").path)
+
     def receipt_file(self, inputs: str) -> Location:
         return self.work / f"{inputs}.json"
 
@@ -98,7 +107,7 @@ class Stages(NamedTuple):
 
     job: Job
     arguments: tuple[Any, ...]
-    plan: Callable[..., list[tuple[str, Any]]]  # gives each shard's name and its work
+    plan: Callable[..., list[Any]]  # gives each shard's work
     write: Callable[..., Any]  # takes that work
     commit: Callable[..., Info]  # takes the list of what `write` gave
 

@@ -128,7 +128,7 @@ def _finish(planned: Plan, run: Run, workers: int | None) -> Manifest:
         job.work.delete_folder()  # in case the commit's worker died first
         return manifest
     if workers:  # the next run plans again, and these can be as large as the source
-        (job.work / "plan").delete_folder()
+        job.drop_plan()
     receipts = list(overlapped(partial(read_receipt, job), outline.tasks))
     if all(receipts):  # judging them again gives the commit's error, without the runner's wrapping
         judge(job.dest, outline, [receipt for receipt in receipts if receipt])

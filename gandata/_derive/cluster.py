@@ -74,10 +74,9 @@ def _computer(derivation: Derivation, pickled: bytes) -> Computer:
     return Computer(derivation, call, pipeline.usual_threads())
 
 
-def plan(derivation: Derivation, pickled: bytes) -> list[tuple[str, Any]]:
+def plan(derivation: Derivation, pickled: bytes) -> steps.Work:
     with _one_at_a_time:
-        work = steps.plan(derivation, _computer(derivation, pickled))
-    return [(span.task.name, (span, stored)) for span, stored in work]
+        return steps.plan(derivation, _computer(derivation, pickled))
 
 
 def write(pair: Any, derivation: Derivation, pickled: bytes) -> tuple[Span, Receipt]:

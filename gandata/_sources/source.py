@@ -36,9 +36,18 @@ class PartReader(Protocol):
         """What must be known of the tree's one file before any is read, such as its length."""
 
     def settle(self, files: list[File], surveys: list[Any]) -> tuple[Schema, list[Any]]:
-        """From all the surveys, the schema and a context for each file."""
+        """From all the surveys, the schema and for each file a context, or `Several`."""
 
     def read(self, tree: Tree, context: Any) -> Iterator[Item]: ...
+
+
+class Several(list[Any]):
+    """The contexts of a file whose stretches can be read apart, by different workers."""
+
+
+def readings(trees: Iterable[Tree], contexts: Iterable[Any]) -> Iterator[tuple[Tree, Any]]:
+    for tree, context in zip(trees, contexts, strict=True):
+        yield from ((tree, own) for own in (context if isinstance(context, Several) else [context]))
 
 
 class Parts(NamedTuple):
@@ -74,7 +83,7 @@ def read_here(source: Source) -> Source:
         return source
     (reader, tree), trees = source.parts, source.parts.each()
     settled, contexts = reader.settle(tree.files, list(map(reader.survey, trees)))
-    items = itertools.chain.from_iterable(map(reader.read, trees, contexts))
+    items = itertools.chain.from_iterable(itertools.starmap(reader.read, readings(trees, contexts)))
     schema = {**source.schema, **settled}
     return Source(source.kind, itertools.chain(items, source.items), schema, source.root)
 

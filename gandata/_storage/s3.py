@@ -1,8 +1,8 @@
 """Amazon S3 and its look-alikes, through boto3, except that ranges are read from signed URLs.
 
 boto3 spends some 2 ms on each request, under the interpreter's lock. So it signs each file's URL
-once, and plain requests read the ranges. Whatever that can't serve goes back to boto3, which knows about
-regions and credentials, and words the errors.
+once, and plain requests read the ranges. Whatever those can't serve goes back to boto3, which knows
+about regions and credentials, and words the errors.
 """
 
 import ssl

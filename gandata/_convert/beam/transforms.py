@@ -4,7 +4,6 @@ Each is a single chain, since the Dask runner computes only a graph's last leaf.
 a side input, since that runner computes one again for each element that needs it.
 """
 
-import operator
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, as_completed
@@ -12,6 +11,7 @@ from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any, cast
 
 from gandata._console import collecting
+from gandata._convert.beam.lanes import dealt, keyed, lane_count
 from gandata._convert.cluster import dicts, parts, regroup
 from gandata._convert.cluster.dicts import Origin
 from gandata._convert.cluster.parts import Reading
@@ -36,17 +36,24 @@ def convert(root: Any, work: Plan | Remote | Stages, local: Local | None = None)
     if isinstance(work, Stages):
         return _run_stages(root, work)
     if isinstance(work, Remote):
-        return _regroup_and_commit(_read_source(root, work.reading, work.job), work.job)
+        lanes = _lanes_for(root, work.reading)
+        found = _read_source(root, work.reading, work.job, lanes)
+        return _regroup_and_commit(found, work.job, lanes)
     return write_and_commit(root, work.job, work.outline.tasks, local)
 
 
 def read_dicts(root: Any, reading: Reading, request: Request) -> Any:
     emit = beam.FlatMap(_emit, reading.root, request)
-    return _read_source(root, reading, None) | "Examples" >> emit
+    return _read_source(root, reading, None, _lanes_for(root, reading)) | "Examples" >> emit
 
 
 def write_dicts(examples: Any, origin: Origin, job: Regrouping) -> Any:
-    return _regroup_and_commit(examples | "Examples" >> beam.ParDo(_Bundle(origin, job)), job)
+    return _regroup_and_commit(examples | "Examples" >> beam.ParDo(_Bundle(origin, job)), job, 0)
+
+
+def _lanes_for(root: Any, reading: Reading) -> int:
+    parts = len(reading.parts.tree.files) if reading.parts else 1
+    return lane_count(getattr(root, "pipeline", root), parts, reading.size)
 
 
 def write_and_commit(root: Any, job: Job, tasks: list[Task], local: Local | None = None) -> Any:
@@ -55,59 +62,72 @@ def write_and_commit(root: Any, job: Job, tasks: list[Task], local: Local | None
     return _commit(shards | "Write" >> beam.ParDo(_WriteShards(job, local)), commit, job)
 
 
-def _read_source(root: Any, reading: Reading, job: Regrouping | None) -> Any:
-    """Bundles of examples, with the work spread by part, or else after one worker has listed it."""
-    if reading.parts is None:
-        return (
-            root
-            | "Source" >> beam.Create([None])
-            | "List" >> _step(job, parts.read_whole, reading)
-            | "Spread" >> beam.GroupByKey()
-            | "Bundles" >> _step(None, operator.itemgetter(1))
-        )
-    reader = reading.parts.reader
+def _start(root: Any, label: str, values: list[Any], lanes: int) -> Any:
+    created = root | label >> beam.Create(dealt(values, lanes)).with_output_types(Any)
+    return created | f"Each of {label.lower()}" >> _step(None, iter)
+
+
+def _spreading(found: Any, label: str, lanes: int, job: Any, *step: Any) -> Any:
+    """A step that runs once, with its many results spread over the workers."""
     return (
-        root
-        | "Parts" >> beam.Create(list(enumerate(reading.parts.each()))).with_output_types(Any)
-        | "Survey" >> _step(job, parts.survey, reader)
-        | "Gather surveys" >> beam.GroupByKey()
-        | "Settle" >> _step(job, parts.settle, reader, reading.schema)
-        | "Spread" >> beam.GroupByKey()
-        | "Read" >> _step(job, parts.read_part, reader, reading.options)
+        found
+        | label >> _step(job, _keying, lanes, *step)
+        | f"Spread after {label.lower()}" >> beam.GroupByKey()
+        | f"Unpack after {label.lower()}" >> _step(None, _unpacked)
     )
 
 
-def _regroup_and_commit(found: Any, job: Regrouping) -> Any:
-    written = (
+def _keying(
+    element: Any, lanes: int, function: Any, *arguments: Any
+) -> Iterator[tuple[int, bytes]]:
+    return keyed(map(pickle.dumps, function(element, *arguments)), lanes)
+
+
+def _unpacked(grouped: tuple[int, Iterable[bytes]]) -> list[Any]:
+    return [pickle.loads(next(iter(grouped[1])))]
+
+
+def _read_source(root: Any, reading: Reading, job: Regrouping | None, lanes: int) -> Any:
+    """Bundles of examples, with the work spread by part, or else after one worker has listed it."""
+    if reading.parts is None:
+        once = _start(root, "Source", [None], lanes)
+        return _spreading(once, "List", lanes, job, parts.read_whole, reading)
+    reader = reading.parts.reader
+    surveys = (
+        _start(root, "Parts", list(enumerate(reading.parts.each())), lanes)
+        | "Survey" >> _step(job, parts.survey, reader)
+        | "Gather surveys" >> beam.GroupByKey()
+    )
+    settled = _spreading(surveys, "Settle", lanes, job, parts.settle, reader, reading.schema)
+    return settled | "Read" >> _step(job, parts.read_part, reader, reading.options)
+
+
+def _regroup_and_commit(found: Any, job: Regrouping, lanes: int) -> Any:
+    censuses = (
         found
         | "Render" >> _step(job, regroup.render, job)
         | "Regroup" >> beam.GroupByKey()
         | "Spool" >> _step(job, regroup.write_spool, job)
         | "Gather censuses" >> beam.GroupByKey()
-        | "Plan" >> _step(job, regroup.plan_shards, job)
-        | "Spread shards" >> beam.GroupByKey()
-        | "Write" >> _step(job, _write_regrouped)
     )
-    return _commit(written, regroup.commit_regrouped, job)
+    shards = _spreading(censuses, "Plan", lanes, job, regroup.plan_shards, job)
+    return _commit(shards | "Write" >> _step(job, _write_regrouped), regroup.commit_regrouped, job)
 
 
 def _run_stages(root: Any, stages: Stages) -> Any:
-    written = (
-        root
-        | "Start" >> beam.Create([None])
-        | "Plan" >> _step(stages.job, _plan_stage, stages)
-        | "Spread shards" >> beam.GroupByKey()
-        | "Write" >> _step(stages.job, _write_stage, stages)
+    once = _start(root, "Start", [None], lanes := lane_count(root))
+    shards = _spreading(once, "Plan", lanes, stages.job, _plan_stage, stages)
+    return _commit(
+        shards | "Write" >> _step(stages.job, _write_stage, stages), _commit_stage, stages
     )
-    return _commit(written, _commit_stage, stages)
 
 
-def _plan_stage(_: None, stages: Stages) -> Iterator[tuple[str, bytes]]:
-    return ((name, pickle.dumps(work)) for name, work in stages.plan(*stages.arguments))
+def _plan_stage(_: None, stages: Stages) -> list[Any]:
+    return stages.plan(*stages.arguments)
 
 
-def _write_stage(grouped: tuple[str, Iterable[bytes]], stages: Stages) -> list[bytes]:
-    return [pickle.dumps(stages.write(pickle.loads(next(iter(grouped[1]))), *stages.arguments))]
+def _write_stage(work: Any, stages: Stages) -> list[bytes]:
+    return [pickle.dumps(stages.write(work, *stages.arguments))]
 
 
 def _commit_stage(stages: Stages, written: list[bytes]) -> Info:
@@ -195,8 +215,8 @@ def _emit(found: Any, *arguments: Any) -> Iterator[Any]:
             yield example
 
 
-def _write_regrouped(grouped: Any) -> list[Any]:
-    job, task = next(iter(grouped[1]))
+def _write_regrouped(planned: Any) -> list[Any]:
+    job, task = planned
     return [(job, _counted(regroup.write_regrouped(job, task)))]
 
 

@@ -17,7 +17,7 @@ from gandata._sources import detect
 from gandata._sources.files import downloads
 from gandata._sources.files.tree import Tree
 from gandata._sources.settings import with_default_classes
-from gandata._sources.source import Item, PartReader, Parts, Source, Unused, one_by_one
+from gandata._sources.source import Item, PartReader, Parts, Source, Unused, one_by_one, readings
 from gandata._sources.values import byte_count
 from gandata._storage.location import Location, PathLike, normalize
 
@@ -78,25 +78,23 @@ def settle(gathered: tuple[int, Iterable[Any]], reader: PartReader, known: Schem
     _, trees, surveys = zip(*sorted(gathered[1], key=lambda row: row[0]), strict=True)
     with collecting() as said:
         schema, contexts = reader.settle([tree.files[0] for tree in trees], list(surveys))
-    for number, (tree, context) in enumerate(zip(trees, contexts, strict=True)):
-        yield number, (tree, context, {**known, **schema}, Tally() if number else said)
+    for number, (tree, context) in enumerate(readings(trees, contexts)):
+        yield tree, context, {**known, **schema}, Tally() if number else said
 
 
-def read_part(
-    grouped: tuple[int, Iterable[Any]], reader: PartReader, options: Options
-) -> Iterator[Found]:
-    [(tree, context, schema, said)] = grouped[1]
+def read_part(settled: Any, reader: PartReader, options: Options) -> Iterator[Found]:
+    tree, context, schema, said = settled
     with temporary_folder() as scratch:
         items = reader.read(replace(tree, scratch=scratch), context)
         yield from _bundles(*with_default_classes(schema, items, options), said)
 
 
-def read_whole(_: None, reading: Reading) -> Iterator[tuple[int, Found]]:
+def read_whole(_: None, reading: Reading) -> Iterator[Found]:
     """For a source without parts. Its files are only listed here, and are read after regrouping."""
     with temporary_folder() as scratch:
         with collecting() as said:
             source = detect.open_source(reading.path, reading.dest, reading.options, scratch)
-        yield from enumerate(_bundles(source.schema, source.items, said))
+        yield from _bundles(source.schema, source.items, said)
 
 
 def _bundles(schema: Schema, items: Iterable[Item], earlier: Tally) -> Iterator[Found]:

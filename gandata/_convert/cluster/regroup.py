@@ -1,6 +1,7 @@
 """Converting examples that can't be addressed one by one, as plain functions:
 
-1. Workers render each example's pictures, and key it by a *range* of key hashes.
+1. Workers key each example by a *range* of key hashes. They render its pictures, unless those are
+   files or members of an archive, which only the shard's writer reads.
 2. Beam brings each range together, and a worker writes it in order as a spool.
 3. One worker merges the censuses, which settles the schema and the shards.
 4. Each shard is written from the spools that its own hashes touch, and committed as usual.
@@ -34,7 +35,6 @@ from gandata._format.manifest import Info, find_manifest, in_usual_order, shard_
 from gandata._format.schema import Example
 from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
-from gandata._sources.source import NOWHERE
 from gandata._sources.values import byte_count
 from gandata._storage.location import Location
 
@@ -59,7 +59,7 @@ class Regrouping:
 
     @property
     def job(self) -> Job:
-        return Job(self.request.id, self.request.dest, NOWHERE)
+        return Job(self.request.id, self.request.dest, self.root)
 
     def reporting(self) -> AbstractContextManager[None]:
         return self.job.reporting() if self.has_launcher else nullcontext()
@@ -85,7 +85,9 @@ def render(found: Found, job: Regrouping) -> Iterator[tuple[str, bytes]]:
             census.add_other(item, request)
     shapes = {None} if "image" in found.schema else set()
     renderer, group = choices.gate_for(request, found.schema, shapes).renderer, ""
-    for example, measured in zip(with_files_read(job.root, examples), measures, strict=True):
+    # A user's paths, unlike the source's, need not lead anywhere on another worker.
+    travelling = examples if job.root.path else with_files_read(job.root, examples)
+    for example, measured in zip(travelling, measures, strict=True):
         hashes = placement.place_hash(example.key), placement.limit_hash(example.key)
         entry = entries.encode_entry(_rendered(example, renderer))
         group = _index_name(example.split, job.range_of(hashes[0]))
@@ -134,7 +136,7 @@ def write_spool(grouped: tuple[str, Iterable[bytes]], job: Regrouping) -> list[t
 
 
 def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> list[Any]:
-    """Step 3. It gives the job and a task for each shard, by the shard's name."""
+    """Step 3. It gives the job and a task for each shard."""
     census, written, request = Census(), set(), regrouping.request
     for name, own in gathered[1]:
         census.merge(own)
@@ -152,7 +154,7 @@ def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> 
     splits, tasks = in_usual_order(census.counts), []
     first = (e for split in splits[:1] for e in entries.planned_examples(job, task(split)))
     with collecting() as said:
-        outline = planner.choose(request, NOWHERE, census, first)
+        outline = planner.choose(request, job.root, census, first)
         if census.unlabelled and "label" in outline.gate.schema.keys() - options.defaults.keys():
             say(f"{counted(census.unlabelled, 'image')} had no class, and got the label -1.")
         if census.unused:
@@ -173,7 +175,7 @@ def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> 
         if not name.startswith(job.id):  # which tells any writer of an earlier job to stop
             (job.work / "plan" / name).delete()
     write_outline(job, outline)
-    return [(task.name, (job, task)) for task in tasks]
+    return [(job, task) for task in tasks]
 
 
 def _highest_kept(job: Job, whole_split: Task, limit: int) -> int:

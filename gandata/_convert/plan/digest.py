@@ -37,8 +37,12 @@ def _evidence(file: File) -> list[Any]:
 
 
 def with_evidence(example: Example, measured: tuple[int, int]) -> Example:
-    """The example, with what lets a later run copy its pictures, if its image is a file."""
-    if not isinstance(example.fields.get("image"), File):
+    """The example, with what lets a later run copy its pictures, if it is in a folder or a zip.
+
+    A tar's members all change with the tar, so theirs would seldom serve.
+    """
+    image = example.fields.get("image")
+    if not isinstance(image, File) or (image.offset >= 0 and image.method < 0):
         return example
     files = {n: _evidence(v) for n, v in example.fields.items() if isinstance(v, File)}
     return example._replace(fields=example.fields | {EVIDENCE: files | {"key": measured}})

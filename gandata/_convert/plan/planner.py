@@ -146,5 +146,5 @@ def _replacing_plans(job: Job) -> Iterator[None]:
         yield
     except BaseException:
         with suppress(OSError):
-            (job.work / "plan").delete_folder()
+            job.drop_plan()
         raise

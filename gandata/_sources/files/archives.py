@@ -18,6 +18,7 @@ from gandata._console import counted, say
 from gandata._errors import DatasetError, parsing
 from gandata._parallel import appending
 from gandata._sources.files import names
+from gandata._sources.files.tar_headers import header_stream
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, File, Tree, locate, read_file
 from gandata._storage.remote import RemoteStore
 
@@ -105,7 +106,11 @@ def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
     files, links, shown = {}, {}, tree.where(archive)
     path, start, is_copy, append = archive.path, max(archive.offset, 0), archive.is_copy, None
     with parsing(shown, "a tar"), tree.open(archive) as stream, ExitStack() as stack:
-        if kind != "tar":
+        if kind == "tar":
+            stream = stack.enter_context(
+                header_stream(locate(tree.root, archive), start, archive.size)
+            )
+        else:
             spool = tree.scratch.temporary()
             append = stack.enter_context(appending(stack.enter_context(spool.create(sync=False))))
             path, start, is_copy, stream = spool.path, 0, True, _Forward(inflated(stream, kind))

@@ -1,11 +1,12 @@
 """Hugging Face Parquet files: an image column, and class names in the schema's metadata."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,11 +21,12 @@ from gandata._sources.arrays import meaning
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import names_files, prepared
-from gandata._sources.source import Source, check_class_ids
+from gandata._sources.source import Several, Source, check_class_ids
 from gandata._sources.tables.arrow_columns import Columns, class_names, rows_of
 from gandata._sources.values import Missing, row_key
 
 _KIND = "Parquet"
+_STRETCH_BYTES = 32 << 20
 _SHARD = re.compile(r"(\w[\w.]{0,63})-\d{5}-of-\d{5}(-\w+)?\.parquet", re.ASCII)
 _SERIAL = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|(?<!\d)(?!(19|20)\d\d(?!\d))\d+")  # but no year
 
@@ -98,6 +100,26 @@ def _opened(tree: Tree, file: File) -> Iterator[Any]:
         yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
 
 
+class _Stretch(NamedTuple):
+    """Consecutive row groups, which are one worker's task."""
+
+    first: int
+    rows: int
+    groups: list[int]
+
+
+def _stretches(metadata: Any, most_bytes: float) -> list[_Stretch]:
+    found, size = [_Stretch(0, 0, [])], 0
+    for number in range(metadata.num_row_groups):
+        if size >= most_bytes:
+            found.append(_Stretch(found[-1].first + found[-1].rows, 0, []))
+            size = 0
+        group, (first, rows, groups) = metadata.row_group(number), found[-1]
+        found[-1] = _Stretch(first, rows + group.num_rows, [*groups, number])
+        size += group.total_byte_size
+    return found
+
+
 @dataclass(frozen=True)
 class _Files:
     shown: str
@@ -114,8 +136,8 @@ class _Files:
         cell = cells if cells[1:] else cells[0]
         return tuple(np.ravel(cell).tolist()) if isinstance(cell, (list, np.ndarray)) else cell
 
-    def survey(self, tree: Tree) -> tuple[int, set[Any]]:
-        """The row count, and the distinct labels up to the first that can't be a class."""
+    def survey(self, tree: Tree) -> tuple[list[_Stretch], set[Any]]:
+        """The stretches, and the distinct labels up to the first that can't be a class."""
         columns, seen = self.label_columns, set[Any]()
         with _opened(tree, file := tree.files[0]) as table:
             if len(columns) == 1 and class_names(table).get(columns[0], ()) != self.classes:
@@ -130,18 +152,21 @@ class _Files:
                 seen.add(label)
                 if is_vector or not _could_be_a_class(label):
                     break
-            return table.metadata.num_rows, seen
+            # A zip's member is copied to be opened, so it is read in one go.
+            return _stretches(table.metadata, _STRETCH_BYTES if file.method < 0 else math.inf), seen
 
     def settle(self, files: list[File], surveys: list[Any]) -> tuple[Schema, list[Any]]:
         splits = [_config_and_split(file.name)[1] for file in files]
-        firsts = source.first_rows(splits, [count for count, _ in surveys])
+        firsts = source.first_rows(splits, [sum(s.rows for s in own) for own, _ in surveys])
         cells = list(set().union(*(seen for _, seen in surveys)))
         label, values = self._meaning(cells) if cells else (Field(), [])
         ids = dict(zip(cells, values, strict=True)) if isinstance(label, ClassField) else {}
-        contexts = [
-            (split, first, label, {c: ids[c] for c in seen} if ids else {})
-            for split, first, (_, seen) in zip(splits, firsts, surveys, strict=True)
-        ]
+        contexts = []
+        for split, first, (stretches, seen) in zip(splits, firsts, surveys, strict=True):
+            own = {cell: ids[cell] for cell in seen} if ids else {}
+            contexts.append(
+                Several((split, first + s.first, s.groups, label, own) for s in stretches)
+            )
         return {"label": label} if cells else {}, contexts
 
     def _meaning(self, cells: list[Any]) -> tuple[Field, list[Any]]:
@@ -162,14 +187,14 @@ class _Files:
             return ClassField(self.classes), list(map(int, cells))
 
     def read(
-        self, tree: Tree, context: tuple[str, int, Field, dict[Any, int]]
+        self, tree: Tree, context: tuple[str, int, list[int], Field, dict[Any, int]]
     ) -> Iterator[Example | Reject]:
-        (split, first, label, ids), [file] = context, tree.files
+        (split, first, groups, label, ids), [file] = context, tree.files
         # Several columns are the tags' own 0s and 1s, and not their names.
         label = NumberField(label.names) if self.label_columns[1:] else label
         wanted = [self.image_column, *self.label_columns, *self.columns.values()]
         with _opened(tree, file) as table:
-            for number, row in enumerate(rows_of(table, wanted), first):
+            for number, row in enumerate(rows_of(table, wanted, groups), first):
                 key, image = row_key(split, number), row[self.image_column]
                 image = image.get("bytes") if isinstance(image, dict) else image
                 if not (isinstance(image, bytes) and image):

@@ -16,9 +16,11 @@ from gandata._sources.files import names
 _LABELS = ("label", "labels", "fine_label", "class", "category", "target")
 
 
-def rows_of(table: Any, columns: list[str]) -> Iterator[dict[str, Any]]:
+def rows_of(
+    table: Any, columns: list[str], groups: list[int] | None = None
+) -> Iterator[dict[str, Any]]:
     """A list of numbers becomes an array of its own type, unless it is ragged or has a null."""
-    for batch in table.iter_batches(64, columns=list(dict.fromkeys(columns)), use_threads=False):
+    for batch in table.iter_batches(64, groups, list(dict.fromkeys(columns)), use_threads=False):
         dtypes = {f.name: dtype for f in batch.schema if (dtype := _list_dtype(f.type))}
         for row in batch.to_pylist():
             yield row | {name: _as_array(row[name], dtype) for name, dtype in dtypes.items()}
