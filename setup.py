@@ -48,9 +48,9 @@ DEVELOPMENT = [
 
 setup(
     name="gandata",
-    version="0.2.0",
+    version="0.3.0",
     description=(
-        "Convert image datasets to sharded TFRecords with Beam, and stream them with tf.data"
+        "Convert image datasets to sharded TFRecords, and stream them to PyTorch, JAX and tf.data"
     ),
     long_description=Path(__file__).with_name("README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",

@@ -1,53 +1,63 @@
-"""`python -m benchmarks.copies PHOTOS`: how many planted copies `inspect --findings` finds."""
+"""`python -m benchmarks.copies PHOTOS`: how many planted copies `inspect --findings` finds.
+
+The thresholds were chosen on the even half of the photos, so the odd half is the fair measure.
+"""
 
 import csv
+import itertools
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 import gandata
 from benchmarks.inputs import jpeg_files
 
+_COPIES = list(itertools.product((1, 2, 3), (50, 75)))  # how many times smaller, and the quality
 
-def plant(photos: list[Path], folder: Path) -> None:
-    for kind in ("original", "shrunk", "recompressed"):
-        (folder / kind).mkdir(parents=True)
+
+def plant(photos: list[Path], folder: Path, turn: int) -> None:
+    """One copy and one mirrored copy of each photo. Over the turns it gets each kind."""
+    folder.mkdir()
     for number, path in enumerate(photos):
-        image = Image.open(path).convert("RGB")
-        image.save(folder / f"original/{number}.png", icc_profile=None)
-        image.save(folder / f"recompressed/{number}.jpg", quality=50)
-        small = image.resize((image.width // 3, image.height // 3), Image.Resampling.BICUBIC)
-        small.save(folder / f"shrunk/{number}.jpg", quality=90)
+        image, (factor, quality) = Image.open(path).convert("RGB"), _COPIES[(number + turn) % 6]
+        image.save(folder / f"{number}.original.png", icc_profile=None, compress_level=0)
+        small = image.resize(
+            (image.width // factor, image.height // factor), Image.Resampling.BICUBIC
+        )
+        small.save(folder / f"{number}.copy.jpg", quality=quality)
+        ImageOps.mirror(small).save(folder / f"{number}.mirrored.jpg", quality=quality)
 
 
-def groups(dataset: Path) -> list[set[str]]:
+def groups(dataset: Path) -> list[set[tuple[str, ...]]]:
     table = dataset.with_suffix(".csv")
     command = [sys.executable, "-m", "gandata", "inspect", str(dataset), "--findings", str(table)]
     subprocess.run(command, check=True, capture_output=True)
     found = defaultdict(set)
     with table.open(encoding="utf-8-sig", newline="") as file:
         for row in csv.DictReader(file):
-            found[row["group"]].add(row["key"].rpartition(".")[0])
+            found[row["group"]].add((*row["key"].lstrip("'").split(".")[:2], row["problem"]))
     return list(found.values())
 
 
 def main(folder: str) -> None:
     photos = jpeg_files(Path(folder))
-    with tempfile.TemporaryDirectory() as work:
-        plant(photos, source := Path(work, "source"))
-        for size in (None, 256, 64):
-            gandata.convert(source, dataset := Path(work, f"at-{size}"), size=size)
-            found = groups(dataset)
-            for kind in ("shrunk", "recompressed"):
-                pairs = ({f"original/{n}", f"{kind}/{n}"} for n in range(len(photos)))
-                count = sum(any(pair <= group for group in found) for pair in pairs)
-                print(f"size {size}: {count} of {len(photos)} {kind} copies")
-            mixed = sum(len({key.partition("/")[2] for key in group}) > 1 for group in found)
-            print(f"size {size}: {mixed} groups that join different photos")
+    for half, own in (("even", photos[::2]), ("odd", photos[1::2])):
+        copies = mirrored = false = 0
+        for turn in range(len(_COPIES)):
+            with tempfile.TemporaryDirectory() as work:
+                plant(own, source := Path(work, "source"), turn)
+                gandata.convert(source, dataset := Path(work, "data"), size=128)
+                for group in groups(dataset):
+                    kinds = {row[1:] for row in group}
+                    copies += {("copy", "near duplicate"), ("original", "near duplicate")} <= kinds
+                    mirrored += ("mirrored", "mirrored") in kinds
+                    false += len({row[0] for row in group}) - 1
+        total = len(own) * len(_COPIES)
+        print(f"{half}: {copies} of {total} copies, {mirrored} of {total} mirrored, {false} false")
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def _round(
         relay.requests, relay.sent, relay.has_stragglers = 0, 0, has_stragglers
         return run(command) | {"requests": relay.requests, "sent": relay.sent}
 
-    found = {}
+    found: dict[str, Figures] = {}
     for name, command in commands.items():
         shutil.rmtree(cache, ignore_errors=True)
         found |= {f"{name}, {state}": counted(command) for state in ("cold", "warm")}

@@ -21,7 +21,7 @@ _SAMPLES_A_SECOND = 200
 
 
 def _loader(path: str, **options: Any) -> Any:
-    usual = {"batch_size": BATCH, "value_range": (-1, 1), "channels_first": True}
+    usual: Any = {"batch_size": BATCH, "value_range": (-1, 1), "channels_first": True}
     return gandata.Loader(path, tensors="torch", **usual | options)
 
 
@@ -51,10 +51,10 @@ def sized(path: str) -> Iterator[Any]:
 
 def lock(path: str, seconds: float) -> dict[str, float]:
     """py-spy samples from outside whether a thread holds the interpreter's lock."""
-    batches, count = crops(path), 0
+    batches, count = _endless(_loader(path, augment=_crop(), threads=1)), 0  # py-spy needs a core
     next(batches)
     with tempfile.NamedTemporaryFile("r") as samples:
-        spy = [Path(sys.executable).with_name("py-spy"), "record", "--gil", "--nonblocking"]
+        spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
         spy += f"-p {os.getpid()} -d {round(seconds)} -r {_SAMPLES_A_SECOND} -f raw -o".split()
         started, used = time.perf_counter(), time.process_time()
         with subprocess.Popen([*spy, samples.name], stdout=subprocess.DEVNULL) as process:
@@ -68,9 +68,8 @@ def lock(path: str, seconds: float) -> dict[str, float]:
 def busy(path: str, seconds: float) -> dict[str, float]:
     """Seconds per step of a loop that is all Python, of the loader, and of both together."""
 
-    def step(rounds: int) -> None:
-        for _ in range(rounds):
-            pass
+    def step(rounds: int) -> int:
+        return sum(1 for _ in range(rounds))
 
     def timed(work: Any) -> float:
         started, count = time.perf_counter(), 0

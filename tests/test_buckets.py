@@ -1,6 +1,7 @@
 """Aspect buckets and ragged fields: one shape to a batch, with nothing dropped."""
 
 import itertools
+import json
 import random
 import shutil
 from collections import Counter
@@ -228,3 +229,18 @@ def test_ragged_arrays_are_batched_by_shape(out, capsys):
     assert_same_batches(once, gandata.load_eval(out, "train", batch_size=4))
     next(out.glob("index/*.rows")).unlink()
     np.testing.assert_equal(take(gandata.Loader(out, batch_size=3), 34), batches)
+
+
+def test_inspect_shows_what_the_loader_does(tmp_path, out):
+    sizes = {"wide": (64, 256), "<b>odd": (100, 180), "small": (40, 40), "square": (128, 128)}
+    convert(({"key": key, "image": photo(w, h)} for key, (h, w) in sizes.items()), out)
+    flags = "--aspect-buckets", 128, "--report", tmp_path / "r.html"
+    facts = json.loads(cli("inspect", out, *flags, "--json").stdout)["aspect_buckets"]
+    rows = [(s["height"], s["width"], s["count"], s["enlarged"]) for s in facts["shapes"]]
+    assert rows == [(64, 192, 1, 0), (64, 256, 1, 0), (128, 128, 2, 1)]
+    assert facts["most_cropped"] == [{"key": "<b>odd", "cropped": pytest.approx(1 - 64 / 107)}]
+    page = (tmp_path / "r.html").read_text()
+    assert "256x64" in page and "40% of &lt;b&gt;odd" in page
+    [batch] = gandata.Loader(out, batch_size=4, size=AspectBuckets(128))
+    shown = cli("inspect", out, "--aspect-buckets", 128, "--batch-size", 4).stdout
+    assert "take 1 shape." in shown and "{2}x{1}".format(*batch["image"].shape) in shown

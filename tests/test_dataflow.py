@@ -93,7 +93,7 @@ def test_what_would_fail_on_the_service_is_refused_before_any_work(root, pets, o
         assert not download(f"{root}/out") and not out.exists()
 
 
-@pytest.mark.parametrize("source", ["files", "imagenet"])
+@pytest.mark.parametrize("source", ["files", "imagenet", "derive"])
 def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
     root, pets, tmp_path, out, source, request
 ):
@@ -140,6 +140,14 @@ def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
 
     with servers.serving(Dataflow) as port:
         endpoint = ("--no_auth", f"--dataflow_endpoint=http://localhost:{port}")
+        if source == "derive":
+            convert(pets, f"{root}/data", shards=2)
+            means = lambda batch: {"mean": batch["image"].mean((1, 2, 3))}  # noqa: E731
+            info = gandata.derive(
+                f"{root}/data", f"{root}/out", means, beam_options=[*flags(root), *endpoint]
+            )
+            assert info == gandata.derive(f"{root}/data", out, means)
+            return
         result = cli(
             "convert", f"{root}/in", f"{root}/out", *options, "--", *flags(root), *endpoint
         )

@@ -214,3 +214,17 @@ def test_a_dry_run_counts_what_exclude_and_limit_leave(pets, out):
     assert (
         convert(pets, out, dry_run=True, **options).splits == convert(pets, out, **options).splits
     )
+
+
+def test_mirrored_copies_are_dropped_only_if_they_leak(tmp_path, out):
+    a, b, c = (photo(300, 240, seed=100 * n) for n in range(3))
+    files = {"train/x/a.png": a, "train/x/b.png": b[:, ::-1], "test/x/b.png": b}
+    files |= {
+        "train/x/a-small.png": shrunk(a[:, ::-1]),
+        "train/x/c.png": c,
+        "train/y/c.png": c[:, ::-1],
+    }
+    convert(write(tmp_path / "in", {name: encoded(pixels) for name, pixels in files.items()}), out)
+    counts, rows = findings(out, tmp_path / "f.csv")
+    assert counts["mirrored"] == {"groups": 2, "images": 4} and counts["leak"]["images"] == 2
+    assert dropped(rows) == {"train/x/b.png"} and not any("c.png" in row["key"] for row in rows)

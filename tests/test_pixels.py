@@ -290,3 +290,18 @@ def test_a_mangled_file_is_rejected_or_readable_by_tensorflow(kind, position, va
         assert str(reason)
     else:
         assert tf.io.decode_jpeg(stored, 3).shape == shape
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("sides", [(1, 1), (7, 5), (300, 260)])
+def test_the_quick_way_through_a_png_gives_pillows_pixels(channels, sides):
+    from gandata._format import pixels
+    from gandata._images import encode
+
+    for right in (noise(*sides, channels), np.full((*sides, channels), 9, np.uint8)):
+        ours = encode.png(right)
+        assert pixels._inflated(ours, channels) is not None
+        for data in (ours, encoded(np.squeeze(right, 2) if channels == 1 else right)):
+            found = pixels.decode(data, "png", (None, None, channels))
+            np.testing.assert_array_equal(found, right)
+            assert found.flags.writeable and found.flags.c_contiguous

@@ -3,6 +3,7 @@
 import io
 import os
 import tarfile
+import time
 
 import apache_beam as beam
 import datasets
@@ -317,10 +318,22 @@ def test_the_launcher_reads_under_a_twentieth_of_the_source(s3, tmp_path, name):
     assert proxy.sent < 0.05 * sum(map(len, files.values()))
 
 
-def test_dask_loses_a_worker_and_runs_read_and_write(tmp_path, out):
+def test_dask_derives_and_loses_a_worker_and_runs_read_and_write(tmp_path, out):
     source = parquet(tmp_path / "in", 40, 300)
     right = convert(source, tmp_path / "local", size=100, shards=4)
+
+    def describe(batch):
+        time.sleep(0.2)
+        (tmp_path / f"pid-{os.getpid()}").touch()
+        return {"mean": batch["image"].mean((1, 2, 3))}
+
+    gandata.derive(
+        tmp_path / "local", tmp_path / "means", lambda b: {"mean": b["image"].mean((1, 2, 3))}
+    )
     with servers.dask_cluster(2) as (flags, workers):
+        gandata.derive(tmp_path / "local", tmp_path / "far", describe, beam_options=flags)
+        assert contents(tmp_path / "far") == contents(tmp_path / "means")
+        assert {path.name for path in tmp_path.glob("pid-*")} == {f"pid-{w.pid}" for w in workers}
         with servers.running(
             "-m", "gandata", "convert", source, out, "--size", 100, "--shards", 4, "--", *flags
         ) as launcher:
@@ -378,3 +391,40 @@ def test_workers_find_a_table_that_was_named_by_a_relative_path(tmp_path, out, m
     monkeypatch.chdir(tmp_path / "in")
     pipeline.run().wait_until_finish()
     assert gandata.info(out).classes == ("cat",)
+
+
+def test_one_parquet_file_is_divided_by_row_groups(tmp_path, out, monkeypatch):
+    import pyarrow.parquet
+
+    from gandata._convert.cluster import parts
+    from gandata._sources.formats import parquet as module
+
+    rows = {"image": [encoded(photo(9, 9, n)) for n in range(10)], "label": list("abcdeabcde")}
+    pyarrow.parquet.write_table(pyarrow.table(rows), source := tmp_path / "a.parquet", 3)
+    right, tasks, real = convert(source, tmp_path / "whole"), [], parts._bundles
+    monkeypatch.setattr(module, "_STRETCH_BYTES", 1)
+    monkeypatch.setattr(parts, "_bundles", lambda *given: tasks.append(1) or real(*given))
+    assert convert(source, out, beam_options=["--runner=BundleBasedDirectRunner"]) == right
+    assert len(tasks) == 4
+
+
+@pytest.mark.parametrize("form", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+def test_a_cluster_reads_a_plain_tars_contents_once(s3, tmp_path, monkeypatch, form):
+    """One member holds a tar itself, whose headers must not be taken for the outer one's."""
+    monkeypatch.setattr("gandata._sources.files.tar_headers._SPAN_BYTES", 2 << 20)
+    files = {
+        f"{'long' * 30 * (n % 2)}{n}.bmp": encoded(noise(300, 300, 3, seed=n), "BMP")
+        for n in range(24)
+    }
+    decoy = awkward.tar({f"{n}.png": bytes(2000) for n in range(200)})
+    (folder := tmp_path / "in").mkdir()
+    with tarfile.open(folder / "00000.tar", "w", format=form) as archive:
+        for name, data in [*list(files.items())[:7], ("7.json", decoy), *list(files.items())[7:]]:
+            (member := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    upload(root := f"{s3}/{tmp_path.name}", contents(folder))
+    with servers.proxy(os.environ["AWS_ENDPOINT_URL"]) as proxy:
+        flags = ["--runner=BundleBasedDirectRunner", f"--s3_endpoint_url={proxy.address}"]
+        found = convert(root, tmp_path / "far", size=8, beam_options=flags)
+    assert found == convert(folder, tmp_path / "near", size=8) and found.splits == {"train": 24}
+    assert proxy.sent < 1.1 * (folder / "00000.tar").stat().st_size

@@ -117,6 +117,7 @@ def test_the_survey_finds_each_flaw(flawed):
         "leak": [leak],
         "label conflict": [torn],
         "blank": [["train/cat/blank.jpg"]],
+        "mirrored": [],
     }
     assert (found.class_counts, found.sizes) == (
         {"train": {0: 3, 1: 9}, "test": {1: 3}},

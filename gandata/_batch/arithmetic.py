@@ -81,7 +81,11 @@ def _applied(
 def _mirrored(images: NDArray[Any]) -> NDArray[Any]:
     if images.ndim == 3:
         return images[:, ::-1]
-    return images.take(np.arange(images.shape[2])[::-1], 2)  # faster than copying a view
+    # Gathering the samples of each line is several times faster than copying a mirrored view.
+    count, height, width, channels = images.shape
+    samples = np.arange(width * channels).reshape(width, channels)[::-1].ravel()
+    lines = images.reshape(count * height, width * channels)
+    return np.reshape(lines.take(samples, 1), images.shape)
 
 
 def _where(chosen: NDArray[np.bool_], move: Callable[[Any], Any], images: Images) -> Images:

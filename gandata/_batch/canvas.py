@@ -1,8 +1,13 @@
-"""A batch that threads fill part by part. Its memory is new, so no batch is ever overwritten."""
+"""A batch that threads fill part by part. No batch that is still in use is overwritten."""
 
+import ctypes
 import math
 import threading
+import weakref
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +16,7 @@ from numpy.typing import NDArray
 from gandata._batch.cutting import Batch, Images
 
 _ALIGNMENT = 64  # TensorFlow and JAX copy an array that does not start at a multiple of this
+_LARGE, _MOST_FREE = 128 << 10, 4
 
 
 class Form(NamedTuple):
@@ -22,9 +28,47 @@ class Form(NamedTuple):
     clips: bool = True  # false after a user's step, which may leave 0..255 on purpose
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a large block, it stops handing each image's buffers back at once."""
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.free(ctypes.c_void_p(libc.malloc(31 << 20)))
+
+
+class Memory:
+    """Large blocks are used again once nothing refers to them.
+
+    The system clears each new page, which takes a tenth of the time of loading a photo.
+    """
+
+    def __init__(self) -> None:
+        _keep_freed_memory()
+        self._free: deque[NDArray[np.uint8]] = deque(maxlen=_MOST_FREE)
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+        size = math.prod(shape) * dtype.itemsize
+        if dtype.hasobject or size < _LARGE:
+            return np.empty(shape, dtype)
+        block = self._block(size + _ALIGNMENT)
+        # Every view or tensor of the batch keeps this array alive, and not only the block.
+        lent = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % _ALIGNMENT)
+        weakref.finalize(lent, self._free.append, block)
+        return np.reshape(lent.view(dtype), shape)
+
+    def _block(self, size: int) -> NDArray[np.uint8]:
+        with suppress(IndexError):
+            for _ in range(len(self._free)):
+                if size <= len(block := self._free.popleft()) <= 1.25 * size:
+                    return block
+                self._free.append(block)
+        return np.empty(size, np.uint8)
+
+
 class Canvas:
-    def __init__(self, count: int, forms: dict[str, Form]) -> None:
+    def __init__(self, count: int, forms: dict[str, Form], memory: Memory) -> None:
         self.batch: Batch = {}
+        self._memory = memory
         self._count, self._forms, self._lock = count, forms, threading.Lock()
 
     def put(self, rows: slice, part: Batch) -> None:
@@ -40,17 +84,9 @@ class Canvas:
     def _array(self, name: str, shape: Sequence[int], dtype: Any) -> NDArray[Any]:
         with self._lock:
             if name not in self.batch:
-                self.batch[name] = _empty((self._count, *shape), np.dtype(dtype))
+                self.batch[name] = self._memory.empty((self._count, *shape), np.dtype(dtype))
             array: NDArray[Any] = self.batch[name]
             return array
-
-
-def _empty(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    if dtype.hasobject or not (size := math.prod(shape) * dtype.itemsize):
-        return np.empty(shape, dtype)
-    block = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -block.__array_interface__["data"][0] % _ALIGNMENT
-    return np.reshape(block[start : start + size].view(dtype), shape)
 
 
 def _write(images: Images, target: NDArray[Any], form: Form) -> None:
@@ -60,7 +96,9 @@ def _write(images: Images, target: NDArray[Any], form: Form) -> None:
         if source.dtype.kind == "f" and own.dtype == np.uint8:
             source = np.rint(source).clip(0, 255)
         if form.channels_first:
-            np.copyto(own, source.swapaxes(-1, -3).swapaxes(-1, -2), "unsafe")
+            planes = source.swapaxes(-1, -3).swapaxes(-1, -2)
+            # Gathering and converting are faster one after the other than together.
+            np.copyto(own, planes if planes.dtype == own.dtype else planes.copy(), "unsafe")
         elif source.strides[-2] == source.itemsize * source.shape[-1]:
             np.copyto(own, source, "unsafe")
         else:  # NumPy copies a mirrored or turned view several times faster a channel at a time

@@ -57,21 +57,22 @@ class _Batches:
         return Examples(self._data, self._output.schema)
 
     @cached_property
-    def _maker(self) -> Maker:
-        return Maker(self._data, self._examples(), self._output)
+    def _source(self) -> Examples:
+        return self._examples()
 
     def _made(self, jobs: Iterable[Job], hosts: Hosts) -> Generator[Batch, None, None]:
         torch_data = sys.modules.get("torch.utils.data")
         if torch_data and torch_data.get_worker_info():
             raise UsageError(_NO_DATALOADER.format(type(self).__name__))
         threads = self._threads or pipeline.usual_threads(hosts)
-        return pipeline.batches(self._maker, jobs, hosts.share, threads, self._tensors)
+        maker = Maker(self._data, self._source, self._output)
+        return pipeline.batches(maker, jobs, hosts.share, threads, self._tensors)
 
     def __getitem__(self, index: object) -> NoReturn:
         raise TypeError(_NO_DATALOADER.format(type(self).__name__))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_maker"}
+        return {name: value for name, value in vars(self).items() if name != "_source"}
 
 
 class Loader(_Batches):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gandata._batch import arithmetic, cutting
-from gandata._batch.canvas import Canvas, Form
+from gandata._batch.canvas import Canvas, Form, Memory
 from gandata._batch.cutting import Batch
 from gandata._batch.draws import ExampleDraws
 from gandata._batch.examples import Examples
@@ -35,6 +35,7 @@ class Maker:
         self, data: Mixture, examples: Examples, output: Output, only_cuts: bool = False
     ) -> None:
         self.examples, self.output, self._data = examples, output, data
+        self.memory = Memory()
         self._done = int(bool(output.crop)) if only_cuts else output.built_in
         self._is_final = not only_cuts and self._done == len(output.steps)
         self._only_cuts, self._is_small = only_cuts, output.is_small
@@ -62,14 +63,19 @@ class Maker:
         """Hand the parts to the workers. The result waits for them, and finishes the batch."""
         count = len(job.indices)
         parts = max(math.ceil(count / self._part_rows), 1 if self.is_light else min(threads, count))
-        canvas = Canvas(count, self._part_forms)
+        canvas = Canvas(count, self._part_forms, self.memory)
         slices = (slice(count * n // parts, count * (n + 1) // parts) for n in range(parts))
         futures = [workers.submit(self._fill, canvas, job, rows, fetched) for rows in slices]
         return partial(self._finish, canvas, job, futures)
 
     def make(self, job: Job) -> Batch:
         """In the calling thread, and as one part."""
-        self._fill(canvas := Canvas(len(job.indices), self._part_forms), job, slice(None), None)
+        self._fill(
+            canvas := Canvas(len(job.indices), self._part_forms, self.memory),
+            job,
+            slice(None),
+            None,
+        )
         return self._finish(canvas, job, [])
 
     def _fill(self, canvas: Canvas, job: Job, rows: slice, fetched: Future[Batch] | None) -> None:
@@ -162,7 +168,7 @@ class Maker:
         for number in range(self._done, len(self.output.steps)):
             batch = self._run(self.output.steps[number], batch, job, number, pictures)
         for name in pictures.fields:
-            canvas = Canvas(len(batch[name]), self._final_forms)
+            canvas = Canvas(len(batch[name]), self._final_forms, self.memory)
             canvas.put(slice(None), {name: batch[name] if self._is_small else list(batch[name])})
             batch |= canvas.batch
         return batch

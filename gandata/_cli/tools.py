@@ -9,6 +9,7 @@ import click
 
 from gandata._cli.flags import count, value
 from gandata._console import counted, printable, say
+from gandata._errors import UsageError
 
 _json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object, for scripts."
@@ -43,8 +44,22 @@ def _print(as_json: bool, facts: dict[str, Any], text: str) -> None:
     "Read every image, and list the copies, leaks, label conflicts and blanks, for --exclude.",
     callback=_ending(".csv"),
 )
+@click.option(
+    "--aspect-buckets",
+    type=click.IntRange(1),
+    multiple=True,
+    metavar="N",
+    help="Show the shapes of about NxN pixels that the images take, and what they lose.",
+)
+@count("--batch-size", "For --aspect-buckets: give up the shapes that have fewer images.")
 def inspect(
-    dataset: str, as_json: bool, preview: str | None, report: str | None, findings: str | None
+    dataset: str,
+    as_json: bool,
+    preview: str | None,
+    report: str | None,
+    findings: str | None,
+    aspect_buckets: tuple[int, ...],
+    batch_size: int | None,
 ) -> None:
     """Show what DATASET holds, and how it was made.
 
@@ -59,12 +74,25 @@ def inspect(
     folder = Location.of(dataset)
     manifest = read_manifest(folder)
     facts = describe.facts(folder, manifest)
+    if batch_size and not aspect_buckets:
+        raise UsageError("--batch-size needs --aspect-buckets.")
+    buckets = None
+    if aspect_buckets:
+        from gandata._read.buckets import AspectBuckets
+        from gandata._tools.buckets import bucketing
+
+        buckets = bucketing(folder, manifest, AspectBuckets(*aspect_buckets), batch_size or 1)
+        facts["aspect_buckets"] = buckets.facts
     if report or findings:
         from gandata._tools.survey import survey
 
         found = survey(folder, manifest)
         facts["findings"] = found.findings.counts
-    _print(as_json, facts, describe.text(folder, manifest, facts))
+    _print(
+        as_json,
+        facts,
+        describe.text(folder, manifest, facts) + (f"\n{buckets.text}" if buckets else ""),
+    )
     if preview:
         from gandata._tools.preview import draw_preview
 
@@ -78,7 +106,9 @@ def inspect(
         from gandata._tools.report import write_report
 
         with _saving(report) as file:
-            file.write(write_report(folder, manifest, found, findings or "findings.csv", report))
+            file.write(
+                write_report(folder, manifest, found, findings or "findings.csv", report, buckets)
+            )
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Deriving on a Beam cluster: the launcher's part, and the plain functions of the job's steps."""
 
 import inspect
+import os
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,6 @@ from typing import Any
 
 import cloudpickle
 
-from gandata._batch import pipeline
 from gandata._console import say
 from gandata._convert import destination
 from gandata._convert.beam import runners
@@ -71,7 +71,7 @@ def _computer(derivation: Derivation, pickled: bytes) -> Computer:
     def call(batch: Any) -> Any:
         return _function(derivation.job.id, pickled)(batch)
 
-    return Computer(derivation, call, pipeline.usual_threads())
+    return Computer(derivation, call, os.cpu_count() or 1)
 
 
 def plan(derivation: Derivation, pickled: bytes) -> steps.Work:

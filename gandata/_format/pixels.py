@@ -58,17 +58,16 @@ def decode(image: bytes, encoding: str, shape: Shape) -> Pixels:
         return np.frombuffer(bytearray(image), np.uint8).reshape(height or 0, width or 0, channels)
     if image.startswith(JPEG):
         return decode_jpeg(image, channels)
-    return decode_png(image, channels).copy()
+    return np.require(contiguous(decode_png(image, channels)), requirements="W")
 
 
 def decode_jpeg(image: bytes, channels: int, ratio: int = 1, rows: int | None = None) -> Pixels:
     """At 1 / `ratio` of the size. With `rows`, what lies below that many may be left out."""
-    height, width = sides_of(image)
+    height, width = struct.unpack_from(">HH", image, at := _jpeg_sides_at(image))
     is_shortened = rows is not None and rows + 2 * _JPEG_BLOCK * ratio < height
     if rows is not None and is_shortened:
         # The decoder stops at the height that the header gives. Colours spread a little upwards.
-        height, at = (rows // _JPEG_BLOCK + 2) * _JPEG_BLOCK, _jpeg_sides_at(image)
-        view = memoryview(image)
+        height, view = (rows // _JPEG_BLOCK + 2) * _JPEG_BLOCK, memoryview(image)
         image = b"".join((view[:at], height.to_bytes(2), view[at + 2 :]))
     least = {"min_height": -(-height // ratio), "min_width": -(-width // ratio)}
     decoded: Pixels = simplejpeg.decode_jpeg(
@@ -81,13 +80,15 @@ def decode_jpeg(image: bytes, channels: int, ratio: int = 1, rows: int | None = 
 
 
 def decode_png(image: bytes, channels: int) -> Pixels:
-    """The result is read-only."""
+    """The result may be a read-only view."""
+    if (found := _inflated(image, channels)) is not None:
+        return found
     # Not Image.open, which refuses sizes that convert accepts.
-    with _inflated(image) or PngImagePlugin.PngImageFile(io.BytesIO(image)) as png:
+    with PngImagePlugin.PngImageFile(io.BytesIO(image)) as png:
         return to_array(png if png.mode == MODES[channels] else png.convert(MODES[channels]))
 
 
-def _inflated(image: bytes) -> Image.Image | None:
+def _inflated(image: bytes, channels: int) -> Pixels | None:
     """A PNG as gandata writes it, with 8 bits and one chunk of pixels; or None for any other.
 
     ISA-L inflates several times as fast as zlib. Pillow then gets the rows as stored blocks, and
@@ -96,9 +97,9 @@ def _inflated(image: bytes) -> Image.Image | None:
     if len(image) < _PNG_START.size:
         return None
     width, height, depth, colors, interlaced, length, tag = _PNG_START.unpack_from(image)
-    channels = {0: 1, 2: 3, 6: 4}.get(colors)
+    has_channels = {0: 1, 2: 3, 6: 4}.get(colors) == channels
     is_one_chunk = tag == b"IDAT" and len(image) == _PNG_START.size + length + 16
-    if not (is_one_chunk and channels and depth == 8 and not interlaced):
+    if not (is_one_chunk and has_channels and depth == 8 and not interlaced):
         return None
     size = height * (1 + width * channels)
     try:
@@ -109,9 +110,12 @@ def _inflated(image: bytes) -> Image.Image | None:
     parts: list[bytes | memoryview] = [b"\x78\x01"]
     for block in (rows[start : start + 0xFFFF] for start in range(0, len(rows), 0xFFFF)):
         parts += struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block
-    result = Image.new(MODES[channels], (width, height), None)
-    result.frombytes(b"".join(parts), "zip", result.mode)
-    return result
+    # Pillow writes straight into the array, where it gives a colour pixel four bytes.
+    mode = "RGBX" if channels == 3 else MODES[channels]
+    result = np.empty((height, width, len(mode)), np.uint8)
+    shared = Image.frombuffer(mode, (width, height), result, "raw", mode, 0, 1)
+    shared.frombytes(b"".join(parts), "zip", MODES[channels])
+    return (result if shared.readonly else to_array(shared))[..., :channels]
 
 
 def encoding_of(image: bytes) -> str:

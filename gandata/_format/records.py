@@ -1,18 +1,25 @@
 """TFRecord framing and `tf.train.Example`, without TensorFlow. Every read checks both CRCs."""
 
 import itertools
+import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import IO, Any
 
+import numpy as np
 from google_crc32c import value as crc32c
 
 Stored = bytes | int | tuple[float, ...] | list[bytes] | list[int]
 
 HEADER, FOOTER = 12, 4
+_VIEWED = 32 << 10
 MAX_RECORD = 2**31  # a protocol buffer's limit
 
+_VARINT = rb"[\x80-\xff]*[\0-\x7f]"
+# Features > entry > its name, and Feature > list > value: each has a tag and a length.
+_IMAGE_START = re.compile(rb"\n%b\n%b\n\x05image\x12%b\n%b\n(%b)" % ((_VARINT,) * 5))
 _BYTES, _FLOATS, _INTEGERS = 1, 2, 3  # the fields of tf.train.Feature
 # tf.train.Example and its parts. Each message's fields are numbered from 1.
 _MESSAGES = {
@@ -23,6 +30,10 @@ _MESSAGES = {
     "Bytes": [("value", "BYTES", "REPEATED")],
     "Floats": [("value", "FLOAT", "REPEATED")],
     "Ints": [("value", "INT64", "REPEATED")],
+    # Read as this, many Examples in a row merge into one list of names and one of each type.
+    "Merged": [("features", "MergedFeatures", "OPTIONAL")],
+    "MergedFeatures": [("entry", "MergedEntry", "OPTIONAL")],
+    "MergedEntry": [("names", "STRING", "REPEATED"), ("feature", "Feature", "OPTIONAL")],
 }
 
 
@@ -45,10 +56,16 @@ def frame(payload: bytes, salt: int = 0) -> bytes:
     return b"".join((_header(len(payload)), payload, _checksum(payload, salt)))
 
 
-def sound_payload(record: bytes, salt: int) -> bytes | None:
-    payload = record[HEADER:-FOOTER]
-    is_sound = record[:HEADER] == _header(len(payload))
-    return payload if is_sound and record[-FOOTER:] == _checksum(payload, salt) else None
+def sound_payload(record: bytes, salt: int = 0) -> Any:
+    """None if it is damaged. A large one is a view: copying would hold the interpreter's lock."""
+    length = len(record) - HEADER - FOOTER
+    if length < 0 or record[:HEADER] != _header(length):
+        return None
+    if length < _VIEWED:
+        payload: Any = record[HEADER:-FOOTER]
+        return payload if record[-FOOTER:] == _checksum(payload, salt) else None
+    payload = np.frombuffer(record, np.uint8, length, HEADER)  # crc32c takes no memoryview
+    return payload.data if record[-FOOTER:] == _checksum(payload, salt) else None
 
 
 def payload_length(header: bytes) -> int:
@@ -154,27 +171,23 @@ def encode_example(features: Mapping[str, Stored]) -> bytes:
     return b"".join([_sized(1, sum(map(len, parts))), *parts])
 
 
-def split_first(payload: bytes, name: str, length: int) -> tuple[memoryview, bytes]:
-    """The bytes of an Example's first feature, uncopied, and an Example of its other features."""
-    header = _feature_header(name, _BYTES, length)
-    start = payload.find(header, 2, len(header) + 6) + len(header)  # after a tag and a varint
-    if start < len(header):
-        raise RecordError(f"it does not begin with the {length:,} bytes of {name}")
+def split_image(payload: bytes) -> tuple[memoryview, bytes]:
+    """The bytes of `image`, uncopied, and an Example of the other features, which follow it."""
+    start, length = image_span(payload)
     rest = payload[start + length :]
     return memoryview(payload)[start : start + length], _sized(1, len(rest)) + rest
 
 
-def first_bytes(start: bytes) -> bytes:
-    """What the start of an Example holds of `image`, which is its first feature."""
-    at = start.index(b"\x0a\x05image") + 7
-    for _ in range(3):  # Feature > list > value, each a tag and a varint
-        at += 2 + sum(1 for _ in itertools.takewhile((0x7F).__lt__, start[at + 1 : at + 6]))
-    return start[at:]
+def image_span(payload: bytes) -> tuple[int, int]:
+    """Where the bytes of `image` start, and their length. The start of an Example will do."""
+    if (found := _IMAGE_START.match(payload)) is None:
+        raise RecordError("it does not begin with its image")
+    return found.end(), sum((byte & 0x7F) << 7 * n for n, byte in enumerate(found[1]))
 
 
 @cache
-def _example_type() -> Any:
-    """`tf.train.Example`, in a pool of our own, so that it can't clash with TensorFlow's."""
+def _message_type(message_name: str) -> Any:
+    """In a pool of our own, so that it can't clash with TensorFlow's."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
@@ -184,7 +197,7 @@ def _example_type() -> Any:
             typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind}"}
             described.field.add(name=name, number=number, label=f"LABEL_{label}", **typed)
     (pool := descriptor_pool.DescriptorPool()).Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(message_name))
 
 
 def decode_example(payload: bytes) -> dict[str, Sequence[Any]]:
@@ -192,10 +205,39 @@ def decode_example(payload: bytes) -> dict[str, Sequence[Any]]:
     from google.protobuf.message import DecodeError
 
     try:
-        entries = _example_type().FromString(payload).features.entries
+        entries = _message_type("Example").FromString(payload).features.entries
     except DecodeError as error:
         raise RecordError(f"it is not a tf.train.Example ({error})") from None
     return {
         entry.name: (lists := entry.feature).bytes.value or lists.ints.value or lists.floats.value
         for entry in entries
     }
+
+
+def decode_alike(payloads: Sequence[bytes]) -> list[dict[str, Sequence[Any]]]:
+    """`decode_example` for many small ones in one go, if each feature has a fixed length."""
+    from google.protobuf.message import DecodeError
+
+    first, count = decode_example(payloads[0]), len(payloads)
+    with suppress(DecodeError):
+        entry = _message_type("Merged").FromString(b"".join(payloads)).features.entry
+        lists, features = entry.feature, {}
+        merged = {
+            bytes: lists.bytes.value[:],
+            float: lists.floats.value[:],
+            int: lists.ints.value[:],
+        }
+        for kind, values in merged.items():
+            own = [name for name, some in first.items() if some and isinstance(some[0], kind)]
+            places = [name for name in own for _ in first[name]]
+            for name in own if len(values) == count * len(places) else ():
+                at = places.index(name)
+                columns = (values[at + n :: len(places)] for n in range(len(first[name])))
+                features[name] = zip(*columns, strict=True)
+        if features.keys() == first.keys() and entry.names[:] == list(first) * count:
+            return list(
+                map(
+                    dict, map(zip, itertools.repeat(features), zip(*features.values(), strict=True))
+                )
+            )
+    return list(map(decode_example, payloads))

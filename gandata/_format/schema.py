@@ -108,15 +108,26 @@ def from_payload(payload: bytes, split: str, schema: Schema) -> Example:
     return Example(key.decode(), split, fields)
 
 
-def columns_of(payloads: Sequence[bytes], schema: Schema) -> Columns:
-    """`from_payload` for many records. A large raw `image` stays a view of its record."""
-    image, views = schema.get("image"), None
-    if isinstance(image, ImageField) and image.encoding == "raw" and image.samples >= _LARGE:
-        pairs = [records.split_first(payload, "image", image.samples) for payload in payloads]
-        views, payloads = [(view,) for view, _ in pairs], [rest for _, rest in pairs]
-    examples, columns = list(map(records.decode_example, payloads)), Columns()
-    for example, view in zip(examples, views or (), strict=False):
-        example["image"] = view
+def columns_of(payloads: Sequence[bytes], schema: Schema, whole: Schema) -> Columns:
+    """`from_payload` for many records, which have the `whole` schema.
+
+    A large raw `image` stays a view of its record.
+    """
+    is_large = bool(payloads) and len(payloads[0]) >= _LARGE
+    images: Sequence[Any] = ()
+    columns = Columns()
+    if is_large and isinstance(image := whole.get("image"), ImageField):
+        images, payloads = zip(*map(records.split_image, payloads), strict=True)
+        is_viewed = image.encoding == "raw" or "image" not in schema
+        images = images if is_viewed else list(map(bytes, images))
+    # Texts vary in number, and a list of many tags takes longer to divide than to parse.
+    is_alike = all(field.kind not in ("texts", "tags") for field in whole.values())
+    if is_alike and len(payloads) > 4 and len(payloads[0]) < _LARGE:
+        examples = records.decode_alike(payloads)
+    else:
+        examples = list(map(records.decode_example, payloads))
+    for example, stored in zip(examples, images, strict=False):
+        example["image"] = (stored,)
     for name, field in schema.items():
         try:
             columns[name] = list(map(field.stored, examples, itertools.repeat(name)))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,14 +28,9 @@ class DamagedFile(DatasetError):
         return f"{self.path}: {self.problem}. {REPAIR}"
 
 
-@contextmanager
-def naming_damage(path: Location) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise DamagedFile(path, "missing") from None
-    except records.RecordError as error:
-        raise DamagedFile(path, f"a record is damaged: {error}") from None
+def damage(path: Location, error: FileNotFoundError | records.RecordError) -> DamagedFile:
+    is_missing = isinstance(error, FileNotFoundError)
+    return DamagedFile(path, "missing" if is_missing else f"a record is damaged: {error}")
 
 
 def check_size(path: Location, shard: Shard, size: int | None) -> None:

@@ -5,11 +5,13 @@ cykooz.resizer is the faster library, and has no build for Linux on Arm; pic-sca
 
 import importlib.util
 import math
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from gandata._format.pixels import Pixels, to_array, to_image
+from gandata._format.pixels import Pixels, contiguous, to_array, to_image
 
 LIBRARY = "cykooz.resizer" if importlib.util.find_spec("cykooz_resizer") else "pic-scale"
 
@@ -40,7 +42,7 @@ def resampled(pixels: Pixels, box: Box, size: Size, filter: str, margin: int = 0
         return np.dstack(list(map(np.asarray, planes))).clip(0, 255)
     if channels in (1, 3):
         if LIBRARY == "cykooz.resizer":
-            return _cykooz(pixels, box, size, filter)
+            return _cykooz(pixels, None if is_whole else box, size, filter)
         if is_whole and filter == "lanczos":
             import pic_scale
 
@@ -56,18 +58,26 @@ def nearest(pixels: Pixels, box: Box, size: Size) -> Pixels:
     return pixels.take(rows, 0).take(columns, 1)
 
 
-def _cykooz(pixels: Pixels, box: Box, size: Size, filter: str) -> Pixels:
-    import cykooz_resizer as fast
+@cache
+def _fast() -> Any:
+    return importlib.import_module("cykooz_resizer")
 
-    height, width, channels = pixels.shape
+
+@lru_cache(maxsize=1024)
+def _options(box: Box | None, filter: str) -> Any:
+    fast = _fast()
+    kind = fast.FilterType["lanczos3" if filter == "lanczos" else "bilinear"]
+    crop = box and fast.CropBox(box[0], box[1], box[2] - box[0], box[3] - box[1])
+    return fast.ResizeOptions(fast.ResizeAlg.convolution(kind), crop_box=crop)
+
+
+def _cykooz(pixels: Pixels, box: Box | None, size: Size, filter: str) -> Pixels:
+    fast, (height, width, channels) = _fast(), pixels.shape
     kind = fast.PixelType.U8 if channels == 1 else fast.PixelType.U8x3
-    options = fast.ResizeOptions(
-        fast.ResizeAlg.convolution(
-            fast.FilterType["lanczos3" if filter == "lanczos" else "bilinear"]
-        ),
-        crop_box=fast.CropBox(box[0], box[1], box[2] - box[0], box[3] - box[1]),
+    lines = pixels if pixels.strides[1:] == (channels, 1) else contiguous(pixels)
+    source, result = (
+        fast.ImageData(width, height, kind, lines.tobytes()),
+        fast.ImageData(*size, kind),
     )
-    result = fast.ImageData(*size, kind)
-    source = fast.ImageData(width, height, kind, pixels.tobytes())
-    fast.Resizer().resize(source, result, options)
+    fast.Resizer().resize(source, result, _options(box, filter))
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(size[1], size[0], channels)

@@ -57,14 +57,14 @@ class Cache:
         # Hashed again, since a manifest's text must not become a path.
         return f"{self._folder}/{sha256(shard.sha256.encode()).hexdigest()}.gandata"
 
-    def read(self, shard: Shard, starts: Sequence[int], ends: Sequence[int]) -> list[bytes | None]:
+    def read(self, shard: Shard, spans: Sequence[tuple[int, int]]) -> list[bytes | None]:
         """The payloads of the records with these spans, or None for those that it lacks."""
-        found: list[bytes | None] = [None] * len(starts)
-        with suppress(OSError), open(self._path(shard), "rb", buffering=0) as file:
-            for place, (start, end) in enumerate(zip(starts, ends, strict=True)):
-                record = os.pread(file.fileno(), end - start, start)
-                found[place] = records.sound_payload(record, _salt(shard, start))
-        return found
+        try:
+            found = Location(self._path(shard)).read_spans(spans)
+        except OSError:
+            return [None] * len(spans)
+        salts = (_salt(shard, start) for start, _ in spans)
+        return list(map(records.sound_payload, found, salts))
 
     def write(self, shard: Shard, start: int, payloads: Sequence[bytes]) -> None:
         """Keep consecutive records, if there is room."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gandata._format import records
 from gandata._format.manifest import Shard
-from gandata._format.shards import naming_damage
+from gandata._format.shards import damage
 from gandata._read.cache import Cache
 from gandata._storage.hedging import Request
 from gandata._storage.location import Location
@@ -29,6 +29,10 @@ class Indexed(NamedTuple):
     shard: Shard
     offsets: NDArray[Any]  # where each record starts, and where the last one ends
 
+    def spans(self, rows: list[int]) -> list[tuple[int, int]]:
+        at = self.offsets.item
+        return [(at(row), at(row + 1)) for row in rows]
+
 
 class Run(NamedTuple):
     """Consecutive records, which one request fetches."""
@@ -43,10 +47,12 @@ class Run(NamedTuple):
         start, size = edges[0], edges[-1] - edges[0]
 
         def read() -> list[bytes]:
-            with naming_damage(self.file.path):
+            try:
                 data = self.file.path.read_range(start, size)
                 spans = itertools.pairwise(edges)
                 return [records.unframe(data[low - start : high - start]) for low, high in spans]
+            except (FileNotFoundError, records.RecordError) as error:
+                raise damage(self.file.path, error) from None
 
         return Request(read, size)
 
@@ -84,8 +90,7 @@ def _not_cached(cache: Cache | None, file: Indexed, rows: list[int], found: Foun
     """The rows that the cache lacks. The others are put in `found`."""
     if cache is None:
         return rows
-    starts, ends = file.offsets[rows].tolist(), file.offsets[1:][rows].tolist()
-    pairs = list(zip(rows, cache.read(file.shard, starts, ends), strict=True))
+    pairs = list(zip(rows, cache.read(file.shard, file.spans(rows)), strict=True))
     found.update(((file.shard.name, row), data) for row, data in pairs if data is not None)
     return [row for row, data in pairs if data is None]
 

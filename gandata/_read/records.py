@@ -15,7 +15,7 @@ from gandata._errors import DatasetError
 from gandata._format import placement, records, shards
 from gandata._format.manifest import MANIFEST, Manifest, find_manifest, index_name
 from gandata._format.schema import Columns, Schema, columns_of, from_payload
-from gandata._format.shards import DamagedFile, check_size, naming_damage
+from gandata._format.shards import DamagedFile, check_size, damage
 from gandata._read.cache import Cache
 from gandata._read.fetch import Indexed, fetch
 from gandata._read.order import Integers
@@ -38,6 +38,7 @@ class Records:
         self.shards = manifest.split(split, folder.path)
         self.is_remote, self._cache = folder.is_remote, cache
         self.starts = np.cumsum([0, *(shard.count for shard in self.shards)])
+        self._manifest_file = self.folder / MANIFEST
         self._files: dict[int, Indexed] = {}
         self._stamp: Stamp | None = None  # of the manifest, when it was last seen to be ours
         self._next_check = 0.0
@@ -56,7 +57,7 @@ class Records:
 
     def columns(self, positions: Integers, schema: Schema) -> Columns:
         try:
-            return columns_of(self.payloads(positions), schema)
+            return columns_of(self.payloads(positions), schema, self.manifest.schema)
         except records.RecordError as error:
             raise DatasetError(f"A record of {self.folder} is damaged: {error}.") from None
 
@@ -82,10 +83,11 @@ class Records:
         return [found[self.shards[n].name, row] for n, row in zip(numbers, rows, strict=True)]
 
     def _read(self, file: Indexed, rows: list[int]) -> Iterator[bytes]:
-        starts, ends = file.offsets[rows], file.offsets[1:][rows]
-        with naming_damage(file.path):
-            framed = file.path.read_ranges(starts.tolist(), (ends - starts).tolist())
-            return iter(list(map(records.unframe, framed)))
+        try:
+            framed = file.path.read_spans(file.spans(rows))
+            return iter([records.sound_payload(own) or records.unframe(own) for own in framed])
+        except (FileNotFoundError, records.RecordError) as error:
+            raise damage(file.path, error) from None
 
     def indexed(self, number: int) -> Indexed:
         if number in self._files:
@@ -155,7 +157,8 @@ class Records:
                 self._check_manifest()
 
     def _check_manifest(self) -> None:
-        [stamp] = self.folder.all_at_once([Request((self.folder / MANIFEST).stamp, 0)])
+        ask = self._manifest_file.stamp
+        stamp = self.folder.all_at_once([Request(ask, 0)])[0] if self.is_remote else ask()
         if stamp is None or stamp != self._stamp:
             now = find_manifest(self.folder)
             if now is None or now.info() != self.manifest.info():

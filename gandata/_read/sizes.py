@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gandata._console import counted, progress, say
 from gandata._format import pixels
 from gandata._format.kinds import Field, ImageField
-from gandata._format.records import HEADER, first_bytes
+from gandata._format.records import HEADER, image_span
 from gandata._format.rows import read_rows
 from gandata._format.schema import from_payload
 from gandata._format.shards import read_shard
@@ -72,9 +72,9 @@ def _scan(records: Records, number: int, name: str, field: Field) -> list[Any]:
 def _sides(records: Records, number: int, file: Indexed, row: int) -> tuple[int, int]:
     """`image` is a record's first feature, so the record's start mostly holds its header."""
     start, end = file.offsets[row : row + 2].tolist()
-    head = file.path.read_range(start, min(end - start, _HEADER_BYTES))
+    head = file.path.read_range(start, min(end - start, _HEADER_BYTES))[HEADER:]
     try:
-        sides = pixels.sides_of(first_bytes(head[HEADER:]))
+        sides = pixels.sides_of(head[image_span(head)[0] :])
     except ValueError:
         sides = 0, 0
     if min(sides) > 0:

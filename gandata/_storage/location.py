@@ -9,14 +9,14 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import IO, Any
 
 from gandata._errors import UsageError
 from gandata._parallel import R, T, overlapped
 from gandata._storage import remote
 from gandata._storage.hedging import Request, hedged
-from gandata._storage.local import LocalStore, Stamp, naming
+from gandata._storage.local import LocalStore, Stamp
 
 PathLike = str | os.PathLike[str]
 
@@ -58,7 +58,7 @@ class Location:
     def elsewhere(self, path: str) -> "Location":
         return Location(path, self.settings)
 
-    @property
+    @cached_property
     def scheme(self) -> str:
         return match[1] if (match := _SCHEME.match(self.path)) else ""
 
@@ -106,10 +106,16 @@ class Location:
         """Up to `length` bytes from `offset`."""
         return self.store.read_range(self.path, offset, length) if length else b""
 
-    def read_ranges(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
-        """For a local file."""
-        with open(self.path, "rb", buffering=0) as file, naming(self.path):
-            return list(map(partial(os.pread, file.fileno()), lengths, offsets))
+    def read_spans(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        """From each start to its end, in a local file. Loaders call it for every few records."""
+        file = os.open(self.path, os.O_RDONLY)
+        try:
+            return [os.pread(file, end - start, start) for start, end in spans]
+        except OSError as error:
+            error.filename = self.path
+            raise
+        finally:
+            os.close(file)
 
     def stamp(self) -> Stamp | None:
         """A file's size and modification time, or None if there is no such file."""

@@ -98,7 +98,9 @@ def text(folder: Location, manifest: Manifest, known: dict[str, Any]) -> str:
         else:
             groups = f" in {counted(tally['groups'], 'group')}" if name != "blank" else ""
             images = counted(tally["images"], "image") + groups
-            rows.append((f"{name}s", images if tally["images"] else "none"))
+            rows.append(
+                (name if name == "mirrored" else f"{name}s", images if tally["images"] else "none")
+            )
     lines = [printable(folder.path), columns(rows)]
     if skipped := known["skipped"][:_SKIPPED_SHOWN]:
         lines.append(columns([(row["key"], row["reason"]) for row in skipped], indent="    "))

@@ -22,7 +22,7 @@ from gandata._tools import likeness
 
 Array = NDArray[Any]
 Place = tuple[str, int]  # split, position
-PROBLEMS = ("duplicate", "near duplicate", "leak", "label conflict", "blank")
+PROBLEMS = ("duplicate", "near duplicate", "leak", "label conflict", "blank", "mirrored")
 
 _ROW = np.dtype(
     {
@@ -53,8 +53,8 @@ class Collector:
         self._rows += row + struct.pack("=q", self._keys.tell())
         self.counts[split] += 1
 
-    def findings(self, confirms: Callable[[Place, Place], bool]) -> "Findings":
-        """`confirms` has the last word on two examples whose sketches are alike."""
+    def findings(self, confirms: Callable[[Place, Place, bool], bool]) -> "Findings":
+        """`confirms` has the last word on two examples whose sketches are alike, or mirrored."""
         self._sketches.flush()
         rows, names = np.frombuffer(self._rows, _ROW), list(self.counts)
         splits = np.repeat(np.arange(len(names)), list(self.counts.values()))
@@ -68,22 +68,26 @@ class Collector:
         size, own = self._sketches.tell() // max(1, len(rows)), np.arange(len(rows))
         distinct, leader = np.flatnonzero((twin == own) & ~rows["is_blank"]), own.copy()
 
-        def is_copy(*numbers: int) -> bool:
-            both = distinct[list(numbers)].tolist()
-            sketches = (os.pread(self._sketches.fileno(), size, size * n) for n in both)
-            places = (_place(n, splits, names) for n in both)
-            return likeness.are_alike(*sketches) and confirms(*places)
+        def is_copy(both: Array, is_mirrored: bool = False) -> bool:
+            a, b = (os.pread(self._sketches.fileno(), size, size * n) for n in both.tolist())
+            first, second = (_place(n, splits, names) for n in both.tolist())
+            is_alike = likeness.are_alike(a, likeness.mirrored(b) if is_mirrored else b)
+            return is_alike and confirms(first, second, is_mirrored)
 
-        leading = likeness.leaders(rows["summary"][distinct], ranks[distinct], is_copy)
+        leading = likeness.leaders(
+            rows["summary"][distinct], ranks[distinct], lambda a, b: is_copy(distinct[[a, b]])
+        )
         leader[distinct] = distinct[leading]
         leader = leader[twin]
-        order = np.lexsort((ranks, leader, -np.bincount(leader)[leader]))
-        problems = _problems(rows, splits, twin, leader)
+        head = _heads(rows, distinct[leader[distinct] == distinct], ranks, is_copy)[leader]
+        order = np.lexsort((ranks, head, -np.bincount(head)[head]))
+        problems = _problems(rows, splits, twin, leader, head)
         order = order[np.any(problems, axis=0)[order]]
         groups = np.zeros(len(rows), int)
-        groups[order] = np.cumsum(leader[order] == order)
+        groups[order] = np.cumsum(head[order] == order)
         examples = {name: order[has[order]] for name, has in zip(PROBLEMS, problems, strict=True)}
-        drops, key_ends = (leader != own) | rows["is_blank"], np.append(0, rows["key_end"])
+        drops = (leader != own) | (splits != splits[head]) | rows["is_blank"]
+        key_ends = np.append(0, rows["key_end"])
         self._keys.seek(0)
         return Findings(examples, groups, drops, splits, names, key_ends, self._keys.read())
 
@@ -93,20 +97,39 @@ def _place(example: int, splits: Array, names: list[str]) -> Place:
     return names[split], int(example - np.searchsorted(splits, split))
 
 
-def _problems(rows: Array, splits: Array, twin: Array, leader: Array) -> list[Array]:
-    """For each of PROBLEMS, which examples have it. A group is the examples of one leader."""
+def _heads(
+    rows: Array, leaders: Array, ranks: Array, is_copy: Callable[[Array, bool], bool]
+) -> Array:
+    """For each example, the better one that it mirrors, or itself. Only leaders are compared."""
+    head, pairs = np.arange(len(rows)), leaders[likeness.mirror_pairs(rows["summary"][leaders])]
+    labels = rows["label"][pairs]
+    # Under another label, as with b and d, a mirror image is another image.
+    pairs = pairs[(labels[:, 0] == labels[:, 1]) | (labels == -1).any(axis=1)]
+    pairs = np.take_along_axis(pairs, np.argsort(ranks[pairs], axis=1), axis=1)
+    for pair in pairs[np.argsort(ranks[pairs[:, 0]], kind="stable")]:
+        if (head[pair] == pair).all() and is_copy(pair, True):
+            head[pair[1]] = pair[0]
+    return head
 
-    def in_group_with(is_odd: Array) -> Array:
-        return np.isin(leader, leader[is_odd])
+
+def _problems(rows: Array, splits: Array, twin: Array, leader: Array, head: Array) -> list[Array]:
+    """For each of PROBLEMS, which examples have it.
+
+    The copies of an image have one leader. With the copies of its mirror image they have one head.
+    """
+
+    def beside(is_odd: Array, by: Array = leader) -> Array:
+        return np.isin(by, by[is_odd])
 
     labels, highest = rows["label"], np.full(len(rows), -1)
     np.maximum.at(highest, leader, labels)
     return [
         np.bincount(twin)[twin] > 1,
-        in_group_with(twin != leader),
-        in_group_with(splits != splits[leader]),
-        in_group_with((labels != -1) & (labels != highest[leader])),
+        beside(twin != leader),
+        beside(splits != splits[head], head),
+        beside((labels != -1) & (labels != highest[leader])),
         rows["is_blank"],
+        beside(leader != head, head),
     ]
 
 

@@ -17,10 +17,11 @@ SKETCH_BYTES = SIDE * SIDE + 4 * 4 * 3  # grey, and coarse colours
 _WAVES = np.cos(np.pi * np.outer(np.arange(1, 9), np.arange(SIDE) + 0.5) / SIDE)
 _ORDERS, _NEIGHBOURS, _MOST_BITS = 24, 3, 10
 # A crop falls on whole pixels, so a shrunk copy's crop lies a little beside the original's.
-_MOST_SHIFT = 0.25  # in a sketch's pixels
+_RAMP = np.linspace(-1, 1, SIDE, dtype=np.float32)
+_MOST_SHIFT = 0.6  # in a sketch's pixels
 # Once aligned, two sketches may differ by this much, as a root mean square in levels of 255: a
 # share of their detail, and a little more for rounding.
-_SHARE_OF_DETAIL, _ROUNDING, _MOST_DIFFERENCE, _MOST_IN_COLOR = 0.1, 0.5, 4.0, 6.0
+_SHARE_OF_DETAIL, _ROUNDING, _MOST_DIFFERENCE, _MOST_IN_COLOR = 0.12, 0.5, 5.0, 8.0
 _MOST_MOVED = 0.25  # of an id's pixels in a mask, each by one pixel
 
 
@@ -34,6 +35,24 @@ def summarize(sketched: bytes) -> bytes:
     grey = np.frombuffer(sketched, np.uint8, SIDE * SIDE).reshape(SIDE, SIDE)
     coarse = Image.frombytes("L", (SIDE, SIDE), sketched).reduce(SIDE // 8)
     return np.packbits(_WAVES @ grey @ _WAVES.T > 0).tobytes() + coarse.tobytes()
+
+
+def mirrored(sketched: bytes) -> bytes:
+    """The sketch of the mirror image of each of an example's pictures."""
+    each = np.frombuffer(sketched, np.uint8).reshape(-1, SKETCH_BYTES)
+    grey = each[:, : SIDE * SIDE].reshape(-1, SIDE, SIDE)[:, :, ::-1]
+    colors = each[:, SIDE * SIDE :].reshape(-1, 4, 4, 3)[:, :, ::-1]
+    return np.hstack([part.reshape(len(each), -1) for part in (grey, colors)]).tobytes()
+
+
+def mirror_pairs(summaries: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Pairs of rows, of which one may be like the other's mirror image."""
+    count, coarse = len(summaries), summaries[:, 8:].reshape(-1, 8, 8)[:, :, ::-1]
+    # Mirroring changes the sign of every second wave.
+    mirrors = np.hstack([summaries[:, :8] ^ 0b10101010, coarse.reshape(count, 64)])
+    pairs = candidates(np.vstack([summaries, mirrors]))
+    pairs = np.sort(pairs[(pairs < count).sum(axis=1) == 1] % max(1, count), axis=1)
+    return np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
 
 
 def candidates(summaries: NDArray[np.uint8]) -> NDArray[np.int64]:
@@ -70,9 +89,11 @@ def are_alike(a: bytes, b: bytes) -> bool:
     detail = np.sqrt(sum((np.diff(grey, axis=axis) ** 2).mean(axis=(2, 3)) for axis in (2, 3)) / 2)
     allowed = np.minimum(_ROUNDING + _SHARE_OF_DETAIL * detail.min(axis=0), _MOST_DIFFERENCE)
     difference = grey[0] - grey[1]
-    for slope in np.gradient(grey.mean(axis=0), axis=(1, 2)):
-        shift = (difference * slope).sum(axis=(1, 2)) / ((slope**2).sum(axis=(1, 2)) + 1)
-        difference -= np.clip(shift, -_MOST_SHIFT, _MOST_SHIFT)[:, None, None] * slope
+    down, across = np.gradient(grey.mean(axis=0), axis=(1, 2))
+    for _ in range(2):  # what a small shift or a small change of scale would explain
+        for slope in (down, across, down * _RAMP[:, None], across * _RAMP):
+            shift = (difference * slope).sum(axis=(1, 2)) / ((slope**2).sum(axis=(1, 2)) + 1)
+            difference -= np.clip(shift, -_MOST_SHIFT / 2, _MOST_SHIFT / 2)[:, None, None] * slope
     is_close = np.sqrt((difference**2).mean(axis=(1, 2))) <= allowed
     return bool(is_close.all() and np.abs(colors[0] - colors[1]).max() <= _MOST_IN_COLOR)
 

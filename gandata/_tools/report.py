@@ -20,8 +20,9 @@ from gandata._format.schema import cells, from_payload
 from gandata._read.records import Records
 from gandata._storage.location import Location
 from gandata._tools import describe
+from gandata._tools.buckets import Bucketing, Cropped, with_crop_shown
 from gandata._tools.findings import Place
-from gandata._tools.preview import caption, in_turn, thumbnails
+from gandata._tools.preview import caption, in_turn, thumbnails, viewable
 from gandata._tools.survey import BLANK_SPREAD, SAMPLES_KEPT, Survey
 
 # What keeps the page small and readable, however large the dataset.
@@ -39,7 +40,12 @@ class _Shown(NamedTuple):
 
 
 def write_report(
-    folder: Location, manifest: Manifest, found: Survey, table: str, page_name: str
+    folder: Location,
+    manifest: Manifest,
+    found: Survey,
+    table: str,
+    page_name: str,
+    buckets: Bucketing | None,
 ) -> bytes:
     """`table` and `page_name` are the files that the closing commands name."""
     readers = {split: Records(folder, manifest, split) for split in manifest.splits}
@@ -52,6 +58,12 @@ def write_report(
         example = from_payload(payload, place[0], schema)
         addresses = list(map(_data_address, thumbnails(schema, example, side)))
         return _Shown(addresses, example.key, example.split, caption(schema, example)[:300])
+
+    def show_crop(cropped: Cropped) -> _Shown:
+        [payload] = readers[cropped[0]].payloads(np.array([cropped[1]]))
+        key, split, stored = from_payload(payload, cropped[0], schema)
+        (image := viewable(schema["image"].decode(stored["image"]))).thumbnail((2 * _SIDE,) * 2)
+        return _Shown([_data_address(with_crop_shown(image, cropped[2]))], key, split, "")
 
     environment = jinja2.Environment(
         autoescape=True,
@@ -76,6 +88,8 @@ def write_report(
         recipe=recipe.partition(" (")[0],
         table=shlex.quote(table),
         show=show,
+        show_crop=show_crop,
+        buckets=buckets,
         crisp=max(side or _SIDE for side in shape[:2]) < _SIDE,
         many=len(manifest.classes) > _CLASSES_IN_FULL,
         pictures=len(cells(schema)),

@@ -68,7 +68,7 @@ def _measure(schema: Schema, example: Example) -> _Measure:
     return _Measure(example.key, sketch, row, label, (width, height), sums)
 
 
-def _mask_check(folder: Location, manifest: Manifest) -> Callable[[Place, Place], bool]:
+def _mask_check(folder: Location, manifest: Manifest) -> Callable[[Place, Place, bool], bool]:
     masks = {name: field for name, field in manifest.schema.items() if isinstance(field, MaskField)}
     splits = {split: Records(folder, manifest, split) for split in manifest.splits}
 
@@ -77,7 +77,11 @@ def _mask_check(folder: Location, manifest: Manifest) -> Callable[[Place, Place]
         stored = from_payload(payload, split, masks).fields
         return [field.decode(stored[name]) for name, field in masks.items()]
 
-    return lambda a, b: not masks or all(map(likeness.masks_agree, read(*a), read(*b)))
+    def agree(a: Place, b: Place, is_mirrored: bool) -> bool:
+        others = (mask[:, ::-1] if is_mirrored else mask for mask in read(*b))
+        return all(map(likeness.masks_agree, read(*a), others))
+
+    return agree if masks else lambda *_: True
 
 
 def survey(folder: Location, manifest: Manifest) -> Survey:
