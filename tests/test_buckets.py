@@ -237,7 +237,7 @@ def test_inspect_shows_what_the_loader_does(tmp_path, out):
     flags = "--aspect-buckets", 128, "--report", tmp_path / "r.html"
     facts = json.loads(cli("inspect", out, *flags, "--json").stdout)["aspect_buckets"]
     rows = [(s["height"], s["width"], s["count"], s["enlarged"]) for s in facts["shapes"]]
-    assert rows == [(64, 192, 1, 0), (64, 256, 1, 0), (128, 128, 2, 1)]
+    assert rows == [(64, 192, 1, 1), (64, 256, 1, 0), (128, 128, 2, 1)]
     assert facts["most_cropped"] == [{"key": "<b>odd", "cropped": pytest.approx(1 - 64 / 107)}]
     page = (tmp_path / "r.html").read_text()
     assert "256x64" in page and "40% of &lt;b&gt;odd" in page

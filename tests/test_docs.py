@@ -11,8 +11,7 @@ import tensorflow as tf
 
 import gandata
 from gandata._cli import main
-from tests.forks import forked
-from tests.helpers import ROOT, SAMPLE, cli, convert, named, pictures, python, write
+from tests.helpers import ROOT, SAMPLE, cli, convert, named, pictures, write
 
 PAGES = [ROOT / "README.md", ROOT / "pipelines/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- ([\w ]+) -->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
@@ -43,15 +42,12 @@ def test_the_snippets_run(page, tmp_path, monkeypatch, tfds):
                 cli(*arguments)
         elif mark == "needs torch" and not importlib.util.find_spec("torch"):
             continue
-        elif mark == "alone":
-            assert forked(write(tmp_path, {"alone.py": code}) / "alone.py")[0]
-        elif mark:
-            assert python("-c", code, cwd=tmp_path).stdout
         else:
             before = dict(names)
             exec(compile(code, page.name, "exec"), names)
             for name, value in names.items() if "tf.Graph()" not in code else ():
-                if isinstance(value, tf.data.Dataset) and value is not before.get(name):
+                is_loader = isinstance(value, (tf.data.Dataset, gandata.Loader))
+                if is_loader and value is not before.get(name):
                     assert next(iter(value)) is not None
 
 

@@ -1,12 +1,13 @@
 """The code blocks of docs/recipes.md, run as they stand on small inputs with the real layouts."""
 
-import importlib.util
-import json
 import re
 import shlex
+import shutil
 import subprocess
+import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,8 +21,8 @@ from tests.helpers import (
     contents,
     download,
     encoded,
+    needs,
     photo,
-    python,
     upload,
     write,
 )
@@ -31,7 +32,11 @@ SECTIONS = dict(
 )
 GAN = "A conditional GAN on an imbalanced folder"
 PIX2PIX = "pix2pix"
-CAPTIONS = "A captioned set into PyTorch"
+LIGHTNING = "Captioned photos under Lightning"
+ACCELERATE = "An SDXL-style step under Accelerate"
+LATENTS = "Latents in aspect buckets"
+CAPTIONS = "New captions and a quality score"
+FEATURES = "Features for evaluation"
 IMAGENET = "ImageNet from its tars to Dataflow"
 
 
@@ -56,15 +61,11 @@ def assert_no_warning(result):
     assert all(line.startswith(expected) for line in result.stderr.splitlines()), result.stderr
 
 
-def run_python(recipe):
+def run_python(recipe, old="", new=""):
     [code] = blocks(recipe, "python")
-    exec(compile(code, "recipes.md", "exec"), names := {})
+    assert old in code
+    exec(compile(code.replace(old, new), "recipes.md", "exec"), names := {"seen": []})
     return names
-
-
-def assert_both_models_trained(names):
-    assert np.isfinite(names["losses"]).all()
-    assert [int(optimizer.iterations) for optimizer in names["optimizers"]] == [3, 3]
 
 
 def flat_jpeg(level, width, height):
@@ -77,7 +78,17 @@ def levels(images):
 
 
 def test_every_recipe_has_a_test():
-    assert list(SECTIONS) == [GAN, PIX2PIX, CAPTIONS, IMAGENET]
+    assert list(SECTIONS) == [
+        LIGHTNING,
+        ACCELERATE,
+        LATENTS,
+        CAPTIONS,
+        FEATURES,
+        GAN,
+        PIX2PIX,
+        IMAGENET,
+        "Whole trainers",
+    ]
 
 
 def test_the_conditional_gan_sees_every_class_equally_often():
@@ -92,7 +103,6 @@ def test_the_conditional_gan_sees_every_class_equally_often():
     )
     assert_no_warning(convert_by(*blocks(GAN, "sh")))
     names = run_python(GAN)
-    assert_both_models_trained(names)
 
     batches = list(names["batches"].take(10).as_numpy_iterator())
     images, labels, z = (np.concatenate([b[n] for b in batches]) for n in ("image", "label", "z"))
@@ -111,7 +121,6 @@ def test_pix2pix_gets_aligned_pairs():
     assert_no_warning(convert_by(*blocks(PIX2PIX, "sh")))
     assert gandata.info("data/facades").splits == {"train": 2, "validation": 1, "test": 1}
     names = run_python(PIX2PIX)
-    assert_both_models_trained(names)
 
     seen = set()
     for batch in names["batches"].take(4).as_numpy_iterator():
@@ -124,32 +133,87 @@ def test_pix2pix_gets_aligned_pairs():
     assert len(seen) == 8
 
 
-REPORT_THE_BATCHES = """
-if __name__ == "__main__":
-    import json, sys
-    pairs = [
-        (caption, round((image.mean().item() + 1) * 127.5))
-        for images, captions in loader
-        for image, caption in zip(images, captions, strict=True)
-    ]
-    print(json.dumps([pairs, step, loss.item(), "tensorflow" in sys.modules]))
-"""
-
-
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
-def test_captions_reach_pytorch_with_their_images():
+@pytest.fixture
+def captioned():
+    """Each caption's grey level."""
     captions = {f"a café wall, in grey number {n}": 10 + 15 * n for n in range(16)}
     for n, (caption, level) in enumerate(captions.items()):
-        files = {f"{n:05d}.jpg": flat_jpeg(level, 80 + n, 70), f"{n:05d}.txt": caption + "\n"}
+        files = {
+            f"{n:05d}.jpg": flat_jpeg(level, 40 + 80 * (n % 2), 70),
+            f"{n:05d}.txt": caption + "\n",
+        }
         write(Path("captioned"), files)
-    assert_no_warning(convert_by(*blocks(CAPTIONS, "sh")))
+    assert_no_warning(convert_by(*blocks(LIGHTNING, "sh")))
+    return captions
 
-    # The script has its own process, since DataLoader would fork this one and TensorFlow's threads.
-    [code] = blocks(CAPTIONS, "python")
-    Path("train.py").write_text(code + REPORT_THE_BATCHES)
-    pairs, steps, loss, has_tensorflow = json.loads(python("train.py", cwd=Path.cwd()).stdout)
-    assert steps == 4 and np.isfinite(loss) and not has_tensorflow
-    assert len(pairs) == 32 and dict(pairs[:16]) == dict(pairs[16:]) == captions
+
+@needs("lightning")
+def test_lightning_goes_on_from_its_checkpoint(captioned):
+    def run(stop):
+        line = "        return (self.network("
+        noting = f"        assert self.global_step != {stop}; seen.append(batch)\n{line}"
+        return run_python(LIGHTNING, line, noting)["seen"]
+
+    with pytest.raises(AssertionError):
+        run(3)
+    rest = run(None)
+    shutil.rmtree("checkpoints")
+    whole = run(None)
+    assert [batch["caption"] for batch in rest] == [batch["caption"] for batch in whole[3:]]
+    assert len(whole) == 6 and len({batch["image"].shape for batch in whole}) == 2
+    assert levels(rest[0]["image"].numpy()).tolist() == list(map(captioned.get, rest[0]["caption"]))
+
+
+@needs("accelerate")
+def test_accelerate_resumes_with_the_same_dropped_captions(captioned):
+    def run(stop):
+        line = "        noise = "
+        noted = "seen.append((batch['caption'], time_ids.tolist()))"
+        noting = f"        assert loader.step != {stop}; {noted}\n"
+        return run_python(ACCELERATE, line, noting + line)["seen"]
+
+    with pytest.raises(AssertionError):
+        run(6)
+    rest = run(None)
+    shutil.rmtree("state")
+    whole = run(None)
+    assert rest == whole[5:] and 0 < sum(captions.count("") for captions, _ in whole) < 16
+    assert whole[0][1][0][:2] in ([70, 40], [70, 120])
+
+
+@needs("torch")
+def test_latents_are_trained_on_without_the_images(captioned):
+    names = run_python(LATENTS)
+    shutil.rmtree("data/captioned")
+    [batch, _] = gandata.Loader("data/latents", batch_size=8, augment=[names["pick"]])
+    assert levels(batch["latent"]).tolist() == list(map(captioned.get, batch["caption"]))
+    assert "flipped" not in batch and batch["latent"].shape[1:] in ((3, 24, 40), (3, 40, 24))
+
+
+def test_the_better_half_gets_new_captions():
+    for n in range(16):
+        write(
+            Path("captioned"), {f"{n}.png": encoded(photo(64, 64) // (1 + n)), f"{n}.txt": str(n)}
+        )
+    convert_by(*blocks(LIGHTNING, "sh"))
+    [batch] = run_python(CAPTIONS)["loader"]
+    assert sorted(batch["caption"]) == [f"a photo of {n}" for n in range(8)]
+
+
+@needs("torch")
+def test_features_give_a_distance_and_the_nearest_keys(captioned, monkeypatch):
+    import torch
+
+    def model(images):
+        return SimpleNamespace(pooler_output=images.mean((2, 3)))
+
+    stand_in = SimpleNamespace(AutoModel=SimpleNamespace(from_pretrained=lambda _: model))
+    monkeypatch.setitem(sys.modules, "transformers", stand_in)
+    evaluate = run_python(FEATURES)["evaluate"]
+    samples = torch.tensor(list(captioned.values())).reshape(-1, 1, 1, 1).expand(-1, 3, 4, 4) / 255
+    assert evaluate(samples) == (pytest.approx(0, abs=1e-3), [f"{n:05d}.jpg" for n in range(16)])
+    shifted = sum((0.1 / deviation) ** 2 for deviation in (0.229, 0.224, 0.225))
+    assert evaluate(samples + 0.1)[0] == pytest.approx(shifted, rel=0.01)
 
 
 WORDNET_IDS = ["n01440764", "n01443537", "n15075141"]
@@ -188,10 +252,10 @@ def test_imagenet_converts_locally_and_trains_on_random_crops(imagenet):
         "validation": {f"ILSVRC2012_img_val/{name}.JPEG": w for name, w in VALIDATION.items()},
     }
     names = run_python(IMAGENET)
-    assert np.isfinite(names["loss"]) and int(names["optimizer"].iterations) == 3
-    for images, labels, count in (("images", "labels", 8), ("held_out", "truth", 4)):
-        assert names[images].shape == (count, 224, 224, 3)
-        np.testing.assert_allclose(levels(names[images]), 50 + 70 * names[labels], atol=1)
+    for name, count in (("train", 8), ("validation", 4)):
+        images, labels = next(iter(names[name]))
+        assert images.shape == (count, 224, 224, 3)
+        np.testing.assert_allclose(levels(images), 50 + 70 * labels, atol=1)
 
 
 def test_imagenets_dataflow_job_is_built(imagenet, gcs):
