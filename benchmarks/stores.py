@@ -31,7 +31,7 @@ def store(bench: Bench) -> None:
         datasets[kind] = bench.written(kind, source)
         commands[kind] = [*bench.program("litdata"), "epoch", kind, f"s3://bucket/{kind}", cache]
     shutil.rmtree(folder := bench.inputs.folder / "server", ignore_errors=True)
-    keys = {"AWS_ACCESS_KEY_ID": WRITER, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_ALLOW_HTTP": "true"}
+    keys = {"AWS_ACCESS_KEY_ID": WRITER, "AWS_SECRET_ACCESS_KEY": SECRET}
     with (
         seaweed(bench.peers["WEED"], folder) as address,
         delayed(address) as relay,

@@ -18,6 +18,7 @@ from torchvision.transforms import v2
 from benchmarks.rate import BATCH, report, report_epoch
 
 litdata.streaming.dataset._check_version_and_prompt_upgrade = lambda *_: None  # it would ask PyPI
+litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # for a local server
 
 _STEPS = v2.Compose([v2.RandomResizedCrop(224, (0.05, 1), (0.75, 1.33)), v2.RandomHorizontalFlip()])
 _WORKERS = {"batch_size": BATCH, "num_workers": os.cpu_count()}

@@ -154,6 +154,16 @@ def _exit_with(parent: int) -> None:
 def tune_memory() -> None:
     """For a process that gandata has to itself."""
     gc.set_threshold(100_000)  # imports and listings make many objects, and next to no garbage
+    _keep_memory()
+
+
+def undo_eager_trimming() -> None:
+    """Dask starts its workers with a setting that makes rendering a third slower."""
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ:
+        _keep_memory()
+
+
+def _keep_memory() -> None:
     # glibc would hand each image's buffers back to the kernel, and fault them in again.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -69,7 +69,10 @@ def with_lightning(checkpoint=None, folder=FOLDER, **options):
         num_sanity_val_steps=0,
         **options,
     )
-    trainer.fit(Model(), loader(tensors="torch"), held_out(), ckpt_path=checkpoint)
+    batches = loader(tensors="torch")
+    if checkpoint:
+        next(iter(batches))  # a look at a batch must not keep the state from being restored
+    trainer.fit(Model(), batches, held_out(), ckpt_path=checkpoint)
     return {"seen": seen, "validated": validated}
 
 

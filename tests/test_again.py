@@ -65,7 +65,7 @@ def test_any_edits_and_kills_end_in_the_bytes_of_a_clean_run(
             for name in files(n):
                 (folder / name).unlink()
         elif edit == "alter":
-            new, _ = 1, write(folder, {f"img/{n}.jpg": files(n, turn)[f"img/{n}.jpg"]})
+            new, _ = pictures, write(folder, {f"img/{n}.jpg": files(n, turn)[f"img/{n}.jpg"]})
         elif edit == "masks":
             new, options = len(present) + ("exclude" not in options), options | masks
         elif edit in ("shards", "exclude"):

@@ -57,6 +57,7 @@ def test_the_shapes():
         ((), "needs a size"),
         ((32,), "smaller step"),
         ((1.5,), "whole number"),
+        (([512, 1024],), "several sizes"),
     ]:
         with pytest.raises(ValueError, match=words):
             AspectBuckets(*arguments)

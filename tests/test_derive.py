@@ -353,3 +353,68 @@ def test_a_closure_over_a_model_that_reuses_its_memory(shared, out):
     assert (info.fields["latent"].dtype, info.fields["latent"].shape) == ("bfloat16", (2, 2, 2))
     for example in gandata.Reader(gandata.join(shared / "photos", out), size=16):
         np.testing.assert_array_equal(example["corner"], example["image"][0, 0, :2])
+
+
+def constant(value, name="x", fails_after=None):
+    calls = []
+
+    def function(batch):
+        calls.extend(batch["key"])
+        assert fails_after is None or len(calls) <= fails_after
+        return {name: [value] * len(batch["key"])}
+
+    return function
+
+
+def test_an_interrupted_run_never_passes_for_another(shared, out, tmp_path):
+    def run(function, dest=out, **options):
+        gandata.derive(shared / "photos", dest, function, fields=["key"], **options)
+        return set(gandata.Reader(dest).column("x"))
+
+    run(constant(1))
+    with pytest.raises(DatasetError, match="AssertionError"):
+        run(constant(2, fails_after=20), overwrite=True)
+    with pytest.raises(DatasetError, match="another function"):
+        run(constant(2))
+    assert run(constant(2), overwrite=True) == {2}
+    with pytest.raises(DatasetError, match="AssertionError"):
+        run(constant(1, fails_after=20), tmp_path / "other", version="1")
+    assert run(constant(2), tmp_path / "other", version="1", overwrite=True) == {2}
+    assert run(constant(5.25), overwrite=True) == run(constant(5.28125))  # one step of bfloat16
+
+
+def test_no_mistake_replaces_derived_values(shared, out, tmp_path):
+    gandata.derive(shared / "photos", out, constant("new", "caption"), fields=["key"])
+    before = contents(out)
+    convert(rows(range(100, 105)), tmp_path / "other")
+    with pytest.raises(DatasetError, match="derived from other examples.*overwrite=True"):
+        gandata.derive(tmp_path / "other", out, constant("a", "caption"), fields=["key"])
+    with pytest.raises(ValueError, match="caption, which keep names too"):
+        gandata.derive(
+            shared / "photos", out, constant("new", "caption"), fields=["key"], keep=["caption"]
+        )
+    assert before.items() <= contents(out).items()
+
+
+def test_a_join_refuses_a_part_whose_source_has_changed_in_any_order(shared, tmp_path):
+    photos, a, b, c = shared / "photos", tmp_path / "a", tmp_path / "b", tmp_path / "c"
+    gandata.derive(photos, a, constant(1), fields=["key"])
+    for dest in (b, c):
+        gandata.derive(a, dest, constant(2, dest.name), keep=["x"])
+    gandata.join(photos, b, c)
+    gandata.derive(
+        photos, a, lambda v: constant(5)(v) | constant(0, "w")(v), fields=["key"], overwrite=True
+    )
+    for parts in ((a, b), (b, a)):
+        with pytest.raises(DatasetError, match=f"{b} was derived from .*another state of {a}"):
+            gandata.join(photos, *parts)
+
+
+def test_hosts_with_other_arguments_are_refused(shared, out):
+    def one(host):
+        options = {"size": 8, "value_range": (-host, 1), "host_index": host, "host_count": 2}
+        with pytest.raises((DatasetError, ValueError), match="value_range is .* on host 1"):
+            gandata.derive(shared / "photos", out, Encode(), **options)
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(one, (0, 1)))

@@ -210,7 +210,8 @@ def test_a_pass_continues_the_stream_and_a_state_resumes_it(numbered, capsys):
             gandata.Loader(path, **options | other).load_state_dict(loader.state_dict())
     assert "another dataset" not in capsys.readouterr().err
     gandata.Loader(numbered(13, shards=2), **options).load_state_dict(loader.state_dict())
-    assert "another dataset" in capsys.readouterr().err
+    gandata.Loader(path, balance=True, **options).load_state_dict(loader.state_dict())
+    assert capsys.readouterr().err.count("another dataset") == 2
 
 
 def test_hosts_are_found_when_iteration_starts(numbered, monkeypatch, capsys):
@@ -240,9 +241,16 @@ def test_a_sampler_warns_of_a_repeat_and_goes_on_with_set_epoch(numbered, capsys
     assert capsys.readouterr().err.count("repeats its order") == 1
     sampler.sampler.set_epoch(2)
     assert (list(sampler), sampler.batch_size) == (whole[8:12], 4)
-    placed = gandata.Sampler(reader, batch_size=4, epochs=2, start_step=4)
-    placed.set_epoch(1)  # as Lightning does to a sampler that is made anew for each epoch
-    assert list(placed) == whole[4:9]
+    fresh = gandata.Sampler(reader, batch_size=4, epochs=1)
+    fresh.set_epoch(1)
+    assert list(fresh) == whole[4:8]
+    for start, ahead in ((0, 0), (1, 2)):  # as Lightning resumes, without and with workers
+        resumed = gandata.Sampler(reader, batch_size=4, epochs=1, start_step=start)
+        taken = list(itertools.islice(lists := iter(resumed), ahead))
+        resumed.sampler.set_epoch(3)
+        assert [*taken, *lists] == whole[start:4]
+        resumed.sampler.set_epoch(4)
+        assert list(resumed) == whole[4:8]
 
 
 @pytest.mark.parametrize(
@@ -293,6 +301,21 @@ def test_a_users_step_gets_arrays_a_seed_and_one_thread(mixed):
     np.testing.assert_equal(
         list(gandata.Loader(mixed[0], batch_size=2, augment=noisy, start_step=3)), batches[3:]
     )
+
+
+def test_a_users_step_that_spoils_the_batch_is_named(mixed):
+    def twice(batch, seed):
+        return {name: np.concatenate([values] * 2) for name, values in batch.items()}
+
+    def grey(batch, seed):
+        return batch | {"image": batch["image"].mean(3)}
+
+    for steps, words in (
+        ([twice, STEPS[6]], "latents follows a step that changed"),
+        ([grey], "grey must"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            take(gandata.Loader(mixed[0], batch_size=2, augment=steps), 1)
 
 
 def test_errors_reach_the_trainer_and_no_thread_is_left(numbered, out):

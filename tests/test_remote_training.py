@@ -220,18 +220,20 @@ WAITING = """
 import sys, gandata
 if sys.argv[2] == "load":
     list(gandata.Loader(sys.argv[1], batch_size=2))
+if sys.argv[2] == "tf.data":
+    list(gandata.load(sys.argv[1], batch_size=2))
 gandata.convert(sys.argv[1], sys.argv[2], workers=2)
 """
 
 
 @only_s3
-@pytest.mark.parametrize("task", ["load", "convert"])
+@pytest.mark.parametrize("task", ["load", "tf.data", "convert"])
 def test_ctrl_c_ends_the_waiting(far, task, out):
     refused = threading.Semaphore(0)
     far.answer = lambda r: (
         ".tfrecord" in r.path and "Range" in r.headers and (refused.release() or (503, b""))
     )
-    with servers.running("-c", WAITING, far.root, task if task == "load" else out) as process:
+    with servers.running("-c", WAITING, far.root, out if task == "convert" else task) as process:
         assert refused.acquire(timeout=120) and refused.acquire(timeout=120)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == -signal.SIGINT

@@ -5,6 +5,7 @@ views, and each is copied once, into its batch.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from gandata._steps.pictures import Pictures
 def run(step: steps.BuiltIn, batch: Batch, draws: ExampleDraws, pictures: Pictures) -> Batch:
     """No array of `batch` is changed."""
     count, cell = len(draws.keys), pictures.cell
+    if pictures.scaled_widths is not None and "crop_top_left" not in batch:  # a user's step took it
+        pictures = replace(pictures, scaled_widths=None)
     if isinstance(step, steps.Latents):
         return batch | {"z": step.draw(draws, [count], cell)}
     if isinstance(step, steps.Cropping) and pictures.fields:

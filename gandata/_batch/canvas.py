@@ -102,8 +102,10 @@ def _write(images: Images, target: NDArray[Any], form: Form) -> None:
         elif source.strides[-2] == source.itemsize * source.shape[-1]:
             np.copyto(own, source, "unsafe")
         else:  # NumPy copies a mirrored or turned view several times faster a channel at a time
+            lines = own if own.dtype == source.dtype else np.empty(own.shape, source.dtype)
             for channel in range(source.shape[-1]):
-                np.copyto(own[..., channel], source[..., channel], "unsafe")
+                lines[..., channel] = source[..., channel]
+            np.copyto(own, lines, "unsafe")
         if form.value_range:
             _scale(own, *form.value_range, form.clips)
 

@@ -29,9 +29,12 @@ class Examples:
         self.remote = [records for records in data.records(schema) if records.is_remote]
         self.record_bytes = data.record_bytes(schema)
 
+    def holds(self, indices: Integers) -> bool:
+        return False
+
     def waits_for(self, indices: Integers) -> bool:
         """Whether reading these may take a request to an object store."""
-        return bool(self.remote)
+        return bool(self.remote) and not self.holds(indices)
 
     def read(self, indices: Integers) -> Batch:
         """An array for each field, except that pictures stay a list of stored values."""
@@ -54,8 +57,8 @@ class HeldExamples(Examples):
     def _places(self, indices: Integers) -> Any:
         return indices if self._members is None else self._members.searchsorted(indices)
 
-    def waits_for(self, indices: Integers) -> bool:
-        return bool(self.remote) and not self._is_held[self._places(indices)].all()
+    def holds(self, indices: Integers) -> bool:
+        return bool(self._is_held[self._places(indices)].all())
 
     def read(self, indices: Integers) -> Batch:
         places = self._places(indices)

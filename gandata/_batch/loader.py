@@ -169,12 +169,10 @@ class Loader(_Batches):
         return EpochListener(self, self._place)
 
     def _place(self, epoch: int, state: Mapping[str, Any] | None) -> None:
-        if self._is_placed:
-            return
-        if state is None:
-            self.step = max(self.step, epoch * len(self))
-        else:
+        if state is not None:
             self.load_state_dict(state)
+        elif not self._is_placed:
+            self.step = max(self.step, epoch * len(self))
 
     def state_dict(self) -> dict[str, Any]:
         """It is the same on every host, and can be loaded on any number of them."""
@@ -184,7 +182,7 @@ class Loader(_Batches):
             "batch_size": self._batch_size,
             "split": self._data.split,
             "fingerprint": self._data.info().fingerprint,
-            "examples": len(self._stream.groups),
+            "selection": self._stream.digest,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -198,10 +196,11 @@ class Loader(_Batches):
                     f"{name}={own[name]}, so it would not continue that stream. Use the same "
                     f"{name}, or pass start_step instead of loading the state."
                 )
-        if any(state[name] != own[name] for name in ("split", "fingerprint", "examples")):
+        if any(state[name] != own[name] for name in ("split", "fingerprint", "selection")):
             say(
-                f"The state was saved for another dataset, split or selection than {self._data} "
-                f"is now. The loader goes on at step {state['step']}, with other examples."
+                f"The state was saved for another dataset than {self._data}, or for another "
+                "split, selection, weights or shapes. The loader goes on at step "
+                f"{state['step']}, with other examples."
             )
         self.step = whole_number("The state's step", state["step"], 0)
         self._is_placed = True

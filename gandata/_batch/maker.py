@@ -2,8 +2,10 @@
 
 import contextvars
 import math
+import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +17,7 @@ from gandata._batch.canvas import Canvas, Form, Memory
 from gandata._batch.cutting import Batch
 from gandata._batch.draws import ExampleDraws
 from gandata._batch.examples import Examples
+from gandata._errors import UsageError
 from gandata._format.schema import pictures_of
 from gandata._read.mixture import Mixture
 from gandata._read.stream import Job
@@ -25,7 +28,7 @@ from gandata._steps.steps import BuiltIn, Step, calling
 # In a batch that is not finished yet. No stored field's name has a space.
 SCALED_WIDTHS = "scaled widths"
 
-_PART_BYTES = 4 << 20
+_PART_BYTES, _SMALL_RECORD = 4 << 20, 16 << 10
 
 
 class Maker:
@@ -53,16 +56,27 @@ class Maker:
             }
         weight = max(examples.record_bytes, output.samples)
         self._part_rows = max(1, min(1024, int(_PART_BYTES / weight)))
-        is_plain = all(field.encoding == "raw" for field in pictures.fields.values())
-        # Sharing out a batch of small examples would cost more than it gains.
-        self.is_light = self._is_small and is_plain and not output.has_cuts
+        self._is_raw = all(field.encoding == "raw" for field in pictures.fields.values())
+        # Small records are all Python's work, and threads that read them at once only contend.
+        self._reading = (
+            threading.Lock()
+            if examples.record_bytes < _SMALL_RECORD and self._is_raw
+            else nullcontext()
+        )
+
+    def is_light(self, job: Job) -> bool:
+        """Whether sharing out its batch would cost more than it gains."""
+        is_decoded = self._is_raw or self.examples.holds(job.indices)
+        return self._is_small and is_decoded and not self.output.has_cuts
 
     def start(
         self, job: Job, workers: Executor, threads: int, fetched: Future[Batch] | None = None
     ) -> Callable[[], Batch]:
         """Hand the parts to the workers. The result waits for them, and finishes the batch."""
         count = len(job.indices)
-        parts = max(math.ceil(count / self._part_rows), 1 if self.is_light else min(threads, count))
+        parts = max(
+            math.ceil(count / self._part_rows), 1 if self.is_light(job) else min(threads, count)
+        )
         canvas = Canvas(count, self._part_forms, self.memory)
         slices = (slice(count * n // parts, count * (n + 1) // parts) for n in range(parts))
         futures = [workers.submit(self._fill, canvas, job, rows, fetched) for rows in slices]
@@ -81,7 +95,8 @@ class Maker:
     def _fill(self, canvas: Canvas, job: Job, rows: slice, fetched: Future[Batch] | None) -> None:
         job, output = job.part(rows), self.output
         if fetched is None:
-            batch = self.examples.read(job.indices)
+            with nullcontext() if self.examples.remote else self._reading:
+                batch = self.examples.read(job.indices)
         else:
             batch = {name: values[rows] for name, values in fetched.result().items()}
         batch = self._cut(batch, job)
@@ -145,6 +160,8 @@ class Maker:
         assert job.keys is not None
         draws = ExampleDraws(job.keys[number])
         if isinstance(step, BuiltIn):
+            if any(len(batch[name]) != len(draws.keys) for name in pictures.fields):
+                raise UsageError(f"{step.name} follows a step that changed the number of examples.")
             return arithmetic.run(step, batch, draws, pictures)
         context = contextvars.copy_context()
         context.run(calling.set, ("_batch", pictures))
@@ -153,7 +170,11 @@ class Maker:
         except Exception as error:
             error.add_note(f"This happened in the augmentation step {name_of(step)}.")
             raise
-        return arithmetic.as_floats(checked_result(step, result, pictures), pictures)
+        batch = arithmetic.as_floats(checked_result(step, result, pictures), pictures)
+        for name in (name for name in pictures.fields if batch[name].ndim != 4):
+            shape = batch[name].shape
+            raise UsageError(f"The step {name_of(step)} must return {name} as NHWC, not {shape}.")
+        return batch
 
     def _finish(self, canvas: Canvas, job: Job, parts: list[Future[None]]) -> Batch:
         for part in parts:

@@ -18,7 +18,7 @@ from gandata._derive.derivation import Derivation
 from gandata._derive.team import Team
 from gandata._errors import UsageError, whole_number
 from gandata._format.kinds import KINDS, ImageField
-from gandata._format.manifest import Info, find_manifest
+from gandata._format.manifest import Info
 from gandata._parallel import overlapped
 from gandata._read.hosts import Hosts, find_host
 from gandata._read.joins import Dataset, Join, Part
@@ -152,7 +152,7 @@ def _lead(derivation: Derivation, function: Any, hosts: Hosts) -> Info:
                 f"so some hosts have nothing to do. Convert it with --shards {hosts.hosts} or more."
             )
         job.plan_file("work").write(pickle.dumps(work), via=job.work)
-        team.tell(job=job.id)
+        team.tell(job=job.id, arguments=_arguments(derivation) | {"host_count": hosts.hosts})
         _own_share(computer, work, hosts, team)
         team.wait(lambda status: status.get("is_last"))
         receipts = list(overlapped(lambda pair: read_receipt(job, pair[0].task), work))
@@ -166,12 +166,20 @@ def _follow(derivation: Derivation, function: Any, hosts: Hosts) -> Info:
     team = Team(derivation.job.work, hosts.host, hosts.hosts)
     with team.joined():
         [leader] = team.wait(lambda status: "job" in status)
+        for name, value in (_arguments(derivation) | {"host_count": hosts.hosts}).items():
+            if value != (other := leader["arguments"][name]):
+                raise UsageError(
+                    f"{name} is {value!r} on host {hosts.host}, and {other!r} on host 0."
+                )
         derivation = replace(derivation, job=(job := replace(derivation.job, id=leader["job"])))
         work = pickle.loads(job.plan_file("work").read())
         _own_share(_computer(derivation, function, hosts), work, hosts, team)
         team.tell(is_last=True)
         team.wait(lambda _: not job.outline_file.stamp())  # the commit removes it
-    manifest = find_manifest(job.dest)
-    if not manifest or manifest.origin != derivation.source.as_origin():
-        raise taken_over(job, "The job")
-    return manifest.info()
+    return steps.committed(derivation)
+
+
+def _arguments(derivation: Derivation) -> dict[str, Any]:
+    """What the hosts must agree on."""
+    more = {"source": derivation.source.info().fingerprint, "keep": sorted(derivation.kept)}
+    return derivation.recipe | more | {"buckets": repr(derivation.output.buckets)}

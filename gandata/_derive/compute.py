@@ -81,6 +81,7 @@ def _issue(
 ) -> Receipt:
     derived = {
         "recipe": derivation.recipe,
+        "overwrites": derivation.overwrite,
         "fields": {name: field_to_json(field) for name, field in fields.items()},
         "seen": {name: list(values) for name, values in seen.items()},
     }
@@ -159,7 +160,9 @@ class Computer:
                 )
                 if has_rows and has_labels and one.file(job, 1).read_if_there() == index:
                     self._fields = self._fields or one.fields
-                    issued = read_receipt(job, span.task)
+                    issued = None if one.is_committed else read_receipt(job, span.task)
+                    for file in job.waiting_files(span.task.inputs) if one.is_committed else ():
+                        file.delete()
                     return issued or _issue(
                         self._derivation, Receipt(one.shard, [], {}), one.fields, {}
                     )

@@ -16,11 +16,12 @@ from gandata._derive.results import DIGEST, Values
 from gandata._errors import DatasetError
 from gandata._format import placement
 from gandata._format.kinds import Field, field_from_json
-from gandata._format.manifest import Shard, find_manifest
+from gandata._format.manifest import Manifest, Shard, find_manifest
 from gandata._format.rows import parse_rows
 from gandata._format.schema import from_payload
 from gandata._format.shards import read_shard
 from gandata._parallel import overlapped
+from gandata._read.joins import Dataset, Part
 from gandata._storage.location import Location
 
 CHECKED = 4  # examples that are computed again, to notice a changed function
@@ -32,11 +33,16 @@ class Stored(NamedTuple):
     shard: Shard
     fields: dict[str, Field]  # the function's
     recipe: dict[str, Any]
+    is_committed: bool = False  # so a waiting file of the same inputs is another run's
 
     def file(self, job: Job, which: int) -> Location:
         """`which` is a place in `Job.final_files`."""
         waiting = job.waiting_files(self.shard.inputs)[which]
-        return waiting if waiting.stamp() else job.final_files(self.shard.name)[which]
+        return (
+            waiting
+            if not self.is_committed and waiting.stamp()
+            else job.final_files(self.shard.name)[which]
+        )
 
 
 class Match(NamedTuple):
@@ -111,8 +117,8 @@ Recompute = Callable[[Span, list[int]], dict[int, Values]]
 
 def usable(derivation: Derivation, spans: Sequence[Span], recompute: Recompute) -> list[Stored]:
     """Raises `DatasetError` if stored values would be mixed with different ones."""
-    job, found = derivation.job, []
-    receipts, unfinished = _unfinished(job)
+    job, found = derivation.job, list[Stored]()
+    receipts, unfinished = _unfinished(derivation)
     for stored in (_finished(derivation), unfinished):
         try:
             is_usable = bool(stored) and _agrees(derivation, spans, stored, recompute)
@@ -120,7 +126,7 @@ def usable(derivation: Derivation, spans: Sequence[Span], recompute: Recompute) 
             if not derivation.overwrite:
                 raise DatasetError(f"{job.dest} was derived {change}") from None
             is_usable = False
-        found += stored if is_usable else []
+        found = [*stored, *found] if is_usable else found
     if not (unfinished and unfinished[0] in found):
         list(overlapped(Location.delete, receipts))
         destination.remove_abandoned(job.dest, inputs=())
@@ -135,15 +141,38 @@ def _finished(derivation: Derivation) -> list[Stored]:
         raise destination.taken(dest, "it was not made by gandata.derive")
     recipe = dict(manifest.recipe["derive"])
     fields = {name: manifest.schema[name] for name in recipe.pop("returned")}
-    return [Stored(shard, fields, recipe) for shard in manifest.shards if shard.count]
+    if not _shares_keys(derivation, manifest):
+        raise destination.taken(
+            dest, f"it was derived from other examples than {derivation.source} has"
+        )
+    return [Stored(shard, fields, recipe, True) for shard in manifest.shards if shard.count]
+
+
+def _shares_keys(derivation: Derivation, manifest: Manifest) -> bool:
+    """Stored keys are in a random order, so the first of each split are a fair sample."""
+    if manifest.origin and manifest.origin.root == derivation.source.as_origin().root:
+        return True
+    for split in manifest.splits.keys() & derivation.source.first.splits.keys():
+        [source], own = (
+            derivation.data(split).records({}),
+            Dataset([Part(derivation.job.dest, manifest)]),
+        )
+        try:
+            keys = [example.key for example in itertools.islice(own.examples(split, {}), 200)]
+        except DatasetError:
+            return True  # it is damaged, and is best written again
+        if any(source.position_of(key) is not None for key in keys):
+            return True
+    return False
 
 
 def receipt_names(job: Job) -> list[str]:
     return [name for name, _ in job.work.listing() if re.fullmatch(r"\w{64}\.json", name)]
 
 
-def _unfinished(job: Job) -> tuple[list[Location], list[Stored]]:
-    names = receipt_names(job)
+def _unfinished(derivation: Derivation) -> tuple[list[Location], list[Stored]]:
+    """A run that overwrites may only continue another such run."""
+    names = receipt_names(job := derivation.job)
     receipts = overlapped(lambda name: read_receipt(job, Task("", "", (), name[:64])), names)
     stored = [
         Stored(
@@ -152,7 +181,7 @@ def _unfinished(job: Job) -> tuple[list[Location], list[Stored]]:
             r.derived["recipe"],
         )
         for r in receipts
-        if r and r.derived.get("fields")
+        if r and r.derived.get("fields") and r.derived["overwrites"] >= derivation.overwrite
     ]
     return [job.work / name for name in names], stored
 
@@ -175,18 +204,19 @@ def _agrees(
     for span, own in zip(spans, overlapping(stored, spans), strict=True):
         if sample := list(itertools.islice(matches(derivation, span, own), CHECKED)):
             computed = recompute(span, [match.row for match in sample])
-            for row, original, values, fields in sample:
-                new = computed[row]
-                names = [
-                    n
-                    for n in fields
-                    if n in new and not results.is_same(values[n], new[n], fields[n])
-                ]
-                for name in names or sorted(fields.keys() ^ new.keys()):
+            new, fields = [computed[match.row] for match in sample], sample[0].fields
+            for name in sorted({*fields, *new[0]}):
+                before, now = (
+                    [match.values.get(name) for match in sample],
+                    [v.get(name) for v in new],
+                )
+                if name not in fields.keys() & new[0].keys() or not results.are_same(
+                    before, now, fields[name]
+                ):
                     raise _Changed(
-                        f"by another function: {name} of {original.key} is not what it gives now. "
-                        f"{again} If the function samples at random, also name it with "
-                        "version='1', which is then compared instead of its values."
+                        f"by another function: {name} of {sample[0].original.key} and others is "
+                        f"not what it gives now. {again} If the function samples at random, also "
+                        "name it with version='1', which is then compared instead of its values."
                     )
             return True
     return False

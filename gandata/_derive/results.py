@@ -76,8 +76,6 @@ def fields_of(
         raise UsageError(f"kinds names {unknown[0]}, and the function returned {some([*rows[0]])}.")
     fields = {}
     for name in rows[0]:
-        if name in derivation.kept:
-            raise UsageError(f"The function returned {name}, which keep names too. Rename one.")
         values = [row[name] for row in rows]
         shown = next(
             (v for v in values if v is not None and not (isinstance(v, list) and not v)), values[0]
@@ -127,6 +125,8 @@ class Encoder:
     """
 
     def __init__(self, derivation: Derivation, fields: Schema) -> None:
+        for name in sorted(fields.keys() & derivation.kept.keys()):
+            raise UsageError(f"The function returns {name}, which keep names too. Rename one.")
         self.fields = fields
         self.seen: dict[str, set[Any]] = {
             name: set() for name in fields if is_unnamed(fields[name])
@@ -213,25 +213,31 @@ def as_returned(stored: Values, fields: Schema) -> Values:
     return values
 
 
-def is_same(old: Any, new: Any, field: Field) -> bool:
-    """Whether two values of a field are no further apart than rounding would put them."""
+def are_same(old: Sequence[Any], new: Sequence[Any], field: Field) -> bool:
+    """Whether some examples' values of a field are no further apart than rounding puts them."""
     taken = intake(replace(field, names=()) if field.has_classes else field)
     try:
-        before, now = (taken.public(_sound(taken.prepared(value))) for value in (old, new))
+        before, now = ([taken.public(_sound(taken.prepared(v))) for v in own] for own in (old, new))
     except BadImage:
         return False
     if field.kind == "tags":
-        return set(map(str, before)) == set(map(str, now))
-    if not isinstance(before, (np.ndarray, np.generic)):
-        return bool(before == now)
-    if before.shape != now.shape or (before.size and before.dtype != now.dtype):
+        return [set(map(str, tags)) for tags in before] == [set(map(str, tags)) for tags in now]
+    if field.dtype == "str" or field.has_classes:
+        return before == now
+    pairs = zip(before, now, strict=True)
+    if any(a.shape != b.shape or (a.size and a.dtype != b.dtype) for a, b in pairs):
         return False
-    exact, other = before.astype(np.float64), now.astype(np.float64)
-    # A model in half precision gives float32 values that its own type holds exactly.
-    with np.errstate(over="ignore"):
-        fits = [kind for kind in _ROUNDING if (exact.astype(dtype_of(kind)) == exact).all()]
-    is_own = before.dtype.name in ("bfloat16", "float16")
-    is_told = exact.size > 15 and (exact * 256 % 1).any()
-    kind = before.dtype.name if is_own else fits[0] if fits and is_told else "float32"
-    allowed = 0 if before.dtype.kind in "biu" else _ROUNDING[kind] * np.linalg.norm(exact)
+    exact, other = (np.concatenate([v.astype(float).ravel() for v in own]) for own in (before, now))
+    allowed = _rounding(np.append(exact, other), field.dtype) * np.linalg.norm(exact)
     return bool(np.linalg.norm(other - exact) <= allowed)
+
+
+def _rounding(values: Any, dtype: str) -> float:
+    if dtype in ("bfloat16", "float16"):
+        return _ROUNDING[dtype]
+    if np.dtype(dtype).kind != "f":
+        return 0
+    # A model in half precision may give float32 values, which its own type then holds exactly.
+    with np.errstate(over="ignore"):
+        fits = [kind for kind in _ROUNDING if (values.astype(dtype_of(kind)) == values).all()]
+    return _ROUNDING[fits[0] if fits and (values * 4 % 1).any() else "float32"]

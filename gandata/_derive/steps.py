@@ -17,7 +17,7 @@ from gandata._derive.earlier import Stored
 from gandata._derive.results import Encoder
 from gandata._errors import DatasetError
 from gandata._format.kinds import UNLABELLED, Field, field_from_json
-from gandata._format.manifest import Info
+from gandata._format.manifest import Info, find_manifest
 from gandata._parallel import overlapped
 
 Work = list[tuple[Span, list[Stored]]]
@@ -46,9 +46,13 @@ def _write_outline(derivation: Derivation, spans: Sequence[Span], fields: dict[s
 
 
 def finish(derivation: Derivation, spans: Sequence[Span], receipts: Sequence[Receipt]) -> Info:
-    if read_outline(derivation.job) is None:  # the commit says whether that is a retry's doing
-        return commit(derivation.job, receipts)
-    fields = _agreed(receipts)
+    if read_outline(derivation.job) is None:  # an earlier attempt got as far as the clean-up
+        return committed(derivation)
+    try:
+        fields = _agreed(receipts)
+    except DatasetError:  # or the next run would take the same shards up again
+        list(overlapped(lambda r: derivation.job.receipt_file(r.shard.inputs).delete(), receipts))
+        raise
     if any(map(results.is_unnamed, fields.values())):
         named = {name: _named(name, field, receipts) for name, field in fields.items()}
         by_name = {receipt.shard.name: receipt.shard for receipt in receipts}
@@ -59,6 +63,17 @@ def finish(derivation: Derivation, spans: Sequence[Span], receipts: Sequence[Rec
         (spans, receipts), fields = zip(*pairs, strict=True), named
     _write_outline(derivation, spans, fields)
     return commit(derivation.job, receipts)
+
+
+def committed(derivation: Derivation) -> Info:
+    """The dataset that another host or attempt has committed."""
+    manifest = find_manifest(derivation.job.dest)
+    is_ours = manifest and manifest.origin == derivation.source.as_origin()
+    if not (
+        manifest and is_ours and derivation.recipe.items() <= manifest.recipe["derive"].items()
+    ):
+        raise taken_over(derivation.job, "The job")
+    return manifest.info()
 
 
 def _agreed(receipts: Sequence[Receipt]) -> dict[str, Field]:
@@ -74,7 +89,7 @@ def _agreed(receipts: Sequence[Receipt]) -> dict[str, Field]:
             )
             raise DatasetError(
                 f"The function returned {name} as ({b}) for {receipt.shard.name}, and as ({a}) "
-                "before. Make them agree, or name the kind in kinds, and pass overwrite=True."
+                "before. Make them agree, or name the kind in kinds."
             )
     return found
 

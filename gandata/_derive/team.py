@@ -20,6 +20,7 @@ from gandata._storage.location import Location
 
 _SILENCE = 600.0  # seconds without a new status, after which a host is taken for dead
 _COMMIT = 6 * 3600.0  # the same, while host 0 commits
+_ABSENCE = 1800.0  # the same, for one that has not been heard from at all
 _PARTING = 10.0  # seconds that a failed host 0 waits for the others to read why
 
 
@@ -92,7 +93,7 @@ class Team:
 
     def wait(self, has_come: Callable[[dict[str, Any]], Any]) -> list[dict[str, Any]]:
         """Until each of the others' statuses passes. A missing status is an empty dict."""
-        remind = time.monotonic() + 30
+        remind = (started := time.monotonic()) + 30
         while True:
             found = self._listen()
             self.check()
@@ -101,6 +102,8 @@ class Team:
             if not self._status.get("time") or not (self._work / f"hosts/{self._host}").stamp():
                 self.tell()
             absent = [str(host) for host in self._others if host not in self._heard]
+            if absent and time.monotonic() > started + _ABSENCE:
+                raise DatasetError(f"Host {some(absent)} never joined derive in {self._work}.")
             if absent and time.monotonic() > remind:
                 remind += 120
                 say(

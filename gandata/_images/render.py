@@ -30,6 +30,7 @@ class Rendered(NamedTuple):
     encoding: str
     size: tuple[int, int]  # the width and height that it had
     note: Note | None = None
+    is_turned: bool = False  # by EXIF
 
     @classmethod
     def of(cls, stored: bytes, field: ImageField) -> "Rendered":
@@ -101,7 +102,7 @@ def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rende
         data = pixels.tobytes()
     else:
         data = encode.jpeg(pixels, rendering.quality) if rendering.quality else encode.png(pixels)
-    return Rendered(data, shape, encoding, decoded.size, decoded.note)
+    return Rendered(data, shape, encoding, decoded.size, decoded.note, decoded.is_turned)
 
 
 def _can_keep(decoded: Decoded, rendering: Rendering) -> bool:

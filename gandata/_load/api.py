@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import tensorflow as tf
 
 from gandata._batch.examples import Examples, HeldExamples
 from gandata._errors import whole_number
 from gandata._format.schema import select as select_fields
-from gandata._load import batches, streams, wrapped
+from gandata._load import batches, gathered, streams, wrapped
 from gandata._load.batches import Batcher
 from gandata._load.draws import Draws, step_seeds
 from gandata._load.order import Order
@@ -184,8 +183,11 @@ def load(
             examples = HeldExamples(data, output.schema, groups)
         stream = Training(data, output.schema, groups, output.buckets, batch_size, seed)
         job = partial(stream.job, hosts=hosts, uses=output.uses)
-        numbers = range(start_step, np.iinfo(np.int64).max if steps is None else start_step + steps)
-        dataset = wrapped.batches(data, examples, output, job, numbers, hosts.share)
+        numbers = range(start_step, 2**62 if steps is None else start_step + steps)
+        if fits and not examples.remote and gathered.can_serve(output):
+            dataset = gathered.batches(data, groups, output, job, numbers, hosts)
+        else:
+            dataset = wrapped.batches(data, examples, output, job, numbers, hosts.share)
     if as_supervised:
         dataset = _as_pairs(dataset, list(output.schema) if fields else ["image", "label"], data)
     return _declared(

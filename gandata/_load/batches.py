@@ -76,11 +76,12 @@ class Batcher:
         def decode(piece: tf.Tensor) -> Batch:
             return apply_cuts(self._parsed(piece), (), self.output.pictures)
 
-        def serve(everything: Batch) -> tf.data.Dataset:
-            return self._finish(rows(), self._cutting(partial(_gather, everything)))
-
         decoded = records.rebatch(_DECODE_AT_ONCE).map(decode, tf.data.AUTOTUNE, deterministic=True)
-        return decoded.rebatch(count).flat_map(serve)
+        return decoded.rebatch(count).flat_map(lambda everything: self.gathered(everything, rows()))
+
+    def gathered(self, everything: Batch, rows: tf.data.Dataset | None = None) -> tf.data.Dataset:
+        """Without `rows`, they are the first item of each step's element."""
+        return self._finish(rows, self._cutting(partial(_gather, everything)))
 
     def from_pieces(self, pieces: tf.data.Dataset, is_full: bool = True) -> tf.data.Dataset:
         """Parsing copies each record twice, so large ones are parsed before they form a batch."""
@@ -116,7 +117,7 @@ class Batcher:
     def _cutting(self, to_batch: Callable[[Any], Batch]) -> Cutter:
         return lambda value, draws: self._cut(to_batch(value), self._crop_draws(draws))
 
-    def _finish(self, inputs: tf.data.Dataset, cut: Cutter) -> tf.data.Dataset:
+    def _finish(self, inputs: tf.data.Dataset | None, cut: Cutter) -> tf.data.Dataset:
         output = self.output
 
         def run(value: Any, step: tf.Tensor) -> Any:
@@ -131,7 +132,10 @@ class Batcher:
                 batch[name] = tf.one_hot(batch[name], len(output.schema[name].names))
             return finish(output, batch, draws, output.pictures)
 
-        pairs = tf.data.Dataset.zip(inputs, self.steps())
+        steps = self.steps()
+        pairs = (
+            steps.map(lambda s: (s[0], s)) if inputs is None else tf.data.Dataset.zip(inputs, steps)
+        )
         if self.ahead == 1:  # a parallel map holds a batch of its own
             return pairs.map(run)
         return pairs.map(run, self.ahead, deterministic=True)

@@ -2,6 +2,9 @@
 
 import atexit
 import gc
+import os
+import signal
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -9,6 +12,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
+
+from gandata._storage.remote import stop_waiting
 
 
 def call(function: Callable[..., Any], arguments: Sequence[Any], specs: Any) -> Any:
@@ -21,6 +26,28 @@ def call(function: Callable[..., Any], arguments: Sequence[Any], specs: Any) -> 
 
 
 @cache
+def watch_for_ctrl_c() -> None:
+    """Python handles no signal while the trainer waits inside TensorFlow, as it may in an outage.
+
+    So a thread learns of Ctrl-C from the wakeup descriptor, unless something else uses that.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return
+    ours, theirs = os.pipe()
+    os.set_blocking(theirs, False)
+    if (other := signal.set_wakeup_fd(theirs, warn_on_full_buffer=False)) != -1:
+        signal.set_wakeup_fd(other)
+        return
+
+    def watch() -> None:
+        while signals := os.read(ours, 64):
+            if signal.SIGINT in signals:
+                stop_waiting()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@cache
 def _stop_at_exit() -> None:
     atexit.register(_stop_iterators)
 
@@ -28,6 +55,7 @@ def _stop_at_exit() -> None:
 def _stop_iterators() -> None:
     """A thread that asks for Python while it shuts down never returns, and TensorFlow would wait
     for that thread for ever. Dropping an iterator's resources now ends its threads in time."""
+    stop_waiting(for_good=True)
     for thing in gc.get_objects():
         if type(thing) in (OwnedIterator, OwnedMultiDeviceIterator):
             vars(thing).clear()

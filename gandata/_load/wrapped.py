@@ -26,6 +26,7 @@ from gandata._steps.steps import Latents
 from gandata._threads import Crew
 
 _KEYS = "keys of draws"
+_CALL_BYTES = 4 << 20
 
 
 def batches(
@@ -37,14 +38,26 @@ def batches(
     share: int,
     is_full: bool = True,
 ) -> tf.data.Dataset:
-    """Each call into Python makes one whole batch, so nothing there outlives the iterator."""
+    """Each call into Python makes whole batches, so nothing there outlives the iterator."""
     only_cuts = output.built_in < len(output.steps) or (output.is_small and not output.buckets)
     maker, threads = Maker(data, examples, output, only_cuts), pipeline.usual_threads()
     specs = _specs(output, share if is_full else None, only_cuts, job(steps.start if steps else 0))
 
-    def make(step: np.int64) -> list[Any]:
-        own = job(int(step))
-        if maker.is_light:
+    # Many steps of small examples are made as one batch, since each call has its cost.
+    is_even = is_full and not any(None in spec.shape.as_list() for spec in specs.values())
+    is_many = (
+        is_even and output.is_small and not (output.buckets or (examples.remote and not data.cache))
+    )
+    at_once = (
+        max(1, int(_CALL_BYTES / share / max(output.samples, examples.record_bytes, 1024)))
+        if is_many
+        else 1
+    )
+
+    def make(first: np.int64) -> list[Any]:
+        jobs = list(map(job, range(first, min(int(first) + at_once, steps.stop))))
+        own = Job.joined(jobs)
+        if maker.is_light(own):
             batch = maker.make(own)
         else:
             with Crew(1, pipeline.GRACE) as fetcher, Crew(threads, pipeline.GRACE) as workers:
@@ -52,25 +65,35 @@ def batches(
                 fetched = fetcher.submit(examples.read, own.indices) if waits else None
                 batch = maker.start(own, workers, threads, fetched)()
         if own.keys is not None:
-            batch[_KEYS] = own.keys.view(np.int64)
+            batch[_KEYS] = np.ascontiguousarray(own.keys.view(np.int64).T)
         return [np.array(v, object) if isinstance(v, list) else v for v in map(batch.get, specs)]
 
-    def made(step: tf.Tensor) -> Batch:
-        return dict(zip(specs, python_calls.call(make, [step], list(specs.values())), strict=True))
+    def made(first: tf.Tensor) -> Batch:
+        each = [
+            tf.TensorSpec([None, *s.shape[1:]], s.dtype) if at_once > 1 else s
+            for s in specs.values()
+        ]
+        return dict(zip(specs, python_calls.call(make, [first], each), strict=True))
 
     def finished(batch: Batch) -> Batch:
         batch = dict(batch)
-        draws = list(map(ExampleDraws.of, tf.unstack(batch.pop(_KEYS)))) if _KEYS in batch else []
+        draws = (
+            list(map(ExampleDraws.of, tf.unstack(batch.pop(_KEYS), axis=1)))
+            if _KEYS in batch
+            else []
+        )
         pictures = replace(output.pictures, scaled_widths=batch.pop(SCALED_WIDTHS, None))
         return finish(output, batch, draws, pictures)
 
     ahead = batches_ahead(output, share)
-    # Light batches are all Python's work, and a second thread would only contend with the first.
-    calls = 1 if maker.is_light else min(2, ahead)
+    calls = min(2, ahead)
     if examples.remote:
-        calls = min(pipeline.fetches_at_once(share, examples.record_bytes), ahead * 8)
-    numbers = tf.data.Dataset.range(steps.start, max(steps.start, steps.stop))
+        python_calls.watch_for_ctrl_c()
+        calls = min(pipeline.fetches_at_once(share * at_once, examples.record_bytes), ahead * 8)
+    numbers = tf.data.Dataset.range(steps.start, max(steps.start, steps.stop), at_once)
     dataset = numbers.map(made, calls, deterministic=True, use_unbounded_threadpool=calls > 1)
+    if at_once > 1:
+        dataset = dataset.rebatch(share, drop_remainder=True)
     return dataset.map(finished, ahead, deterministic=True) if only_cuts else dataset
 
 
@@ -98,5 +121,5 @@ def _specs(
         rows |= {"z": ([step.dim], tf.float32)} if isinstance(step, Latents) else {}
     specs = {name: tf.TensorSpec([count, *shape], dtype) for name, (shape, dtype) in rows.items()}
     if only_cuts and output.steps:
-        specs[_KEYS] = tf.TensorSpec([len(output.uses), count], tf.int64)
+        specs[_KEYS] = tf.TensorSpec([count, len(output.uses)], tf.int64)
     return specs

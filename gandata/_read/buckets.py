@@ -54,6 +54,11 @@ class AspectBuckets:
             raise UsageError(f"max_ratio must be a number of at least 1, not {max_ratio!r}.")
         if not sizes:
             raise UsageError("AspectBuckets needs a size, such as 1024, or pairs (height, width).")
+        if len(sizes) == 1 and isinstance(sizes[0], list):
+            raise UsageError(
+                f"{sizes[0]} could be several sizes or one shape. Write AspectBuckets(*sizes), or "
+                "give the shape as a tuple (height, width)."
+            )
         checked = (
             height_and_width(s) if isinstance(s, (tuple, list)) else whole_number("size", s)
             for s in sizes

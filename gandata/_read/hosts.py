@@ -3,7 +3,7 @@
 import os
 import sys
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,7 +78,7 @@ def find_host(host_index: int | None, host_count: int | None) -> tuple[int, int]
     torch, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
     if torch and torch.is_available() and torch.is_initialized():
         return torch.get_rank(), torch.get_world_size()
-    if jax and jax.distributed.is_initialized():
+    if jax and _has_started(jax):
         return jax.process_index(), jax.process_count()
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE") or "1"
     if size == "1":
@@ -89,6 +89,12 @@ def find_host(host_index: int | None, host_count: int | None) -> tuple[int, int]
             "Start torch.distributed first, or pass host_index and host_count."
         )
     return int(rank), int(size)
+
+
+def _has_started(jax: Any) -> bool:
+    if hasattr(jax.distributed, "is_initialized"):  # which JAX 0.4 lacks
+        return bool(jax.distributed.is_initialized())
+    return jax._src.distributed.global_state.client is not None
 
 
 def warn_of_other_ranks(what: str, host_index: int, host_count: int) -> None:

@@ -92,11 +92,18 @@ class Dataset:
                 "To read two datasets one after the other, pass them as a list."
             )
         stale = base if origin.root != _root(self.first) else None
-        present = {manifest.info().fingerprint: own for own, manifest in self.parts}
-        absent = [fields for source, fields in origin.parts.items() if source not in present]
-        for other, manifest in self.parts[: self.parts.index(part)]:
-            is_source = manifest.info().fingerprint in origin.parts
-            stale = other if sorted(manifest.schema) in absent and not is_source else stale
+        own = part.manifest.info().fingerprint
+        present = {manifest.info().fingerprint for _, manifest in self.parts}
+        for source in origin.parts.keys() - present - {origin.root}:
+            # Another part that has this absent source's fields is a later state of it, unless it
+            # was itself derived from that source, or from this part.
+            for other, manifest in self.parts:
+                has_fields = manifest.origin and manifest.schema.keys() & origin.parts[source]
+                related = {manifest.info().fingerprint, *(manifest.origin or origin).parts}
+                is_source = manifest.info().fingerprint in origin.parts
+                stale = (
+                    other if has_fields and not (related & {source, own} or is_source) else stale
+                )
         if stale:
             raise DatasetError(
                 f"{folder} was derived from another dataset, or from another state of {stale}. "

@@ -22,7 +22,7 @@ from gandata._read.order import Integers
 from gandata._storage.hedging import Request
 from gandata._storage.local import Stamp
 from gandata._storage.location import Location
-from gandata._storage.remote import without_patience
+from gandata._storage.remote import note_answer, without_patience
 
 _CHECK_SECONDS = 1.0  # how long cached records are served without a look at the manifest
 _OUTAGE_SECONDS = 60.0
@@ -42,6 +42,10 @@ class Records:
         self._files: dict[int, Indexed] = {}
         self._stamp: Stamp | None = None  # of the manifest, when it was last seen to be ours
         self._next_check = 0.0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        note_answer(self.folder.scheme, self.folder.settings)
 
     def __len__(self) -> int:
         return int(self.starts[-1])

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Iterator
+from types import SimpleNamespace
 
 from gandata._console import say
 from gandata._errors import UsageError, whole_number
@@ -43,20 +44,28 @@ class Sampler:
         groups = select_groups(data, classes, balance, select)
         self._stream = Training(data, reader._schema, groups, None, batch_size, seed)
         self._steps = self._hosts.steps_left(len(groups), epochs, 0)
-        self._epoch, self._said = 0, set[str]()
-        # A caller who gives start_step says where the first pass is, whatever its epoch.
-        self._first_epoch = None if self._start else 0
+        self._epoch, self._has_heard, self._said = 0, False, set[str]()
+        self._first_epoch: int | None = None  # the one whose pass begins at start_step
         self._last_begun: int | None = None
+        self._is_unannounced = False  # its first pass is under way, and no epoch was set for it
         self.batch_size = self._hosts.share
-
-    @property
-    def sampler(self) -> "Sampler":
-        """Where Lightning looks for `set_epoch`."""
-        return self
 
     def set_epoch(self, epoch: int) -> None:
         """Have each further epoch continue the stream, by `epochs` or else by one."""
+        if self._first_epoch is None and not self._start:
+            self._first_epoch = 0
         self._epoch = whole_number("epoch", epoch, 0)
+
+    @property
+    def sampler(self) -> SimpleNamespace:
+        """Where Lightning looks for `set_epoch`."""
+        return SimpleNamespace(set_epoch=self._hear_epoch)
+
+    def _hear_epoch(self, epoch: int) -> None:
+        """The first pass stays where its maker put it, whichever epoch the trainer has reached."""
+        if self._is_unannounced:  # a DataLoader's workers begin before the trainer announces it
+            self._first_epoch, self._is_unannounced = epoch, False
+        self._epoch, self._has_heard = epoch, True
 
     def _span(self) -> tuple[int, int | None]:
         passes = 0 if self._first_epoch is None else max(0, self._epoch - self._first_epoch)
@@ -74,19 +83,23 @@ class Sampler:
     def __iter__(self) -> Iterator[list[int]]:
         frame = inspect.currentframe()
         self._check_ranks(frame and frame.f_back and frame.f_back.f_locals.get("self"))
-        if self._first_epoch is None:
-            self._first_epoch = self._epoch
-        return self._lists(*self._span())
+        return self._lists()
 
-    def _lists(self, start: int, end: int | None) -> Iterator[list[int]]:
+    def _lists(self) -> Iterator[list[int]]:
+        if self._first_epoch is None:
+            self._first_epoch, self._is_unannounced = self._epoch, not self._has_heard
+        start, end = self._span()
         if start == self._last_begun:
             self._warn(
                 "A Sampler was iterated again, and repeats its order. Iterate it once for the "
                 f"whole run, or call set_epoch before each pass, or {_USE_LOADER}."
             )
         self._last_begun = start
-        for step in itertools.count(start) if end is None else range(start, end):
-            yield self._stream.job(step, self._hosts).indices.tolist()
+        try:
+            for step in itertools.count(start) if end is None else range(start, end):
+                yield self._stream.job(step, self._hosts).indices.tolist()
+        finally:
+            self._is_unannounced = False
 
     def _check_ranks(self, caller: object) -> None:
         """Accelerate wraps a sampler without telling it, so only the caller's type shows that."""

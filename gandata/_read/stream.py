@@ -1,7 +1,8 @@
 """Which examples a host gets at each step of training or evaluation, with one shape to a batch."""
 
+import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -26,6 +27,13 @@ class Job(NamedTuple):
     bucket: Sides | None = None
     keys: Keys | None = None  # for the random draws: a row for each use, and a column per example
     mask: NDArray[np.bool_] | None = None  # false where an example only stands in for padding
+
+    @classmethod
+    def joined(cls, jobs: Sequence["Job"]) -> "Job":
+        """Jobs of one shape, as one."""
+        indices, _, keys, masks = zip(*jobs, strict=True)
+        arrays = (None if own[0] is None else np.hstack(own) for own in (keys, masks))
+        return cls(np.hstack(indices), jobs[0].bucket, *arrays)
 
     def part(self, rows: slice) -> "Job":
         keys = None if self.keys is None else self.keys[:, rows]
@@ -107,6 +115,15 @@ class Training:
             jobs = [Job(*own, k) for own, k in zip(self._examples(steps, hosts), keys, strict=True)]
             self._block = (number, hosts, uses), jobs
         return jobs[place]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the selection, the weights and the shapes."""
+        digest = hashlib.sha256()
+        for groups, bucket, _ in self._shapes or [Shaped(self.groups, None, "")]:
+            digest.update(repr([bucket, groups.sizes.tolist(), groups.weights.tolist()]).encode())
+            digest.update(b"" if groups.members is None else groups.members.tobytes())
+        return digest.hexdigest()
 
     @cached_property
     def _order_of_shapes(self) -> GlobalOrder:

@@ -4,6 +4,7 @@ import errno
 import gzip
 import importlib
 import io
+import math
 import os
 import random
 import re
@@ -103,6 +104,18 @@ def _brief(cause: str) -> str:
 
 
 _answered: set[tuple[str, Settings]] = set()  # a fork inherits what its parent knew
+_interrupted = -math.inf
+
+
+def note_answer(scheme: str, settings: Settings) -> None:
+    """For a process that is handed what another has read from this store."""
+    _answered.add((scheme, settings))
+
+
+def stop_waiting(for_good: bool = False) -> None:
+    """Have the requests that are failing now give up, in whichever thread."""
+    global _interrupted
+    _interrupted = math.inf if for_good else time.monotonic()
 
 
 class RemoteStore:
@@ -134,7 +147,7 @@ class RemoteStore:
             if pause == 0.1:  # a long transfer that fails late gets its full patience
                 started = max(started, now - TIMEOUT)
             limit = _patience() if self._name in _answered else min(_patience(), _FIRST_PATIENCE)
-            if now - started >= limit:
+            if now - started >= limit or _interrupted > started:
                 raise OSError(errno.EIO, f"Gave up after {now - started:.0f} s ({cause})", path)
             if now - started > min(5, limit / 4) and now - self._warned > _SECONDS_BETWEEN_LINES:
                 self._warned = now

@@ -7,6 +7,7 @@ about regions and credentials, and words the errors.
 
 import ssl
 import time
+from functools import partial
 from typing import IO, Any
 
 from gandata._errors import import_extra
@@ -57,7 +58,8 @@ class Client:
             from gandata._storage.beam_systems import secret
 
             credentials = {k: v and secret(v, manager) for k, v in credentials.items()}
-        self._s3 = boto3.session.Session().client(
+        self._connect = partial(
+            boto3.session.Session().client,
             "s3",
             **credentials,
             **{n: setting(n) for n in ("endpoint_url", "region_name", "verify", "api_version")},
@@ -71,7 +73,8 @@ class Client:
             ),
         )
         self._signed: dict[str, tuple[float, str]] = {}
-        self._refusals = 0
+        self._refusals, self._s3 = 0, self._connect()
+        self._signers: dict[str, Any] = {}  # for the buckets in other regions
 
     def _address(self, path: str) -> dict[str, str]:
         return dict(zip(("Bucket", "Key"), bucket_and_name(path), strict=True)) | _payer()
@@ -93,11 +96,11 @@ class Client:
     def _get_signed(self, path: str, headers: dict[str, str]) -> tuple[bytes, bool] | None:
         from botocore.awsrequest import AWSPreparedRequest
 
-        until, url = self._signed.get(path, (0.0, ""))
+        bucket, (until, url) = bucket_and_name(path)[0], self._signed.get(path, (0.0, ""))
         if time.time() >= until:
             if len(self._signed) > _MOST_URLS:
                 self._signed.clear()
-            url = self._s3.generate_presigned_url(
+            url = self._signers.get(bucket, self._s3).generate_presigned_url(
                 "get_object", self._address(path), 3 * _URL_SECONDS
             )
             self._signed[path] = time.time() + _URL_SECONDS, url
@@ -111,6 +114,9 @@ class Client:
         if answer.status_code in (429, 500, 502, 503, 504):
             raise _Busy(f"The store answered with the status {answer.status_code}")
         self._signed.pop(path, None)  # its credentials may have expired
+        # boto3 follows a bucket to its region, but would go on signing URLs for its own.
+        if (region := answer.headers.get("x-amz-bucket-region")) and bucket not in self._signers:
+            self._signers[bucket] = self._connect(region_name=region)
         return None
 
     def page(self, prefix: str, token: str | None) -> Page:
@@ -152,6 +158,8 @@ class Client:
             HTTPError,
             ssl.SSLError,
             _Busy,
+            e.CredentialRetrievalError,
+            e.MetadataRetrievalError,
         )
         return 503 if isinstance(error, passing) and not is_bad_certificate(error) else 0, str(
             error

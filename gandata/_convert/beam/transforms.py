@@ -24,6 +24,7 @@ from gandata._convert.render.pool import Local, writers
 from gandata._convert.render.write import write_shard
 from gandata._convert.request import Request
 from gandata._format.manifest import Info
+from gandata._pool import undo_eager_trimming
 from gandata._storage.beam_systems import import_beam
 
 if TYPE_CHECKING:
@@ -155,6 +156,7 @@ def _step(
 
 
 def _reporting(element, job, function, arguments):  # type: ignore[no-untyped-def]
+    undo_eager_trimming()
     with job.reporting() if job else nullcontext():
         yield from function(element, *arguments)
 
@@ -166,6 +168,7 @@ class _WriteShards(beam.DoFn):  # type: ignore[misc]
         self._job, self._local = job, local
 
     def setup(self) -> None:
+        undo_eager_trimming()
         self._resources, self._started = ExitStack(), list[Future[Receipt]]()
         if self._local:
             self._start = self._resources.enter_context(writers(self._job, self._local))

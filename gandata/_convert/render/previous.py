@@ -1,7 +1,7 @@
 """Copying a picture from the dataset that is being replaced, if nothing that shapes it changed.
 
 A shard's file of rows has, for each picture, a digest of its file's evidence and of its options,
-the size that it had, and its warning. Whatever is missing or damaged is rendered again.
+and what else `Rendered` says of it. Whatever is missing or damaged is rendered again.
 """
 
 import hashlib
@@ -59,7 +59,9 @@ def digests_of(job: Job, example: Example) -> Digests:
 
 def facts_of(digests: Digests, pictures: dict[str, Rendered]) -> Digests:
     """What the file of rows keeps of a record."""
-    more = {f"inputs/{n}": (*p.size, _NOTES.index(p.note)) for n, p in pictures.items()}
+    more = {
+        f"inputs/{n}": (*p.size, _NOTES.index(p.note), p.is_turned) for n, p in pictures.items()
+    }
     return {name: digest + more.get(name, ()) for name, digest in digests.items()}
 
 
@@ -87,12 +89,18 @@ def _pictures(
         is_large_enough = name != "image" or min(facts[4:6]) >= (gate.rendering.min_size or 0)
         if digests.get(f"inputs/{name}") == tuple(facts[:4]) and is_large_enough:
             fields[name] = field
-    if not fields or gate.halves.keys() - fields.keys():  # halves are cut from one decoding
+    # Halves are cut from one decoding, and a mask's warning depends on how its image is turned.
+    masks = {name for name, field in gate.schema.items() if field.kind == "mask"}
+    if not fields or gate.halves.keys() - fields.keys():
         return {}
+    if "image" not in fields:
+        fields = {name: field for name, field in fields.items() if name not in masks}
     stored, found = from_payload(records.payloads(position)[0], "", fields), {}
     for name, field in fields.items() if stored.key == key else ():
-        data, (width, height, note) = stored.fields[name], known[f"inputs/{name}"][4:]
-        found[name] = Rendered.of(data, field)._replace(size=(width, height), note=_NOTES[note])
+        data, (width, height, note, is_turned) = stored.fields[name], known[f"inputs/{name}"][4:]
+        found[name] = Rendered.of(data, field)._replace(
+            size=(width, height), note=_NOTES[note], is_turned=bool(is_turned)
+        )
     return found
 
 

@@ -130,7 +130,7 @@ def _has_scale(picture: Opened, image: Opened, scale: tuple[int, int]) -> bool:
 
 
 def _is_turned_alone(image: Opened, picture: Opened) -> bool:
-    return getattr(image, "is_turned", False) and not getattr(picture, "is_turned", False)
+    return image.is_turned and not picture.is_turned
 
 
 def _check_scale(field: ImageField, picture: Opened, image: Opened) -> None:
