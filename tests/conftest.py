@@ -19,6 +19,8 @@ os.environ |= {
     "CUDA_VISIBLE_DEVICES": "",
     "JAX_PLATFORMS": "cpu",
     "TF_CPP_MIN_LOG_LEVEL": "2",
+    "OPENBLAS_NUM_THREADS": "1",  # idle threads spin, and take the cores from other tests
+    "OMP_NUM_THREADS": "1",
 }
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 gc.set_threshold(100_000)  # TensorFlow and Beam make so many objects that collecting them is slow
@@ -26,9 +28,11 @@ gc.set_threshold(100_000)  # TensorFlow and Beam make so many objects that colle
 import hypothesis
 import pytest
 
+from gandata._pool import tune_memory, usable_cores
 from gandata._storage.beam_systems import import_beam
 from tests import every_kind, helpers, servers
 
+tune_memory()
 import_beam()  # so that each conversion runs in this process, and not in a child that imports it
 
 hypothesis.settings.register_profile(
@@ -40,6 +44,10 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers():
+    return usable_cores() + 1  # many tests wait for a server or a disk
 
 
 def pytest_collection_finish():

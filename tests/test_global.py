@@ -387,7 +387,7 @@ if __name__ == "__main__":
             reader, batch_size=8, host_index=1, host_count=2, start_step=2, epochs=2, balance=True
         )
         loader = torch.utils.data.DataLoader(
-            reader, batch_sampler=sampler, num_workers=4, multiprocessing_context=start
+            reader, batch_sampler=sampler, num_workers=2, multiprocessing_context=start
         )
         assert len(loader) == 4
         np.savez(f"{sys.argv[2]}/{start}", *map(torch.cat, zip(*loader)))

@@ -40,6 +40,10 @@ def test_an_install_converts_and_loads(tmp_path, how):
         return python(*arguments, interpreter=interpreter, cwd=home)
 
     script = home / "the venv/bin/gandata"
+    if how == "git":  # the same files as the wheel's, if the template is among them
+        assert "convert" in run(script, "--help").stdout
+        assert list(home.glob("the venv/lib/*/site-packages/gandata/_tools/report.html"))
+        return
     converted = run(script, "convert", SAMPLE, "my data", "--size", 14, "--workers", 2)
     assert all(line.startswith(("Found", "Writing")) for line in converted.stderr.splitlines())
     run(script, "inspect", "my data", "--report", "report.html")

@@ -97,7 +97,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("case", range(14))
+@pytest.mark.parametrize("case", range(len(STEPS)))
 def test_random_arguments_give_the_batches_of_the_global_order(mixed, monkeypatch, case):
     """TensorFlow does all but a first crop for these small images, so the two share little."""
     choose, (a, b) = random.Random(case), mixed

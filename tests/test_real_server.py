@@ -1,6 +1,5 @@
 """Against SeaweedFS, which unlike the emulators checks signatures and permissions."""
 
-import os
 import shutil
 import time
 
@@ -18,7 +17,7 @@ from tests.test_loader import assert_same_batches, take
 WEED = shutil.which("weed")
 
 
-@pytest.mark.skipif(not WEED and not os.environ.get("CI"), reason="SeaweedFS is not installed")
+@pytest.mark.skipif(not WEED, reason="SeaweedFS is not installed")
 def test_convert_kill_verify_derive_and_load(tmp_path, out, monkeypatch):
     files = {f"{n % 2}/{n}.jpg": encoded(photo(40 + 8 * (n % 3), 40, n), "JPEG") for n in range(48)}
     source, dest = write(tmp_path / "in", files), "s3://bucket/photos [1]"

@@ -8,6 +8,7 @@ import itertools
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 from gandata._console import Tally, columns, counted, say, say_collected, some
@@ -25,9 +26,11 @@ from gandata._format.manifest import (
     Manifest,
     Reject,
     find_manifest,
+    rows_name,
     skipped_text,
 )
 from gandata._format.pixels import common_forms
+from gandata._format.rows import has_unsound_rows
 from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
@@ -126,12 +129,6 @@ def _check_not_taken_over(job: Job, manifest: Manifest) -> None:
         raise taken_over(job, "The commit")
 
 
-def _replace_shard(source: Location, target: Location, old_rows: Location | None) -> None:
-    if old_rows:
-        old_rows.delete()
-    source.move(target)
-
-
 def _publish(job: Job, manifest: Manifest, rejects: list[Reject]) -> None:
     dest, work = job.dest, job.work
     # A manifest that says the same stays, with any fields that a later release put in it.
@@ -146,19 +143,19 @@ def _publish(job: Job, manifest: Manifest, rejects: list[Reject]) -> None:
     ]
     staged_manifest = work.stage(manifest.to_bytes()) if is_new else None
     waiting = {work / name for name, _ in work.listing()}
-    stale, first = destination.owned(dest) - destination.files_of(manifest), []
+    stale, outdated = destination.owned(dest) - destination.files_of(manifest), []
     for shard in manifest.shards:
         sources, targets = job.waiting_files(shard.inputs), job.final_files(shard.name)
-        moves += [move for move in zip(sources[1:], targets[1:], strict=True) if move[0] in waiting]
-        if sources[0] in waiting:
-            # Shards move before their other files, so a waiting one without rows never had any.
-            first.append((sources[0], targets[0], None if sources[3] in waiting else targets[3]))
+        moves += [move for move in zip(sources, targets, strict=True) if move[0] in waiting]
+        outdated += [shard] if sources[0] in waiting and sources[3] not in waiting else []
+    unsound = overlapped(partial(has_unsound_rows, dest), outdated)
+    old_rows = [dest / rows_name(shard.name) for shard in itertools.compress(outdated, unsound)]
 
     if is_new and find_manifest(dest) != manifest:  # a concurrent retry may have finished by now
         _check_not_taken_over(job, manifest)
         (dest / MANIFEST).delete()
         dest.sync_folder()
-    list(overlapped(lambda move: _replace_shard(*move), first))
+    list(overlapped(Location.delete, old_rows))
     list(overlapped(lambda move: Location.move(*move), moves))
     list(overlapped(Location.delete, (dest / name for name in stale)))
     sizes = overlapped(Location.size, (dest / shard.name for shard in manifest.shards))

@@ -84,7 +84,7 @@ def reserved(location: Location) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise DatasetError(
-                f"Another run is writing to {dest}. Wait for it, or stop it."
+                f"Another convert is writing to {dest}. Wait for it, or stop it."
             ) from None
         except OSError:
             pass  # some network file systems have no locks

@@ -34,6 +34,7 @@ CONNECTIONS = 512  # that are kept open. Only those that were needed at once are
 _FIRST_PATIENCE = 20  # seconds that a request is repeated for, if the store has never answered
 _PATIENCE = 600
 _SECONDS_BETWEEN_LINES = 30
+_UNWINDING = 30  # seconds after Ctrl-C, in which what was to be read ahead may still be requested
 _BLOCK = 4 << 20
 _UPLOAD_IN_MEMORY = 16 << 20
 _BUSY = (408, 429, 500, 502, 503, 504)
@@ -147,7 +148,8 @@ class RemoteStore:
             if pause == 0.1:  # a long transfer that fails late gets its full patience
                 started = max(started, now - TIMEOUT)
             limit = _patience() if self._name in _answered else min(_patience(), _FIRST_PATIENCE)
-            if now - started >= limit or _interrupted > started:
+            is_unwanted = started < _interrupted + _UNWINDING and now - started > 1
+            if now - started >= limit or is_unwanted:
                 raise OSError(errno.EIO, f"Gave up after {now - started:.0f} s ({cause})", path)
             if now - started > min(5, limit / 4) and now - self._warned > _SECONDS_BETWEEN_LINES:
                 self._warned = now

@@ -80,10 +80,10 @@ def store_shard(
     sizes = dict(itertools.islice(seen.items(), 2))
     final = job.final_files(task.name)
     path, index, label_file, rows = job.waiting_files(task.inputs) if job.replaces else final
-    # Before the shard, since the commit takes a waiting shard without this file to have none.
-    if columns := _columns(facts, shard):
-        rows.write(rows_file(shard, columns), via=job.work)
-    else:
+    columns = _columns(facts, shard)
+    if columns and (described := rows_file(shard, columns)) != final[3].read_optional():
+        rows.write(described, via=job.work)
+    elif job.replaces or not columns:
         rows.delete()
     attempt.move(path)
     if (text := records.index_text(lengths)) != final[1].read_if_there():
@@ -128,10 +128,12 @@ def _reuse(job: Job, task: Task, mapper: Mapper) -> Receipt | None:
         again = (e for e in planned_examples(job, task) if e.key in left_out)
         rejects = [r for encoded in _encode(job, again, mapper) for r in encoded.rejects]
     waiting, final = job.waiting_files(task.inputs), job.final_files(task.name)
-    for (path, index, _, rows), is_waiting in ((waiting, True), (final, False)):
+    for (path, index, *_), is_waiting in ((waiting, True), (final, False)):
         with suppress(shards.DamagedFile):
             expected = shards.check_shard(path, shard, {})
-            described = rows.read_optional()
+            described = waiting[3].read_optional() or (
+                None if is_waiting else final[3].read_optional()
+            )
             if len(rejects) == shard.skipped and (
                 described is None or parse_rows(described, shard)
             ):
