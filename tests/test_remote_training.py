@@ -236,7 +236,8 @@ def test_ctrl_c_ends_the_waiting(far, task, out):
     with servers.running("-c", WAITING, far.root, out if task == "convert" else task) as process:
         assert refused.acquire(timeout=120) and refused.acquire(timeout=120)
         process.send_signal(signal.SIGINT)
-        assert process.wait(60) == -signal.SIGINT
+        # TensorFlow wraps the KeyboardInterrupt in a RuntimeError.
+        assert process.wait(30) == (1 if task == "tf.data" else -signal.SIGINT)
 
 
 @only_s3

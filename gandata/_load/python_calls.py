@@ -4,7 +4,9 @@ import atexit
 import gc
 import os
 import signal
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -56,6 +58,10 @@ def _stop_iterators() -> None:
     """A thread that asks for Python while it shuts down never returns, and TensorFlow would wait
     for that thread for ever. Dropping an iterator's resources now ends its threads in time."""
     stop_waiting(for_good=True)
+    error = getattr(sys, "last_value", None)
+    while error:  # the frames of an uncaught error, such as Ctrl-C, hold the resources too
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
     for thing in gc.get_objects():
         if type(thing) in (OwnedIterator, OwnedMultiDeviceIterator):
             vars(thing).clear()
