@@ -19,7 +19,8 @@ from gandata._format.schema import FIELD_NAME, Example, Schema
 from gandata._images.errors import BadImage
 from gandata._images.render import Rendered, Rendering
 from gandata._sources.files.array_files import as_numpy
-from gandata._sources.intake import default_kind, intake, is_sentence, new_field
+from gandata._sources.intake import default_kind, intake, new_field
+from gandata._sources.intake.texts import is_sentence
 from gandata._sources.settings import Settings
 from gandata._sources.source import NOWHERE
 from gandata._sources.values import Missing

@@ -1,7 +1,7 @@
 """The kinds of field. Each knows how its values are stored, decoded and described.
 
 A value is *stored* as a record holds it: bytes, an int or a tuple of floats. It is *decoded* into
-what `Reader` gives. A new kind is a class here, one in `_sources/intake.py`, and a case in
+what `Reader` gives. A new kind is a class here, one in `_sources/intake`, and a case in
 `_load/parse.py`.
 """
 

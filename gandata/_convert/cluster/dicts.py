@@ -20,7 +20,8 @@ from gandata._format.schema import Example, Schema
 from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
 from gandata._sources.formats.iterables import Shaper, as_row, optional_columns
-from gandata._sources.intake import Intake, new_field
+from gandata._sources.intake import new_field
+from gandata._sources.intake.base import Intake
 from gandata._sources.source import Unused
 from gandata._sources.tables.exclusion import Excluded
 from gandata._sources.values import Undecided

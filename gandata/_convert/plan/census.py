@@ -15,7 +15,7 @@ from gandata._format.pixels import Dimensions, Raw
 from gandata._format.schema import Example, Schema
 from gandata._sources.files import names
 from gandata._sources.files.tree import File
-from gandata._sources.intake import multi_hot
+from gandata._sources.intake.labels import multi_hot
 from gandata._sources.settings import with_default
 from gandata._sources.source import Unused, numbered_classes
 from gandata._sources.values import Block, Missing, NamedId, Tags, Undecided, byte_count

@@ -19,7 +19,8 @@ from gandata._format.pixels import Dimensions
 from gandata._format.schema import Schema
 from gandata._images.render import LIBRARIES, Rendering
 from gandata._options import Options
-from gandata._sources.intake import intake, is_sentence
+from gandata._sources.intake import intake
+from gandata._sources.intake.texts import is_sentence
 
 _MOST_FOR_TAGS = 4096  # bytes in a record that are never worth a warning
 _LARGEST_RAW = 128 * 128

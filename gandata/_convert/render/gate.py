@@ -13,7 +13,7 @@ from gandata._format.schema import Example, in_record_order, pictures_of, to_pay
 from gandata._images.errors import BadImage, TooSmall
 from gandata._images.render import Rendered, Rendering
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, DamagedMember, File, read_file
-from gandata._sources.intake import Intake
+from gandata._sources.intake.base import Intake
 from gandata._sources.settings import Settings
 from gandata._sources.values import EVIDENCE, Missing, Undecided
 from gandata._storage.location import Location

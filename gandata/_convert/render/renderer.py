@@ -14,7 +14,7 @@ from gandata._images.decode import Decoded, Note
 from gandata._images.errors import BadImage
 from gandata._images.fit import PUBLISHED
 from gandata._images.render import Rendered, Rendering, finish, half, open_picture
-from gandata._sources.intake import Mask
+from gandata._sources.intake.pictures import Mask
 from gandata._sources.settings import Settings
 from gandata._sources.values import Fill
 

@@ -22,7 +22,8 @@ from gandata._options import Options, check_field_name, split_name
 from gandata._sources.files import names
 from gandata._sources.files.array_files import as_numpy
 from gandata._sources.files.tree import File
-from gandata._sources.intake import Intake, default_kind, new_field
+from gandata._sources.intake import default_kind, new_field
+from gandata._sources.intake.base import Intake
 from gandata._sources.settings import Settings
 from gandata._sources.source import Source
 from gandata._sources.values import ClassName, Missing, row_key

@@ -14,7 +14,8 @@ from gandata._sources import list_cells
 from gandata._sources.files import layout, names
 from gandata._sources.files.draft import Draft, only_file
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.intake import intake, is_sentence, names_files, new_field, prepared
+from gandata._sources.intake import intake, names_files, new_field, prepared
+from gandata._sources.intake.texts import is_sentence
 from gandata._sources.tables import labels, vectors
 from gandata._sources.tables.columns import Table, unused_fields
 from gandata._sources.tables.finder import Finder, example_finder

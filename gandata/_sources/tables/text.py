@@ -11,7 +11,7 @@ from gandata._console import say
 from gandata._errors import DatasetError
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.intake import MAX_TEXT, TOO_LONG
+from gandata._sources.intake.texts import MAX_TEXT, TOO_LONG
 from gandata._sources.tables import json_rows, workbooks
 from gandata._sources.tables.grid import Grid, NotLabels, tidy
 from gandata._storage.location import Location

@@ -1,0 +1,75 @@
+"""How a source's value becomes a field's stored value, with one class for each kind.
+
+A value is first *prepared*: a cell or a Python object becomes one of the forms in `values.py`.
+Classes and tags keep their names until all of them are known. Then it is *stored*.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gandata._format.kinds import KINDS, Field, NumberField
+from gandata._images import sniff
+from gandata._sources.files import array_files, names
+from gandata._sources.intake.arrays import Array, Ragged
+from gandata._sources.intake.base import Intake
+from gandata._sources.intake.labels import Class, Number, Tagged
+from gandata._sources.intake.pictures import Mask, Picture, is_pixels
+from gandata._sources.intake.texts import SeveralTexts, Text
+from gandata._sources.values import Fill
+
+_BY_EXTENSION = {"txt": "text", "caption": "text", "json": "text", "cls": "class"}
+_BY_EXTENSION |= dict.fromkeys(array_files.EXTENSIONS, "array")
+
+
+INTAKES: dict[str, type[Intake]] = {
+    "image": Picture,
+    "mask": Mask,
+    "text": Text,
+    "texts": SeveralTexts,
+    "array": Array,
+    "ragged": Ragged,
+    "class": Class,
+    "number": Number,
+    "tags": Tagged,
+}
+
+
+def intake(field: Field, **settings: Any) -> Intake:
+    return INTAKES[field.kind](field, **settings)
+
+
+def prepared(field: Field, value: Any) -> Any:
+    return intake(field).prepared(value)
+
+
+def names_files(kind: str | None) -> bool:
+    return kind is not None and INTAKES[kind].names_files
+
+
+def new_field(name: str, kind: str, columns: Sequence[str] = ()) -> Field:
+    """A label that is a number is a vector, as in the first version of the format."""
+    is_vector = (name, kind) == ("label", "number")
+    return NumberField(tuple(columns) or (name,)) if is_vector else KINDS[kind]()
+
+
+def kind_of_file(name: str, field_name: str) -> str:
+    return "class" if field_name == "label" else _BY_EXTENSION.get(names.extension(name), "image")
+
+
+def default_kind(value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        return kind_of_file(os.fspath(value), "")
+    if isinstance(value, str) or (isinstance(value, bytes) and not sniff.is_image(value)):
+        return "text"
+    if isinstance(value, Fill):
+        return "mask"
+    if isinstance(value, (bytes, Mapping, Image.Image)) or is_pixels(value):
+        return "image"
+    if not isinstance(value, (list, tuple)) and not np.ndim(value):
+        return "number"
+    is_list = isinstance(value, (list, tuple, np.ndarray))
+    return "tags" if is_list and all(isinstance(tag, (str, bytes)) for tag in value) else "array"

@@ -1,0 +1,64 @@
+"""Taking in arrays, of one shape or ragged."""
+
+import io
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gandata._format.kinds import Field, Shaped, dtype_of
+from gandata._images.errors import BadImage
+from gandata._sources.files.array_files import load_array
+from gandata._sources.intake.base import Intake
+
+
+class Array(Intake):
+    forms = (bytes,)
+    names_files = is_measured = True
+
+    def _prepared(self, value: Any) -> bytes:
+        if isinstance(value, bytes):
+            return value
+        array = np.asarray(value)
+        if array.dtype == np.float64 and not hasattr(value, "dtype"):  # plain Python floats
+            array = array.astype(np.float32)
+        np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+        return buffer.getvalue()
+
+    def of_stored(self, stored: Any) -> Any:
+        return self._prepared(self.field.decode(stored))
+
+    def measured(self, value: bytes) -> Field | None:
+        array = self.public(value)
+        return replace(self.field, shape=array.shape, dtype=array.dtype.name)
+
+    def stored(self, value: bytes) -> Any:
+        array = self.public(value)
+        return self._bytes(array, array.shape == self.field.shape)
+
+    def _bytes(self, array: NDArray[Any], has_shape: bool) -> bytes:
+        is_alike = (array.dtype.name, array.ndim) == (self.field.dtype, len(self.field.shape))
+        if not (is_alike and has_shape):
+            reason = f"it is {array.dtype.name} {array.shape}, and the others are "
+            advice = "--kind {name}=ragged" if is_alike else ""
+            raise BadImage(reason + self.field.describe(), advice)
+        return array.astype(dtype_of(self.field.dtype)).tobytes()
+
+    def public(self, value: bytes) -> NDArray[Any]:
+        return load_array(value, self.member, may_be_empty=self.field.kind == "ragged")
+
+
+class Ragged(Array):
+    """An empty list has no type and no rank of its own, and takes the field's."""
+
+    def measured(self, value: bytes) -> Field | None:
+        array = self.public(value)
+        described = replace(self.field, shape=(None,) * array.ndim, dtype=array.dtype.name)
+        return described if array.size else None
+
+    def stored(self, value: bytes) -> Shaped:
+        array, rank = self.public(value), len(self.field.shape)
+        if not array.size and rank:
+            return Shaped(array.shape if array.ndim == rank else (0,) * rank, b"")
+        return Shaped(array.shape, self._bytes(array, has_shape=True))
