@@ -119,6 +119,9 @@ def test_pngs_are_the_same_in_hundreds_of_threads():
     mask[30:36, 50:90], flat[::7] = 3, 200
     padded = np.pad(photo(64, 32), ((16, 16), (0, 0), (0, 0)))
     pictures = [mask, mask * 0, flat.astype(np.uint8).repeat(3, 2), padded, photo(64, 64)]
+    # ISA-L's own level 1 differs most often on small speckled masks: in about one thread of ten.
+    speckled = np.random.default_rng(0).integers(0, 2, (40, 8, 8, 1), np.uint8)
+    pictures += [*speckled, *speckled[:, :4, :4].astype(np.uint16)]
     together = threading.Barrier(400)
 
     def encode_all(_):

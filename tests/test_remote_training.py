@@ -22,6 +22,8 @@ import gandata
 from gandata import DatasetError
 from gandata._convert import commit
 from gandata._convert.render import pool
+from gandata._format.manifest import find_manifest
+from gandata._read.cache import Cache
 from gandata._storage import remote, s3
 from gandata._storage.location import Location
 from tests import servers
@@ -103,6 +105,19 @@ def test_no_damage_to_the_cache_gives_a_wrong_byte_or_stops_the_run(
     monkeypatch.setattr(os, "pwrite", torn)
     assert_right(take(gandata.Loader(far.root, batch_size=10, cache=cache), 3))
     assert capsys.readouterr().err.count("takes no more (No space left") == 1
+
+
+def test_a_whole_record_in_the_wrong_place_counts_as_damage(local, tmp_path):
+    first, second = find_manifest(Location.of(local)).splits["train"]
+    cache, spans = Cache.of(tmp_path, None), [(0, 19), (19, 38)]
+    cache.write(first, 0, [b"one", b"two"])
+    [own] = tmp_path.iterdir()
+    cache.write(second, 0, [b"six", b"ten"])
+    [other] = set(tmp_path.iterdir()) - {own}
+    assert cache.read(first, spans) == [b"one", b"two"]
+    for moved in (own.read_bytes()[19:] * 2, other.read_bytes()):
+        own.write_bytes(moved)
+        assert cache.read(first, spans)[0] is None
 
 
 @only_s3
