@@ -67,8 +67,10 @@ class SeveralTexts(Text):
         if isinstance(value, bytes):
             return value
         if isinstance(value, str):
-            is_list = list_cells.kind_of({value}) == "tags" or value == "[]"
-            value = list_cells.tags(value) if is_list else [value] if value.strip() else []
+            if value == "[]" or (value[-1:] in "])}" and list_cells.kind_of({value}) == "tags"):
+                value = list_cells.tags(value)
+            else:
+                return Texts([str(super()._prepared(value))]) if value.strip() else self.blank
         items = value if isinstance(value, (list, tuple, np.ndarray)) else [value]
         one = Text(self.field, self.text_encoding)
         given = [

@@ -48,4 +48,4 @@ def _keys(records: list[dict[str, Any]]) -> list[str]:
 
 
 def _cell(value: Any) -> str:
-    return names.clean((value if type(value) is str else cell_text(value)).strip())
+    return names.clean((str(value) if type(value) in (str, int) else cell_text(value)).strip())

@@ -100,11 +100,13 @@ def _header_and_rows(
         if len(cells) > len(header):
             found = f"line {line}: {len(cells)} cells under a header of {len(header)}"
             raise DatasetError(f"{shown}, {found}. Quote any cell that holds the separator.")
-        if any("\n" in cell and _names_a_file(cell) for cell in cells):
+        if "\n" in "".join(cells) and any("\n" in cell and _names_a_file(cell) for cell in cells):
             raise DatasetError(
                 f"{shown}, line {line}: a cell swallows other rows. Check its quotes."
             )
-    return header, [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows]
+    if widths != {len(header)}:
+        rows = [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows]
+    return header, rows
 
 
 def _names_a_file(text: str) -> bool:

@@ -2,7 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cache, cached_property, partial
 from typing import Any
 
 from gandata._console import say, some
@@ -62,6 +63,7 @@ class Tables:
         self._field_files: dict[tuple[str, str], File | Missing] = {}
         for file in self._files:
             self._parse(file)
+            file.data, file.text = b"", ""  # each may take a hundred megabytes
         self.has_labels = self._hints is not None or any(t.label_columns for t in self._tables)
         shown = [file.shown for file in self._files] if self._tables or self.has_labels else []
         self._used_paths = {*shown, *(Location(path).absolute().path for path in shown)}
@@ -143,6 +145,11 @@ class Tables:
         entries: dict[int, Entry] = {}
         for table in self._tables:
             example_of = example_finder(partial(self._find, file=table.file), self._images, draft)
+            # An example's rows must agree, except on the fields that gather them.
+            columns = _columns(table)
+            agreed = [c for n in columns if not self._gathers(n, table) for c in columns[n]]
+            if len(agreed) < sum(map(len, columns.values())):  # so each name comes many times
+                example_of = cache(example_of)
             table_split = names.split_mentioned(names.base_name(table.file.shown))
             for line, row in table.rows:
                 name, column = row[table.file_column], table.split_column
@@ -153,14 +160,16 @@ class Tables:
                     draft.stray_rows.append(
                         Reject(name or "(no name)", f"{entry.where}: {problem}")
                     )
-                elif (
-                    number is not None and (first := entries.setdefault(number, entry)) is not entry
-                ):
+                elif number is None or (first := entries.setdefault(number, entry)) is entry:
+                    continue
+                elif first.table is table and _agree(first, entry, agreed):
+                    self._more_rows[number].append(entry)
+                else:
                     self._add_row(draft, number, first, entry)
         return {number: entry for number, entry in entries.items() if number not in draft.left_out}
 
     def _add_row(self, draft: Draft, number: int, first: Entry, entry: Entry) -> None:
-        """An example's rows must agree, except on the fields that gather them."""
+        """A further row that conflicts with the first, or that comes from another table."""
         before, now = _says(first), _says(entry)
         differing = [n for n in before | now if before.get(n) != now.get(n)]
         differing = [name for name in differing if not self._gathers(name, entry.table)]
@@ -184,7 +193,8 @@ class Tables:
         taken, found = intake(field), {}
         for number, first in entries.items():
             rows = [first, *self._more_rows.get(number, ())]
-            values = [taken.prepared(cell) for row in rows for cell in _says(row).get(name, ())]
+            cells = (e.row[column] for e in rows for column in _columns(e.table).get(name, ()))
+            values = list(map(taken.prepared, cells))
             given = [value for value in values if not taken.is_absent(value)] or values[:1]
             if bad := [value for value in given if isinstance(value, Missing)]:
                 found[number] = bad[0]
@@ -257,9 +267,17 @@ class Tables:
         draft.add(name, field, [given.get(n, no_row) for n in range(len(draft.keys))])
 
 
+def _columns(table: Table) -> dict[str, Sequence[int]]:
+    return {"label": table.label_columns, **table.field_columns}
+
+
+def _agree(first: Entry, entry: Entry, columns: list[int]) -> bool:
+    return first.split == entry.split and all(first.row[c] == entry.row[c] for c in columns)
+
+
 def _says(entry: Entry) -> dict[str, list[str]]:
     """Each field's cells."""
-    fields = {"label": entry.table.label_columns} | entry.table.field_columns
+    fields = _columns(entry.table)
     return {name: [entry.row[c] for c in columns] for name, columns in fields.items() if columns}
 
 
