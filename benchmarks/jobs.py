@@ -5,6 +5,7 @@ import math
 import multiprocessing
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -66,20 +67,35 @@ def derive(source: str, dest: str) -> dict[str, float]:
 
 
 def request_cost(path: str, file: str) -> dict[str, float]:
-    """CPU seconds for a small record through a Reader, and for a bare ranged request of boto3's."""
+    """CPU seconds for a small record and for a bare request of boto3's: alone, and 64 at once."""
     import boto3
+    from botocore.config import Config
 
-    reader, client, count = gandata.Reader(path), boto3.client("s3"), 2000
+    reader, client = (
+        gandata.Reader(path),
+        boto3.client("s3", config=Config(max_pool_connections=64)),
+    )
     bucket, _, key = f"{path}/{file}".removeprefix("s3://").partition("/")
-    indices = np.random.default_rng(0).permutation(len(reader))[:count].reshape(-1, 100).tolist()
-    reader.__getitems__(indices[0])
-    used = time.process_time()
-    for own in indices:
-        reader.__getitems__(own)
-    middle = time.process_time()
-    for at in range(count):
+    indices = np.random.default_rng(0).permutation(len(reader))[:2048].tolist()
+    batches = [indices[start : start + 128] for start in range(0, len(indices), 128)]
+
+    def get(at: int) -> None:
         client.get_object(Bucket=bucket, Key=key, Range=f"bytes={at}-{at + 3100}")["Body"].read()
-    return {"ours": (middle - used) / count, "boto3": (time.process_time() - middle) / count}
+
+    def cost(function: Any, arguments: list[Any]) -> float:
+        function(arguments[0])
+        used = time.process_time()
+        for argument in arguments:
+            function(argument)
+        return (time.process_time() - used) / len(indices)
+
+    with ThreadPoolExecutor(64) as threads:
+        return {
+            "ours_together": cost(reader.__getitems__, batches),
+            "boto3_together": cost(lambda batch: list(threads.map(get, batch)), batches),
+            "ours": cost(reader.__getitem__, indices),
+            "boto3": cost(get, indices),
+        }
 
 
 if __name__ == "__main__":

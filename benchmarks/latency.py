@@ -50,3 +50,7 @@ def delayed(target: str) -> Iterator[Relay]:
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         server.close()
+        for task in (pending := asyncio.all_tasks(loop)):
+            task.cancel()
+        if pending:
+            loop.run_until_complete(asyncio.wait(pending))

@@ -41,7 +41,10 @@ def store(bench: Bench) -> None:
         cost = run([*JOBS, "request_cost", "s3://bucket/small", "train.tfrecord-00000-of-00008"])
         table(
             "CPU for a small record",
-            {"": cost},
+            {
+                name: cost | {who: cost[who + ending] for who in ("ours", "boto3")}
+                for name, ending in (("one at a time", ""), ("64 at once", "_together"))
+            },
             lambda f: f"{f['ours'] * 1e3:.2f} ms, and boto3 {f['boto3'] * 1e3:.2f} ms",
         )
         os.environ |= dict.fromkeys(("AWS_ENDPOINT_URL", "S3_ENDPOINT_URL"), relay.address)

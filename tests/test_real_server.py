@@ -53,7 +53,8 @@ def test_convert_kill_verify_derive_and_load(tmp_path, out, monkeypatch):
         for cache in (None, tmp_path / "cache"):
             np.testing.assert_equal(take(gandata.Loader(dest, cache=cache, **options), 14), right)
             assert_same_batches(right, gandata.load(dest, cache=cache, **options))
-        assert all("X-Amz-Signature" in r.path for r in proxy.requests if "Range" in r.headers)
+        ranged = [r.headers["Authorization"] for r in proxy.requests if "Range" in r.headers]
+        assert ranged and not any("range" in signature for signature in ranged)
         with pytest.raises(PermissionError):
             list(Location(dest).listing())
     remote.connect.cache_clear()

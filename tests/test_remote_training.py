@@ -180,7 +180,7 @@ def test_requests_overlap_across_batches_and_a_slow_one_is_repeated(far, monkeyp
 
 
 @only_s3
-def test_ranges_are_read_from_signed_urls_that_are_renewed_and_never_shown(far, monkeypatch):
+def test_one_signature_serves_many_ranges_and_is_renewed_and_never_shown(far, monkeypatch):
     from botocore.credentials import RefreshableCredentials
 
     def fresh():
@@ -201,13 +201,27 @@ def test_ranges_are_read_from_signed_urls_that_are_renewed_and_never_shown(far, 
     )
     for valid[0] in ("FIRST", "SECOND"):
         assert_right([reader[0], reader[1], reader[2]])
-        assert "X-Amz-Signature" in far.fetches()[-1].path
+        [signature] = {request.headers["Authorization"] for request in far.fetches()[-2:]}
+        assert valid[0] in signature and "range" not in signature
     monkeypatch.setenv("GANDATA_PATIENCE", "0.3")
     far.answer = lambda r: "Range" in r.headers and "drop"
     with pytest.raises(OSError, match="Gave up.*train.tfrecord-00000") as raised:
         reader[3]
     shown = "".join(traceback.format_exception(raised.value))
-    assert "X-Amz" not in shown and len(str(raised.value)) < 500 and len(shown) < 5000
+    assert signature[-64:] not in shown and len(str(raised.value)) < 500 and len(shown) < 5000
+
+
+@only_s3
+def test_ranges_are_signed_for_the_region_of_their_bucket(far):
+    reader = gandata.Reader(far.root)
+    moved = (
+        400,
+        b"<Error><Code>AuthorizationHeaderMalformed</Code><Region>eu-west-3</Region></Error>",
+    )
+    far.answer = lambda r: None if "/eu-west-3/" in r.headers["Authorization"] else moved
+    assert_right([reader[0], reader[1], reader[2]])
+    signature = far.fetches()[-1].headers["Authorization"]
+    assert "/eu-west-3/" in signature and "range" not in signature
 
 
 def test_an_outage_is_waited_out_by_loading_and_converting(far, local, monkeypatch, capsys):

@@ -1,13 +1,15 @@
-"""Amazon S3 and its look-alikes, through boto3, except that ranges are read from signed URLs.
+"""Amazon S3 and its look-alikes, through boto3, except that ranges are read by plain requests.
 
-boto3 spends some 2 ms on each request, under the interpreter's lock. So it signs each file's URL
-once, and plain requests read the ranges. Whatever those can't serve goes back to boto3, which knows
-about regions and credentials, and words the errors.
+boto3 spends over a millisecond on each request, under the interpreter's lock. So it signs one
+request for a whole file, which is sent many times with different ranges. Whatever those can't serve
+goes back to boto3, which knows about regions and credentials, and words the errors.
+
+The signature is in the headers, because urllib3 is slow to encode a URL that holds a session token.
 """
 
 import ssl
 import time
-from functools import partial
+from contextvars import ContextVar
 from typing import IO, Any
 
 from gandata._errors import import_extra
@@ -23,10 +25,11 @@ from gandata._storage.remote import (
 
 _LARGEST_SINGLE_REQUEST = 4 << 30
 _CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
-# botocore renews credentials a quarter of an hour before they expire, so these outlast a URL.
-_URL_SECONDS = 300
-_MOST_URLS = 2**16
-_MOST_REFUSALS = 64  # in a row, after which a store is taken not to accept signed URLs
+# S3 accepts a signature for 15 minutes, and botocore renews credentials as long before they expire.
+_SIGNATURE_SECONDS = 300
+_MOST_SIGNATURES = 2**16
+_MOST_REFUSALS = 64  # in a row, after which a store is taken not to accept a signature twice
+_only_signs = ContextVar("only_signs", default=False)
 # What botocore repeats, whatever their status.
 _PASSING = (
     "RequestTimeout",
@@ -42,7 +45,16 @@ def _stamp(size: int, described: dict[str, Any]) -> Stamp:
 
 
 class _Busy(Exception):
-    """An answer to a signed URL that calls for another try."""
+    """An answer to a plain request that calls for another try."""
+
+
+class _Signed(Exception):
+    """Carries a request out of boto3 just before it would be sent."""
+
+
+def _intercept(request: Any, **_: Any) -> None:
+    if _only_signs.get():
+        raise _Signed(request.url, dict(request.headers))
 
 
 class Client:
@@ -58,8 +70,7 @@ class Client:
             from gandata._storage.beam_systems import secret
 
             credentials = {k: v and secret(v, manager) for k, v in credentials.items()}
-        self._connect = partial(
-            boto3.session.Session().client,
+        self._s3 = boto3.session.Session().client(
             "s3",
             **credentials,
             **{n: setting(n) for n in ("endpoint_url", "region_name", "verify", "api_version")},
@@ -72,9 +83,9 @@ class Client:
                 signature_version="s3v4",
             ),
         )
-        self._signed: dict[str, tuple[float, str]] = {}
-        self._refusals, self._s3 = 0, self._connect()
-        self._signers: dict[str, Any] = {}  # for the buckets in other regions
+        self._s3.meta.events.register("before-send.s3.GetObject", _intercept)
+        self._signed: dict[str, tuple[float, str, dict[str, Any]]] = {}
+        self._refusals = 0
 
     def _address(self, path: str) -> dict[str, str]:
         return dict(zip(("Bucket", "Key"), bucket_and_name(path), strict=True)) | _payer()
@@ -93,30 +104,35 @@ class Client:
         self._refusals += is_signed
         return found["Body"].read(), "gzip" in found.get("ContentEncoding", "")
 
-    def _get_signed(self, path: str, headers: dict[str, str]) -> tuple[bytes, bool] | None:
+    def _sign(self, path: str) -> tuple[str, dict[str, Any]]:
+        """The URL and the headers of a request for the whole file."""
+        token = _only_signs.set(True)
+        try:
+            self._s3.get_object(**self._address(path))
+        except _Signed as signed:
+            return signed.args[0], signed.args[1]
+        finally:
+            _only_signs.reset(token)
+        raise AssertionError("boto3 sent the request")
+
+    def _get_signed(self, path: str, ranged: dict[str, str]) -> tuple[bytes, bool] | None:
         from botocore.awsrequest import AWSPreparedRequest
 
-        bucket, (until, url) = bucket_and_name(path)[0], self._signed.get(path, (0.0, ""))
+        until, url, headers = self._signed.get(path, (0.0, "", {}))
         if time.time() >= until:
-            if len(self._signed) > _MOST_URLS:
+            if len(self._signed) > _MOST_SIGNATURES:
                 self._signed.clear()
-            url = self._signers.get(bucket, self._s3).generate_presigned_url(
-                "get_object", self._address(path), 3 * _URL_SECONDS
-            )
-            self._signed[path] = time.time() + _URL_SECONDS, url
-        headers = headers | ({"x-amz-request-payer": "requester"} if pays_for_requests() else {})
+            url, headers = self._sign(path)
+            self._signed[path] = time.time() + _SIGNATURE_SECONDS, url, headers
         # The client's own connections, which follow its settings for proxies and certificates.
         answer = self._s3._endpoint.http_session.send(
-            AWSPreparedRequest("GET", url, headers, None, False)
+            AWSPreparedRequest("GET", url, headers | ranged, None, False)
         )
         if answer.status_code == 206:
             return answer.content, "gzip" in answer.headers.get("Content-Encoding", "")
         if answer.status_code in (429, 500, 502, 503, 504):
             raise _Busy(f"The store answered with the status {answer.status_code}")
-        self._signed.pop(path, None)  # its credentials may have expired
-        # boto3 follows a bucket to its region, but would go on signing URLs for its own.
-        if (region := answer.headers.get("x-amz-bucket-region")) and bucket not in self._signers:
-            self._signers[bucket] = self._connect(region_name=region)
+        self._signed.pop(path, None)  # its credentials may have expired, or its region be wrong
         return None
 
     def page(self, prefix: str, token: str | None) -> Page:
