@@ -91,7 +91,11 @@ def batches(
         python_calls.watch_for_ctrl_c()
         calls = min(pipeline.fetches_at_once(share * at_once, examples.record_bytes), ahead * 8)
     numbers = tf.data.Dataset.range(steps.start, max(steps.start, steps.stop), at_once)
-    dataset = numbers.map(made, calls, deterministic=True, use_unbounded_threadpool=calls > 1)
+    alone = int(output.has_cuts and not examples.remote)  # the first batch gets all the cores
+    rest = numbers.skip(1) if alone else numbers
+    dataset = rest.map(made, calls, deterministic=True, use_unbounded_threadpool=calls > 1)
+    if alone:
+        dataset = numbers.take(1).map(made).concatenate(dataset)
     if at_once > 1:
         dataset = dataset.rebatch(share, drop_remainder=True)
     return dataset.map(finished, ahead, deterministic=True) if only_cuts else dataset
