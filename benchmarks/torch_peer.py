@@ -67,7 +67,9 @@ def _mosaic(path: str, cache: str) -> Any:
             return _prepared(super().__getitem__(index)["jpeg"])
 
     streaming.base.util.clean_stale_shared_memory()
-    return DataLoader(Photos(remote=path, local=cache, shuffle=True, batch_size=BATCH), **_WORKERS)
+    photos = Photos(remote=path, local=cache, shuffle=True, batch_size=BATCH)
+    photos.streams[0]._downloader.clean_up()  # or the forked workers would share its connection
+    return DataLoader(photos, **_WORKERS)
 
 
 def write(kind: str, source: str, dest: str) -> None:
