@@ -251,7 +251,16 @@ def main(
     work: Path | None,
     **pythons: Path | None,
 ) -> None:
-    """Measure gandata and its peers on inputs made from PHOTOS, a folder of JPEG photos."""
+    """Measure gandata and its peers on inputs made from PHOTOS, a folder of JPEG photos.
+
+    Each optional peer has an environment of its own, with psutil and these packages:
+
+    \b
+    --dali   nvidia-dali-cuda120 numpy; it needs no GPU
+    --ffcv   torch ffcv numba pillow opencv-python-headless, which build against
+             Debian's libopencv-dev and libturbojpeg0-dev
+    --torch  torch torchvision litdata webdataset mosaicml-streaming boto3
+    """
     peers = {name.upper(): python.absolute() for name, python in pythons.items() if python}
     if not (files := jpeg_files(photos)):
         raise click.BadParameter(f"{photos} holds no JPEG files.")
