@@ -1,5 +1,6 @@
 """The options of convert, and what it prints."""
 
+import contextlib
 import dataclasses
 import inspect
 import json
@@ -71,8 +72,15 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(pets, out):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
     command = [sys.executable, "-m", "gandata", "convert", pets, out]
-    subprocess.run(command, stderr=theirs, check=True, env=os.environ | {"TQDM_MININTERVAL": "0"})
-    shown = os.read(ours, 1 << 16).decode()
+    environment, output = os.environ | {"TQDM_MININTERVAL": "0"}, b""
+    with subprocess.Popen(command, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # Linux's way to say that the terminal has closed
+            while part := os.read(ours, 4096):
+                output += part
+    os.close(ours)
+    shown = output.decode()
+    assert process.returncode == 0
     assert "100%|" in shown and "12/12 [" in shown and "<00:00" in shown and "images" in shown
 
 
