@@ -43,7 +43,7 @@ def _deflated(data: bytes) -> bytes:
     As ISA-L's level 1 starts, it puts a hash of its own memory address in its table of matches.
     That can change the result if the data's first bytes come again, or if the data is too flat to
     overwrite the table soon. Given a dictionary, ISA-L skips that start. So such data gets its
-    first byte as a stored block, and as the dictionary for the rest. Photos keep the plain stream.
+    first byte as a stored block, and as the dictionary for the rest. Most photos need neither.
     """
     if all(data.find(data[n : n + 4], n + 1, _WINDOW + 8) < 0 for n in range(3)):
         plain = isal_zlib.compress(data, 1)
