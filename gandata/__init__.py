@@ -6,36 +6,36 @@ Each name is imported on first use, so `import gandata` loads neither Beam nor T
 import importlib
 from typing import TYPE_CHECKING
 
-from gandata._errors import DatasetError
+from gandata._base.errors import DatasetError, DataWarning
 
 if TYPE_CHECKING:
     from gandata import augment as augment
     from gandata import beam as beam
-    from gandata._batch.loader import EvalLoader, Loader
     from gandata._convert.api import convert
+    from gandata._dataset.joins import join
+    from gandata._dataset.mixture import info
+    from gandata._dataset.reader import Reader
     from gandata._derive.api import derive
     from gandata._format.manifest import Info
-    from gandata._load.api import distribute, load, load_eval
-    from gandata._read.buckets import AspectBuckets
-    from gandata._read.joins import join
-    from gandata._read.mixture import info
-    from gandata._read.reader import Reader
-    from gandata._read.sampler import Sampler
+    from gandata._loader.loader import EvalLoader, Loader
+    from gandata._loader.sampler import Sampler
+    from gandata._order.buckets import AspectBuckets
+    from gandata._tf.api import distribute, load, load_eval
 else:
     _HOMES = {
-        "AspectBuckets": "_read.buckets",
-        "EvalLoader": "_batch.loader",
+        "AspectBuckets": "_order.buckets",
+        "EvalLoader": "_loader.loader",
         "Info": "_format.manifest",
-        "Loader": "_batch.loader",
-        "Reader": "_read.reader",
-        "Sampler": "_read.sampler",
+        "Loader": "_loader.loader",
+        "Reader": "_dataset.reader",
+        "Sampler": "_loader.sampler",
         "convert": "_convert.api",
         "derive": "_derive.api",
-        "distribute": "_load.api",
-        "info": "_read.mixture",
-        "join": "_read.joins",
-        "load": "_load.api",
-        "load_eval": "_load.api",
+        "distribute": "_tf.api",
+        "info": "_dataset.mixture",
+        "join": "_dataset.joins",
+        "load": "_tf.api",
+        "load_eval": "_tf.api",
     }
 
     def __getattr__(name: str) -> object:
@@ -51,6 +51,7 @@ else:
 
 __all__ = [
     "AspectBuckets",
+    "DataWarning",
     "DatasetError",
     "EvalLoader",
     "Info",

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from gandata._console import say_once
-from gandata._errors import UsageError, import_tensorflow
-from gandata._steps.steps import (
+from gandata._base.console import say_once
+from gandata._base.errors import UsageError, import_tensorflow
+from gandata._loader.steps import (
     color_jitter,
     crop,
     dequantize,
@@ -59,6 +59,6 @@ def diff_augment(
         say_once(
             "diff_augment is TensorFlow's: it turns this NumPy array into a TensorFlow tensor."
         )
-    from gandata._load.differentiable import augmented
+    from gandata._tf.differentiable import augmented
 
     return augmented(images, seed, policy)

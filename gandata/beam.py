@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from gandata._console import some
+from gandata._base.console import some
+from gandata._base.errors import UsageError
 from gandata._convert import destination
 from gandata._convert.beam import dataflow, runners, staging, transforms
 from gandata._convert.cluster.dicts import Origin
@@ -15,12 +16,11 @@ from gandata._convert.cluster.parts import Reading
 from gandata._convert.cluster.regroup import Regrouping
 from gandata._convert.prepare import prepare
 from gandata._convert.request import Request
-from gandata._errors import UsageError
 from gandata._format.kinds import MaskField
 from gandata._format.schema import Example
-from gandata._options import DEFAULT_QUALITY, Options
 from gandata._sources import detect
 from gandata._sources.files.tree import File
+from gandata._sources.options import DEFAULT_QUALITY, Options
 from gandata._sources.source import NOWHERE, one_by_one
 from gandata._storage.beam_systems import import_beam
 from gandata._storage.location import Location, PathLike, normalize

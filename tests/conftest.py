@@ -28,9 +28,9 @@ gc.set_threshold(100_000)  # TensorFlow and Beam make so many objects that colle
 import hypothesis
 import pytest
 
-from gandata._pool import tune_memory, usable_cores
+from gandata._base.pool import tune_memory, usable_cores
 from gandata._storage.beam_systems import import_beam
-from tests import every_kind, helpers, servers
+from tests.support import every_kind, helpers, servers
 
 tune_memory()
 import_beam()  # so that each conversion runs in this process, and not in a child that imports it

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from gandata._base.console import printable_lines
+from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import using_flags
 from gandata._cli import convert, tools
-from gandata._console import printable_lines
-from gandata._errors import DatasetError, UsageError
-from gandata._wording import using_flags
 
 
 class _BadUsage(click.ClickException):

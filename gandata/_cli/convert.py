@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gandata._base.console import columns, counted, printable, printable_lines, some
 from gandata._cli.flags import choice, count, repeatable, value
-from gandata._console import columns, counted, printable, printable_lines, some
 from gandata._convert.beam.process import beam_process
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def convert(source: str, dest: str, workers: int | None, dry_run: bool, **flags:
     options = {name: given for name, given in flags.items() if given is not None}
     if dry_run:
         from gandata._convert.plan.dry_run import preview
-        from gandata._options import Options
+        from gandata._sources.options import Options
 
         click.echo(printable_lines(preview(source, dest, Options(**options))[0]))
         return
@@ -119,7 +119,7 @@ def convert(source: str, dest: str, workers: int | None, dry_run: bool, **flags:
     # The process starts first, so that Beam's import overlaps ours.
     with beam_process(is_plain=not beam_options) as in_beam:
         from gandata._convert.launch import launch
-        from gandata._options import Options
+        from gandata._sources.options import Options
 
         outcome = launch(source, dest, Options(**options), workers, beam_options, in_beam)
     if outcome.manifest is None:

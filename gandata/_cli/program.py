@@ -4,8 +4,8 @@ import os
 import signal
 import sys
 
+from gandata._base.pool import tune_memory
 from gandata._cli import main
-from gandata._pool import tune_memory
 
 
 def run() -> None:

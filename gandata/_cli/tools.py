@@ -7,9 +7,9 @@ from typing import IO, Any
 
 import click
 
+from gandata._base.console import counted, printable, say
+from gandata._base.errors import UsageError
 from gandata._cli.flags import count, value
-from gandata._console import counted, printable, say
-from gandata._errors import UsageError
 
 _json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object, for scripts."
@@ -78,7 +78,7 @@ def inspect(
         raise UsageError("--batch-size needs --aspect-buckets.")
     buckets = None
     if aspect_buckets:
-        from gandata._read.buckets import AspectBuckets
+        from gandata._order.buckets import AspectBuckets
         from gandata._tools.buckets import bucketing
 
         buckets = bucketing(folder, manifest, AspectBuckets(*aspect_buckets), batch_size or 1)

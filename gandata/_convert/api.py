@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gandata._console import say
+from gandata._base.console import say
 from gandata._convert.beam.process import beam_process
 from gandata._convert.launch import launch
 from gandata._convert.plan.dry_run import expected_info, preview
 from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote
 from gandata._format.manifest import Info
-from gandata._options import DEFAULT_QUALITY, Options
+from gandata._sources.options import DEFAULT_QUALITY, Options
 from gandata._storage.location import PathLike
 
 

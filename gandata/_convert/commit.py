@@ -11,10 +11,11 @@ from dataclasses import replace
 from functools import partial
 from typing import cast
 
-from gandata._console import Tally, columns, counted, say, say_collected, some
+from gandata._base.console import Tally, columns, counted, say, say_collected, some
+from gandata._base.errors import DatasetError
+from gandata._base.parallel import overlapped
 from gandata._convert import destination
 from gandata._convert.job import Job, Outline, Receipt, read_outline, taken_over
-from gandata._errors import DatasetError
 from gandata._format import tfds
 from gandata._format.kinds import ImageField
 from gandata._format.manifest import (
@@ -31,7 +32,6 @@ from gandata._format.manifest import (
 )
 from gandata._format.pixels import common_forms
 from gandata._format.rows import has_unsound_rows
-from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
 _ATTEMPTS = 10

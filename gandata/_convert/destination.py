@@ -11,8 +11,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, UsageError
+from gandata._base.parallel import overlapped
 from gandata._format import tfds
 from gandata._format.manifest import (
     MANIFEST,
@@ -23,7 +24,6 @@ from gandata._format.manifest import (
     find_manifest,
     shard_files,
 )
-from gandata._parallel import overlapped
 from gandata._sources.files.names import is_junk
 from gandata._storage.local import naming
 from gandata._storage.location import Location, PathLike

@@ -22,11 +22,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gandata._console import Tally
+from gandata._base.console import Tally
+from gandata._base.errors import DatasetError, UsageError
+from gandata._base.parallel import overlapped
 from gandata._convert.render.gate import Gate
-from gandata._errors import DatasetError, UsageError
 from gandata._format.manifest import WORK, Cause, Info, Manifest, Origin, Reject, Shard, shard_files
-from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
 LAST_HASH = 2**64 - 1

@@ -10,7 +10,10 @@ from dataclasses import replace
 from functools import partial
 from typing import IO, Any, NamedTuple
 
-from gandata._console import byte_size, counted, progress, say
+from gandata._base.console import byte_size, counted, progress, say
+from gandata._base.errors import DatasetError, UsageError, whole_number
+from gandata._base.parallel import overlapped
+from gandata._base.pool import usable_cores
 from gandata._convert import destination
 from gandata._convert.beam import runners
 from gandata._convert.commit import judge
@@ -19,11 +22,8 @@ from gandata._convert.plan import choices
 from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote, prepare
 from gandata._convert.render.pool import Local
-from gandata._errors import DatasetError, UsageError, whole_number
 from gandata._format.manifest import WORK, Manifest, find_manifest
-from gandata._options import Options
-from gandata._parallel import overlapped
-from gandata._pool import usable_cores
+from gandata._sources.options import Options
 from gandata._storage.local import Stamp
 from gandata._storage.location import Location, PathLike
 

@@ -11,8 +11,8 @@ from gandata._convert.cluster.regroup import Regrouping
 from gandata._convert.plan.planner import Plan, plan
 from gandata._convert.request import Request
 from gandata._format.manifest import WORK
-from gandata._options import Options
 from gandata._sources import detect
+from gandata._sources.options import Options
 from gandata._storage.location import Location, normalize
 
 

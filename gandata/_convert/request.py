@@ -3,7 +3,7 @@
 import uuid
 from typing import NamedTuple
 
-from gandata._options import Options
+from gandata._sources.options import Options
 from gandata._sources.settings import Settings
 from gandata._sources.tables.exclusion import Excluded, read_excluded
 from gandata._storage.location import Location

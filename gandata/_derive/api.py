@@ -7,23 +7,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gandata._batch import pipeline
-from gandata._batch.tensors import Tensors
-from gandata._console import counted, progress, say
+from gandata._base.console import counted, progress, say
+from gandata._base.errors import UsageError, whole_number
+from gandata._base.parallel import overlapped
 from gandata._convert import destination
 from gandata._convert.job import Job, read_receipt, taken_over
+from gandata._dataset.joins import Dataset, Join, Part
+from gandata._dataset.mixture import is_several
 from gandata._derive import cluster, steps
 from gandata._derive.compute import Computer
 from gandata._derive.derivation import Derivation
 from gandata._derive.team import Team
-from gandata._errors import UsageError, whole_number
 from gandata._format.kinds import KINDS, ImageField
 from gandata._format.manifest import Info
-from gandata._parallel import overlapped
-from gandata._read.hosts import Hosts, find_host
-from gandata._read.joins import Dataset, Join, Part
-from gandata._read.mixture import is_several
-from gandata._steps.output import Size
+from gandata._loader.output import Size
+from gandata._loader.ranks import find_host, usual_threads
+from gandata._loader.tensors import Tensors
+from gandata._order.hosts import Hosts
 from gandata._storage.location import Location, PathLike
 
 
@@ -123,7 +123,7 @@ def _names(given: Sequence[str]) -> tuple[str, ...]:
 
 def _computer(derivation: Derivation, function: Any, hosts: Hosts) -> Computer:
     own: Any = function() if inspect.isclass(function) else function
-    return Computer(derivation, own, pipeline.usual_threads(hosts))
+    return Computer(derivation, own, usual_threads(hosts))
 
 
 def _own_share(computer: Computer, work: steps.Work, hosts: Hosts, team: Team) -> None:

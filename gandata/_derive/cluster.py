@@ -10,19 +10,19 @@ from typing import Any
 
 import cloudpickle
 
-from gandata._console import say
+from gandata._base.console import say
+from gandata._base.errors import UsageError
 from gandata._convert import destination
 from gandata._convert.beam import runners
 from gandata._convert.beam.process import beam_process
 from gandata._convert.job import Receipt, Stages
 from gandata._convert.launch import run_to_outcome
+from gandata._dataset.joins import Dataset, Part
 from gandata._derive import steps
 from gandata._derive.compute import Computer
 from gandata._derive.derivation import Derivation, Span
 from gandata._derive.earlier import receipt_names
-from gandata._errors import UsageError
 from gandata._format.manifest import Info
-from gandata._read.joins import Dataset, Part
 
 _one_at_a_time = threading.Lock()  # a worker runs several bundles at once, on threads
 

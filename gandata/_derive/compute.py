@@ -12,26 +12,24 @@ from typing import Any
 
 import numpy as np
 
-from gandata._batch import pipeline
-from gandata._batch.cutting import Batch
-from gandata._batch.maker import Maker
+from gandata._base.parallel import ordered_map
+from gandata._base.threads import Crew, pause
 from gandata._convert.job import Receipt, issue_receipt, read_receipt
 from gandata._convert.plan.census import unlisted
 from gandata._convert.render.write import store_shard
-from gandata._derive import earlier, results
-from gandata._derive.derivation import ORIGINALS, Derivation, Original, Originals, Span, in_bucket
+from gandata._derive import earlier, inputs, results
+from gandata._derive.derivation import Derivation, Span
 from gandata._derive.earlier import Stored
+from gandata._derive.inputs import Original
 from gandata._derive.results import Encoder, Values
 from gandata._format import shards
 from gandata._format.kinds import field_to_json
 from gandata._format.rows import parse_rows
 from gandata._format.schema import Schema
 from gandata._images.errors import BadImage
-from gandata._read.stream import Job as BatchJob
-from gandata._steps.output import BUCKET_FIELDS
-from gandata._threads import Crew, look_ahead, pause
+from gandata._loader.output import BUCKET_FIELDS
 
-Function = Callable[[Batch], Any]
+Function = Callable[[dict[str, Any]], Any]
 Advance = Callable[[int], None]
 
 _WRITES_BEHIND = 4  # batches
@@ -112,8 +110,7 @@ class Computer:
             return writes[-1]
 
         def jobs(own: Iterable[tuple[Span, list[Stored]]]) -> Iterator[tuple[Any, Span, Any]]:
-            prepared = (planner.submit(self._prepare, *pair, advance) for pair in own)
-            for draft in (future.result() for future in look_ahead(prepared, 1)):
+            for draft in ordered_map(planner, lambda pair: self._prepare(*pair, advance), own, 2):
                 if isinstance(draft, Receipt):
                     receipts.append(draft)
                     continue
@@ -175,29 +172,11 @@ class Computer:
 
     def _results(self, split: str, jobs: Iterable[tuple[Any, Span, Any]]) -> Any:
         """For each (tag, span, rows): the tag, the rows, their originals and their values."""
-        derivation, waiting = self._derivation, deque[Any]()
-        maker = Maker(derivation.data(split), Originals(derivation, split), derivation.output)
+        with closing(inputs.batches(self._derivation, split, jobs, self._threads)) as batches:
+            for tag, rows, originals, batch in batches:
+                yield tag, rows, originals, self._call(batch, [one.key for one in originals])
 
-        def batch_job(tag: Any, span: Span, rows: Any) -> BatchJob:
-            waiting.append((tag, rows.tolist(), bucket := span.buckets[span.numbers[rows[0]]]))
-            return BatchJob(span.start + rows, bucket)
-
-        made = itertools.starmap(batch_job, jobs)
-        tensors = derivation.tensors
-        with closing(
-            pipeline.batches(maker, made, derivation.batch_size, self._threads, tensors)
-        ) as batches:
-            for batch in batches:
-                tag, rows, bucket = waiting.popleft()
-                originals = [in_bucket(original, bucket) for original in batch.pop(ORIGINALS)]
-                yield (
-                    tag,
-                    rows,
-                    originals,
-                    self._call(batch, [original.key for original in originals]),
-                )
-
-    def _call(self, batch: Batch, keys: list[str]) -> list[Values]:
+    def _call(self, batch: dict[str, Any], keys: list[str]) -> list[Values]:
         added = BUCKET_FIELDS if self._derivation.output.buckets else ()
         cuts = {name: np.array(batch[name].tolist()) for name in added}
         try:

@@ -8,20 +8,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from gandata._base.errors import DatasetError
+from gandata._base.parallel import overlapped
 from gandata._convert import destination
 from gandata._convert.job import Job, Task, read_receipt
+from gandata._dataset.joins import Dataset, Part
 from gandata._derive import results
-from gandata._derive.derivation import Derivation, Original, Originals, Span
+from gandata._derive.derivation import Derivation, Span
+from gandata._derive.inputs import Original, Originals
 from gandata._derive.results import DIGEST, Values
-from gandata._errors import DatasetError
 from gandata._format import placement
 from gandata._format.kinds import Field, field_from_json
 from gandata._format.manifest import Manifest, Shard, find_manifest
 from gandata._format.rows import parse_rows
 from gandata._format.schema import from_payload
 from gandata._format.shards import read_shard
-from gandata._parallel import overlapped
-from gandata._read.joins import Dataset, Part
 from gandata._storage.location import Location
 
 CHECKED = 4  # examples that are computed again, to notice a changed function

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gandata._console import say_once, some
+from gandata._base.console import say_once, some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._convert.render.chunks import Encoded
 from gandata._convert.render.gate import Gate
-from gandata._derive.derivation import Derivation, Original
-from gandata._errors import DatasetError, UsageError
+from gandata._derive.derivation import Derivation
+from gandata._derive.inputs import Original
 from gandata._format.kinds import KINDS, Field, ImageField, NumberField, TextField, dtype_of
 from gandata._format.schema import FIELD_NAME, Example, Schema
 from gandata._images.errors import BadImage

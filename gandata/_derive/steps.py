@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from gandata._base.errors import DatasetError
+from gandata._base.parallel import overlapped
 from gandata._convert import destination
 from gandata._convert.commit import commit
 from gandata._convert.job import Outline, Receipt, read_outline, taken_over, write_outline
@@ -15,10 +17,8 @@ from gandata._derive.compute import Computer, Draft
 from gandata._derive.derivation import Derivation, Span
 from gandata._derive.earlier import Stored
 from gandata._derive.results import Encoder
-from gandata._errors import DatasetError
 from gandata._format.kinds import UNLABELLED, Field, field_from_json
 from gandata._format.manifest import Info, find_manifest
-from gandata._parallel import overlapped
 
 Work = list[tuple[Span, list[Stored]]]
 

@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from gandata._console import say, some
-from gandata._errors import DatasetError
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError
 from gandata._storage.location import Location
 
 _SILENCE = 600.0  # seconds without a new status, after which a host is taken for dead

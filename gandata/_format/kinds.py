@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._console import counted, some
+from gandata._base.console import counted, some
 from gandata._format import pixels
 from gandata._format.pixels import Shape
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-from gandata._console import some
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format import kinds
 from gandata._format.kinds import ClassField, Field, ImageField, NumberField, TagsField
 from gandata._format.pixels import Shape, common_forms

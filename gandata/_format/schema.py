@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gandata._errors import DatasetError, UsageError
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format import records
 from gandata._format.kinds import Field, ImageField, TextField
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._errors import DatasetError
+from gandata._base.errors import DatasetError
 from gandata._format import records
 from gandata._format.manifest import Manifest, Shard, labels_name
 from gandata._format.schema import Mismatch, Schema, check_sides, from_payload

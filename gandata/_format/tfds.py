@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from gandata._console import printable
+from gandata._base.console import printable
 from gandata._format.kinds import ClassField, TextField, tfds_feature
 from gandata._format.manifest import Manifest
 

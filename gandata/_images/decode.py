@@ -15,7 +15,7 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
-from gandata._errors import DatasetError, import_extra
+from gandata._base.errors import DatasetError, import_extra
 from gandata._format.pixels import Pixels, contiguous, to_array
 from gandata._images import color, png, sniff
 from gandata._images.errors import BadImage

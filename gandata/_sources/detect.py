@@ -6,12 +6,11 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any, Protocol
 
-from gandata._console import counted, some
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import counted, some
+from gandata._base.errors import DatasetError, UsageError
+from gandata._base.parallel import overlapped
 from gandata._format.kinds import KINDS
 from gandata._format.manifest import WORK, read_manifest
-from gandata._options import Options
-from gandata._parallel import overlapped
 from gandata._sources.arrays import meaning
 from gandata._sources.files import array_files, downloads, listing, names, nested
 from gandata._sources.files.tree import File, Tree, locate
@@ -33,6 +32,7 @@ from gandata._sources.formats import (
     stylegan2,
     svhn,
 )
+from gandata._sources.options import Options
 from gandata._sources.settings import with_default_classes
 from gandata._sources.source import Source, Unused, read_here
 from gandata._storage.location import Location, normalize

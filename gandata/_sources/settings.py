@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gandata._console import some
-from gandata._errors import UsageError
+from gandata._base.console import some
+from gandata._base.errors import UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field
 from gandata._format.schema import Example, Schema
 from gandata._images.masks import MaskIds
-from gandata._options import Options
 from gandata._sources.files import names
 from gandata._sources.intake import intake
 from gandata._sources.intake.base import Intake
+from gandata._sources.options import Options
 from gandata._sources.source import Item, numbered_classes, one_by_one
 from gandata._sources.tables.mask_ids import read_mask_ids
 from gandata._sources.values import Missing

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
-from gandata._errors import DatasetError
+from gandata._base.errors import DatasetError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema

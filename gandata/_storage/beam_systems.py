@@ -8,7 +8,7 @@ import sys
 import warnings
 from typing import IO, Any
 
-from gandata._errors import DatasetError
+from gandata._base.errors import DatasetError
 from gandata._storage.local import Stamp
 from gandata._storage.remote import Page
 

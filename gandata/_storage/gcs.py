@@ -4,7 +4,7 @@ import os
 import ssl
 from typing import IO, Any
 
-from gandata._errors import import_extra
+from gandata._base.errors import import_extra
 from gandata._storage.local import Stamp
 from gandata._storage.remote import (
     CONNECTIONS,

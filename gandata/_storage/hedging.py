@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gandata._threads import Crew, pause
+from gandata._base.threads import Crew, pause
 
 IN_FLIGHT = 64  # for each call
 _SLOW = 4  # times the median

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any
 
-from gandata._errors import UsageError
-from gandata._parallel import R, T, overlapped
+from gandata._base.errors import UsageError
+from gandata._base.parallel import R, T, overlapped
 from gandata._storage import remote
 from gandata._storage.hedging import Request, hedged
 from gandata._storage.local import LocalStore, Stamp

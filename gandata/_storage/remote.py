@@ -17,10 +17,10 @@ from contextvars import ContextVar
 from functools import cache, partial
 from typing import IO, Any, Protocol, TypeVar
 
-from gandata import _threads
-from gandata._console import say
-from gandata._errors import DatasetError, UsageError
-from gandata._parallel import overlapped
+from gandata._base import threads
+from gandata._base.console import say
+from gandata._base.errors import DatasetError, UsageError
+from gandata._base.parallel import overlapped
 from gandata._storage.hedging import Pace
 from gandata._storage.local import Stamp
 from gandata._storage.ranges import open_ranges
@@ -154,9 +154,7 @@ class RemoteStore:
             if now - started > min(5, limit / 4) and now - self._warned > _SECONDS_BETWEEN_LINES:
                 self._warned = now
                 say(f"Still trying {path}, for up to {limit - (now - started):.0f} s more: {cause}")
-            _threads.pause(
-                min(pause * random.SystemRandom().uniform(0.5, 1), started + limit - now)
-            )
+            threads.pause(min(pause * random.SystemRandom().uniform(0.5, 1), started + limit - now))
             pause = min(2 * pause, 4)
 
     def is_gzipped(self, path: str) -> bool:

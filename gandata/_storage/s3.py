@@ -12,7 +12,7 @@ import time
 from contextvars import ContextVar
 from typing import IO, Any
 
-from gandata._errors import import_extra
+from gandata._base.errors import import_extra
 from gandata._storage.local import Stamp
 from gandata._storage.remote import (
     CONNECTIONS,

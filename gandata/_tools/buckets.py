@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from gandata._console import columns, counted
+from gandata._base.console import columns, counted
+from gandata._dataset.mixture import Mixture
+from gandata._dataset.sizes import sizes_of
 from gandata._format.manifest import Manifest, in_usual_order
 from gandata._format.schema import select
-from gandata._read.buckets import AspectBuckets, Sides, all_shapes, assign, scaled_sizes
-from gandata._read.mixture import Mixture
-from gandata._read.sizes import sizes_of
+from gandata._order.buckets import AspectBuckets, Sides, all_shapes, assign, scaled_sizes
 from gandata._storage.location import Location
 
 _WORST, _SAMPLES = 8, 6

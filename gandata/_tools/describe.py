@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from typing import Any
 
-from gandata._console import byte_size, columns, counted, printable
+from gandata._base.console import byte_size, columns, counted, printable
 from gandata._format.kinds import field_to_json
 from gandata._format.manifest import Manifest, read_skipped
 from gandata._storage.location import Location

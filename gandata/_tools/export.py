@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, TagsField, field_to_json
 from gandata._format.manifest import Manifest, read_manifest
 from gandata._format.schema import Example, Schema

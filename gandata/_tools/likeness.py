@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
 
-from gandata._read.order import fold
+from gandata._order.global_order import fold
 
 SIDE = 32
 SKETCH_BYTES = SIDE * SIDE + 4 * 4 * 3  # grey, and coarse colours

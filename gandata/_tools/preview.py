@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from gandata._console import printable, some
-from gandata._errors import DatasetError
+from gandata._base.console import printable, some
+from gandata._base.errors import DatasetError
 from gandata._format.kinds import ImageField
 from gandata._format.manifest import Manifest
 from gandata._format.pixels import to_image

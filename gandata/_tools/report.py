@@ -14,10 +14,10 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from gandata._console import counted, printable
+from gandata._base.console import counted, printable
+from gandata._dataset.records import Records
 from gandata._format.manifest import Manifest, read_skipped
 from gandata._format.schema import cells, from_payload
-from gandata._read.records import Records
 from gandata._storage.location import Location
 from gandata._tools import describe
 from gandata._tools.buckets import Bucketing, Cropped, with_crop_shown

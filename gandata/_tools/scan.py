@@ -6,12 +6,12 @@ from contextlib import nullcontext
 from functools import partial
 from typing import TypeVar
 
-from gandata._console import progress
+from gandata._base.console import progress
+from gandata._base.parallel import ordered_map
+from gandata._base.pool import process_pool, usable_cores
 from gandata._format import shards
 from gandata._format.manifest import Manifest
 from gandata._format.schema import Example, Schema, from_payload
-from gandata._parallel import ordered_map
-from gandata._pool import process_pool, usable_cores
 from gandata._storage.location import Location
 
 R = TypeVar("R")

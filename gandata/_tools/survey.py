@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._console import say
+from gandata._base.console import say
+from gandata._dataset.records import Records
 from gandata._format.kinds import MaskField
 from gandata._format.manifest import Manifest
 from gandata._format.pixels import to_image
 from gandata._format.schema import Example, Schema, from_payload, pictures_of
-from gandata._read.records import Records
 from gandata._storage.location import Location
 from gandata._tools import findings, likeness
 from gandata._tools.findings import Collector, Findings, Place

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gandata._console import byte_size, columns, counted, printable, progress
+from gandata._base.console import byte_size, columns, counted, printable, progress
+from gandata._base.parallel import overlapped
 from gandata._format import shards, tfds
 from gandata._format.manifest import (
     SKIPPED,
@@ -14,7 +15,6 @@ from gandata._format.manifest import (
     rows_name,
 )
 from gandata._format.rows import has_unsound_rows
-from gandata._parallel import overlapped
 from gandata._storage.location import Location
 
 

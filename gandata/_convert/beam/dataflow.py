@@ -3,8 +3,8 @@
 import logging
 from typing import Any
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, UsageError, import_extra
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, UsageError, import_extra
 from gandata._storage.location import Location
 
 _RETRIES = 5  # of polling, after it has died

@@ -12,7 +12,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
 
-from gandata._pool import process_pool
+from gandata._base.pool import process_pool
 
 # Beam imports whichever of these are installed, which doubles the time that it takes to start.
 _BEAMS_EXTRAS = ("apitools", "boto3", "google.auth", "google.cloud.storage", "pandas", "IPython")

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from gandata._console import say, some
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, UsageError, import_extra
 from gandata._convert.beam import dataflow, staging
 from gandata._convert.job import Stages
 from gandata._convert.plan.planner import Plan
 from gandata._convert.prepare import Remote
 from gandata._convert.render.pool import Local
-from gandata._errors import DatasetError, UsageError, import_extra
 from gandata._storage.beam_systems import import_beam
 from gandata._storage.location import Location
 from gandata._storage.remote import Settings

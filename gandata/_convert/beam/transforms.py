@@ -10,7 +10,8 @@ from concurrent.futures import Future, as_completed
 from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any, cast
 
-from gandata._console import collecting
+from gandata._base.console import collecting
+from gandata._base.pool import undo_eager_trimming
 from gandata._convert.beam.lanes import dealt, keyed, lane_count
 from gandata._convert.cluster import dicts, parts, regroup
 from gandata._convert.cluster.dicts import Origin
@@ -24,7 +25,6 @@ from gandata._convert.render.pool import Local, writers
 from gandata._convert.render.write import write_shard
 from gandata._convert.request import Request
 from gandata._format.manifest import Info
-from gandata._pool import undo_eager_trimming
 from gandata._storage.beam_systems import import_beam
 
 if TYPE_CHECKING:

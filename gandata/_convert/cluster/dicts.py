@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gandata._console import say_collected
+from gandata._base.console import say_collected
+from gandata._base.errors import DatasetError, UsageError
 from gandata._convert.cluster.parts import Found, with_files_read
 from gandata._convert.plan.census import unlisted
 from gandata._convert.render.gate import fill_in
 from gandata._convert.request import Request
-from gandata._errors import DatasetError, UsageError
 from gandata._format import placement
 from gandata._format.kinds import ClassField
 from gandata._format.manifest import Reject

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gandata._console import Tally, collecting
+from gandata._base.console import Tally, collecting
+from gandata._base.errors import DatasetError, UsageError
 from gandata._convert.destination import temporary_folder
 from gandata._convert.render.gate import with_contents
-from gandata._errors import DatasetError, UsageError
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
-from gandata._options import Options
 from gandata._sources import detect
 from gandata._sources.files import downloads
 from gandata._sources.files.tree import Tree
+from gandata._sources.options import Options
 from gandata._sources.settings import with_default_classes
 from gandata._sources.source import Item, PartReader, Parts, Source, Unused, one_by_one, readings
 from gandata._sources.values import byte_count

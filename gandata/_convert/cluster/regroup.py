@@ -18,7 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from gandata._console import collecting, counted, say
+from gandata._base.console import collecting, counted, say
+from gandata._base.errors import DatasetError
 from gandata._convert import destination
 from gandata._convert.cluster.parts import Found, with_files_read
 from gandata._convert.commit import commit
@@ -29,7 +30,6 @@ from gandata._convert.plan.entries import ROW
 from gandata._convert.render.renderer import Renderer
 from gandata._convert.render.write import write_shard
 from gandata._convert.request import Request
-from gandata._errors import DatasetError
 from gandata._format import placement
 from gandata._format.manifest import Info, find_manifest, in_usual_order, shard_name
 from gandata._format.schema import Example

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gandata._console import Tally, counted, some
+from gandata._base.console import Tally, counted, some
+from gandata._base.errors import DatasetError
 from gandata._convert.request import Request
-from gandata._errors import DatasetError
 from gandata._format import placement
 from gandata._format.kinds import UNLABELLED, Field
 from gandata._format.manifest import Cause, Reject

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gandata._console import counted
+from gandata._base.console import counted
+from gandata._base.errors import DatasetError
 from gandata._convert.job import Outline, Task
 from gandata._convert.plan.entries import ROW, Rows
 from gandata._convert.render.previous import SOURCE
-from gandata._errors import DatasetError
 from gandata._format.manifest import Manifest, Shard, read_skipped
 from gandata._format.placement import place_hash
 from gandata._format.rows import read_rows

@@ -8,19 +8,19 @@ from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import Any
 
-from gandata._console import byte_size, say
+from gandata._base.console import byte_size, say
+from gandata._base.errors import DatasetError, UsageError
 from gandata._convert.plan.census import Census
 from gandata._convert.render.gate import Gate
 from gandata._convert.request import Request
-from gandata._errors import DatasetError, UsageError
 from gandata._format import placement
 from gandata._format.kinds import ImageField, field_to_json
 from gandata._format.pixels import Dimensions
 from gandata._format.schema import Schema
 from gandata._images.render import LIBRARIES, Rendering
-from gandata._options import Options
 from gandata._sources.intake import intake
 from gandata._sources.intake.texts import is_sentence
+from gandata._sources.options import Options
 
 _MOST_FOR_TAGS = 4096  # bytes in a record that are never worth a warning
 _LARGEST_RAW = 128 * 128

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from gandata._console import columns, counted
+from gandata._base.console import columns, counted
 from gandata._convert import destination
 from gandata._convert.plan.census import Census
 from gandata._convert.request import Request
@@ -14,10 +14,10 @@ from gandata._format import placement
 from gandata._format.kinds import ClassField, NumberField
 from gandata._format.manifest import Info, Manifest, Reject, in_usual_order
 from gandata._format.schema import Example, Schema
-from gandata._options import Options
 from gandata._sources import detect
 from gandata._sources.files.tree import File
 from gandata._sources.intake import intake
+from gandata._sources.options import Options
 from gandata._sources.source import one_by_one
 from gandata._sources.values import Missing, Texts
 from gandata._storage.location import Location, PathLike

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from gandata._base.errors import DatasetError
+from gandata._base.parallel import overlapped
 from gandata._convert.job import Job, Task
-from gandata._errors import DatasetError
 from gandata._format.pixels import Raw
 from gandata._format.schema import Example
-from gandata._parallel import overlapped
 from gandata._sources.values import Numbers
 from gandata._storage.location import Location
 

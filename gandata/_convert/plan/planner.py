@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from gandata._console import counted, say, some
+from gandata._base.console import counted, say, some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._convert import destination
 from gandata._convert.commit import list_rejects, remedies
 from gandata._convert.job import Job, Outline, Task, with_receipts, write_outline
@@ -19,7 +20,6 @@ from gandata._convert.plan.census import Census
 from gandata._convert.plan.spool import Spool
 from gandata._convert.render.gate import with_contents
 from gandata._convert.request import Request
-from gandata._errors import DatasetError, UsageError
 from gandata._format.kinds import Field
 from gandata._format.manifest import Cause, Manifest, find_manifest, in_usual_order, shard_name
 from gandata._format.schema import Example, from_payload

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._console import say
+from gandata._base.console import say
 from gandata._convert.render.gate import Gate
 from gandata._convert.render.renderer import scale_of
 from gandata._format.kinds import Field, ImageField
@@ -18,8 +18,8 @@ from gandata._format.schema import Example
 from gandata._images.decode import Decoded, strict_pillow
 from gandata._images.errors import BadImage
 from gandata._images.render import Rendered
-from gandata._options import Options
 from gandata._sources.intake import intake
+from gandata._sources.options import Options
 from gandata._sources.values import Fill
 from gandata._storage.location import Location
 

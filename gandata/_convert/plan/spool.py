@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from gandata._console import progress
+from gandata._base.console import progress
+from gandata._base.parallel import appending, overlapped
 from gandata._convert.job import Job, Task
 from gandata._convert.plan import digest, entries
 from gandata._convert.plan.census import Census
@@ -16,7 +17,6 @@ from gandata._convert.request import Request
 from gandata._format import placement
 from gandata._format.manifest import in_usual_order
 from gandata._format.schema import Example
-from gandata._parallel import appending, overlapped
 from gandata._sources.source import Source, one_by_one
 from gandata._sources.values import Block
 from gandata._storage.location import Location

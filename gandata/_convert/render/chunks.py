@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from gandata._console import Tally
+from gandata._base.console import Tally
+from gandata._base.errors import DatasetError
 from gandata._convert.job import Job, outline_of
 from gandata._convert.render import previous
 from gandata._convert.render.gate import Record
-from gandata._errors import DatasetError
 from gandata._format.manifest import Reject
 from gandata._format.pixels import Dimensions
 from gandata._format.schema import Example

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from gandata._console import Tally, some
+from gandata._base.console import Tally, some
 from gandata._convert.render.renderer import Renderer
 from gandata._format import records
 from gandata._format.kinds import UNLABELLED, ClassField, Field, Shaped

@@ -7,12 +7,12 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
+from gandata._base.parallel import ordered_map
+from gandata._base.pool import process_pool
 from gandata._convert.job import Job, Receipt, Task
 from gandata._convert.render.chunks import Encoded
 from gandata._convert.render.write import Encoder, write_shard
 from gandata._format.schema import Example
-from gandata._parallel import ordered_map
-from gandata._pool import process_pool
 
 
 class Local(NamedTuple):

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from gandata._base.errors import DatasetError
 from gandata._convert.job import Job, outline_of
-from gandata._errors import DatasetError
+from gandata._dataset.records import Records
 from gandata._format import placement
 from gandata._format.manifest import find_manifest
 from gandata._format.rows import Facts, read_rows
 from gandata._format.schema import Example, from_payload, pictures_of
 from gandata._images.decode import Note
 from gandata._images.render import Rendered
-from gandata._read.records import Records
 from gandata._sources.values import EVIDENCE
 
 SOURCE = "source"  # in a file of rows: the two halves of a key's hash, and the example's measures

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gandata._errors import UsageError
+from gandata._base.errors import UsageError
 from gandata._format.kinds import ImageField, MaskField
 from gandata._format.schema import cells, in_cells
 from gandata._images.decode import Decoded, Note

@@ -10,7 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from gandata._console import Tally
+from gandata._base.console import Tally
+from gandata._base.parallel import overlapped
 from gandata._convert.job import (
     Job,
     Receipt,
@@ -29,7 +30,6 @@ from gandata._format.manifest import Reject, Shard, find_manifest, read_skipped
 from gandata._format.pixels import common_forms
 from gandata._format.rows import parse_rows, rows_file
 from gandata._format.schema import Example
-from gandata._parallel import overlapped
 
 Encoder = Callable[[list[Example]], Encoded]
 Mapper = Callable[[Encoder, Iterable[list[Example]]], Iterator[Encoded]]

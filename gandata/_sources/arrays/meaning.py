@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gandata._console import say
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import say
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._images import color
 from gandata._images.decode import pixels_of
 from gandata._images.errors import BadImage
-from gandata._options import Options, split_name
 from gandata._sources.arrays.rows import Array, from_splits
 from gandata._sources.files import names
+from gandata._sources.options import Options, split_name
 from gandata._sources.source import Source, labelled_by, named_classes, numbered_classes
 from gandata._sources.values import Numbers
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._errors import parsing
+from gandata._base.errors import parsing
 from gandata._format.kinds import UNLABELLED, Field
 from gandata._format.pixels import Pixels, contiguous
 from gandata._sources.files.tree import File, Tree

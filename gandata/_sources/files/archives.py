@@ -14,9 +14,9 @@ from typing import IO, Any
 
 from isal import igzip
 
-from gandata._console import counted, say
-from gandata._errors import DatasetError, parsing
-from gandata._parallel import appending
+from gandata._base.console import counted, say
+from gandata._base.errors import DatasetError, parsing
+from gandata._base.parallel import appending
 from gandata._sources.files import names
 from gandata._sources.files.tar_headers import header_stream
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, File, Tree, locate, read_file

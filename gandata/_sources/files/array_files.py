@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._console import some
-from gandata._errors import DatasetError, parsing
+from gandata._base.console import some
+from gandata._base.errors import DatasetError, parsing
 from gandata._format.kinds import dtype_of
 from gandata._images.errors import BadImage
 from gandata._sources.files import memory_maps

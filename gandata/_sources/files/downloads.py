@@ -4,8 +4,8 @@ import os
 import sys
 from contextlib import suppress
 
-from gandata._console import say
-from gandata._errors import DatasetError
+from gandata._base.console import say
+from gandata._base.errors import DatasetError
 
 _KERAS = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"
 _CVDF = "https://storage.googleapis.com/cvdf-datasets/mnist/"

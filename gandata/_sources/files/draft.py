@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gandata._console import some
+from gandata._base.console import some
 from gandata._format.kinds import Field
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example

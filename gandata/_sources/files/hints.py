@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 
-from gandata._console import counted, say, some
+from gandata._base.console import counted, say, some
 from gandata._images import sniff
 from gandata._images.decode import size_of, strict_pillow
 from gandata._images.errors import BadImage
-from gandata._options import RESERVED
 from gandata._sources.files import names
 from gandata._sources.files.draft import Draft
 from gandata._sources.files.layout import Place
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.options import RESERVED
 
 _MASKS = re.compile(r"masks?|seg\w*|labels?|annotations?|trimaps?|gt|groundtruth")
 _ROLES = re.compile(r"[ab]|[hl][rq]|inputs?|outputs?|targets?|sources?|images?|imgs?|depth|edges?")

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from gandata._console import say, some
-from gandata._errors import DatasetError
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError
 from gandata._sources.files import names
 
 NO_CLASS = "beside the class folders, so it has no class"

@@ -5,8 +5,8 @@ import stat
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gandata._console import progress, say, some
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import progress, say, some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format.manifest import MANIFEST, WORK
 from gandata._sources.files import archives, names
 from gandata._sources.files.tree import File, Tree

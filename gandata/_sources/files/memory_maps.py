@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from gandata._errors import DatasetError, parsing
+from gandata._base.errors import DatasetError, parsing
 from gandata._sources.files.tree import File, Tree, locate
 
 Array = NDArray[Any]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gandata._console import progress
-from gandata._errors import DatasetError
+from gandata._base.console import progress
+from gandata._base.errors import DatasetError
 from gandata._images import sniff
 from gandata._sources.files import archives, names, patterns
 from gandata._sources.files.patterns import Pattern

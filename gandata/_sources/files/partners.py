@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gandata._console import counted, say, some
-from gandata._errors import UsageError
-from gandata._options import Options
+from gandata._base.console import counted, say, some
+from gandata._base.errors import UsageError
 from gandata._sources.files import names, nested, patterns
 from gandata._sources.files.draft import Draft, only_file
 from gandata._sources.files.patterns import Pattern
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import intake, kind_of_file, new_field
+from gandata._sources.options import Options
 from gandata._sources.values import Missing
 
 

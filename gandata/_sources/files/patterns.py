@@ -4,8 +4,8 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 
-from gandata._console import some
-from gandata._errors import UsageError
+from gandata._base.console import some
+from gandata._base.errors import UsageError
 from gandata._images import sniff
 from gandata._sources.files import layout, names
 from gandata._sources.files.tree import File

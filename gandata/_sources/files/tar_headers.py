@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO
 
-from gandata._parallel import overlapped
+from gandata._base.parallel import overlapped
 from gandata._storage.location import Location
 from gandata._storage.ranges import open_ranges
 

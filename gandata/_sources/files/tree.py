@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
-from gandata._errors import DatasetError
+from gandata._base.errors import DatasetError
 from gandata._sources.files import names
 from gandata._storage.local import Stamp
 from gandata._storage.location import Location

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gandata._console import some
-from gandata._errors import DatasetError, UsageError, parsing
+from gandata._base.console import some
+from gandata._base.errors import DatasetError, UsageError, parsing
 from gandata._format.kinds import ClassField, Field
-from gandata._options import Options
 from gandata._sources.arrays import safe_pickle
 from gandata._sources.arrays.rows import Batch, from_batches, from_planes
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.options import Options
 from gandata._sources.source import Source, numbered_classes
 
 _SIDE = 32

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gandata._errors import DatasetError, parsing
+from gandata._base.errors import DatasetError, parsing
 from gandata._format import records
 from gandata._format.manifest import MANIFEST, read_manifest
 from gandata._format.schema import Example, Schema, from_payload
 from gandata._format.shards import check_size
-from gandata._options import Options
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import intake
+from gandata._sources.options import Options
 from gandata._sources.source import Source, as_source_schema, from_parts
 from gandata._storage.location import Location
 

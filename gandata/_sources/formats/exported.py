@@ -4,14 +4,14 @@ import itertools
 import json
 from collections.abc import Iterable
 
-from gandata._console import some
-from gandata._errors import DatasetError, parsing
+from gandata._base.console import some
+from gandata._base.errors import DatasetError, parsing
 from gandata._format.kinds import NumberField, field_from_json
 from gandata._format.manifest import SPLIT_NAME
 from gandata._format.schema import Example
-from gandata._options import Options, check_field_name
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import names_files, prepared
+from gandata._sources.options import Options, check_field_name
 from gandata._sources.source import Item, Source, Unused, as_source_schema
 from gandata._sources.values import Missing
 

@@ -9,14 +9,14 @@ import zlib
 
 import numpy as np
 
-from gandata._console import say
-from gandata._errors import DatasetError, parsing
+from gandata._base.console import say
+from gandata._base.errors import DatasetError, parsing
 from gandata._format.kinds import ClassField
 from gandata._format.pixels import Pixels
-from gandata._options import Options
 from gandata._sources.arrays.rows import from_splits
 from gandata._sources.files import archives, names
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, File, Tree
+from gandata._sources.options import Options
 from gandata._sources.source import Source, check_class_ids, labelled_by, numbered_classes
 
 _IMAGES, _LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gandata._console import counted
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import counted
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, Field, NumberField
 from gandata._format.schema import Example, Schema
-from gandata._options import Options
 from gandata._sources.files import layout, names, nested
 from gandata._sources.files.layout import Layout
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.formats import image_files
 from gandata._sources.intake import kind_of_file, new_field
+from gandata._sources.options import Options
 from gandata._sources.source import Item, Parts, Source, with_image
 from gandata._sources.tables.join import is_usual_table
 

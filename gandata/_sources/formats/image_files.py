@@ -5,18 +5,18 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from gandata._console import counted, say, some
-from gandata._errors import DatasetError
+from gandata._base.console import counted, say, some
+from gandata._base.errors import DatasetError
 from gandata._format.kinds import ClassField
 from gandata._format.manifest import Reject
 from gandata._images import sniff
-from gandata._options import Options
 from gandata._sources.files import array_files, hints, layout, names, nested, patterns
 from gandata._sources.files.draft import Draft
 from gandata._sources.files.layout import Layout
 from gandata._sources.files.partners import Partners
 from gandata._sources.files.patterns import Pattern
 from gandata._sources.files.tree import File, Tree, locate
+from gandata._sources.options import Options
 from gandata._sources.source import Item, Source, Unused, with_image
 from gandata._sources.tables import join
 from gandata._sources.tables.splits import apply_splits

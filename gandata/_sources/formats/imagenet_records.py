@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gandata._errors import DatasetError, parsing
+from gandata._base.errors import DatasetError, parsing
 from gandata._format import records
 from gandata._format.kinds import UNLABELLED, ClassField, Field
 from gandata._format.schema import Example, Schema
-from gandata._options import Options
 from gandata._sources import source
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.options import Options
 from gandata._sources.source import Source, example, labelled_by, numbered_classes
 from gandata._sources.values import row_key
 

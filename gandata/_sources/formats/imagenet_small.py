@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterator
 
-from gandata._options import Options
 from gandata._sources.arrays import safe_pickle
 from gandata._sources.arrays.rows import Batch, from_batches, from_planes
 from gandata._sources.files import memory_maps, names
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.options import Options
 from gandata._sources.source import Source, check_class_ids, numbered_classes
 
 _KIND = "downsampled ImageNet"

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, TagsField
 from gandata._format.schema import Example, Schema, pictures_of
 from gandata._images import sniff
 from gandata._images.decode import Note, upright_size
 from gandata._images.errors import BadImage
-from gandata._options import Options, check_field_name, split_name
 from gandata._sources.files import names
 from gandata._sources.files.array_files import as_numpy
 from gandata._sources.files.tree import File
 from gandata._sources.intake import default_kind, new_field
 from gandata._sources.intake.base import Intake
+from gandata._sources.options import Options, check_field_name, split_name
 from gandata._sources.settings import Settings
 from gandata._sources.source import Source
 from gandata._sources.values import ClassName, Missing, row_key

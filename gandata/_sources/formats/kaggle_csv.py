@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gandata._errors import DatasetError, parsing
-from gandata._options import Options
+from gandata._base.errors import DatasetError, parsing
 from gandata._sources.arrays import meaning
 from gandata._sources.arrays.rows import Array
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.formats import idx
+from gandata._sources.options import Options
 from gandata._sources.source import Source
 from gandata._sources.tables.text import TableFile
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from types import ModuleType
 
-from gandata._errors import import_extra, parsing
+from gandata._base.errors import import_extra, parsing
 from gandata._format.kinds import UNLABELLED, ClassField
 from gandata._format.schema import Example
-from gandata._options import Options
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree, locate
+from gandata._sources.options import Options
 from gandata._sources.source import Source, example, labelled_by
 
 

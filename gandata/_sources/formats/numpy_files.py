@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, UsageError
-from gandata._options import Options
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._sources.arrays import meaning
 from gandata._sources.arrays.rows import Array
 from gandata._sources.files import array_files, memory_maps, names
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.options import Options
 from gandata._sources.source import Source
 
 _IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "pixels"}

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, parsing
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, parsing
 from gandata._format.kinds import KINDS, UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
-from gandata._options import Options
 from gandata._sources import source
 from gandata._sources.arrays import meaning
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import names_files, prepared
+from gandata._sources.options import Options
 from gandata._sources.source import Several, Source, check_class_ids
 from gandata._sources.tables.arrow_columns import Columns, class_names, rows_of
 from gandata._sources.values import Missing, row_key

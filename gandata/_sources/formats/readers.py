@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._console import counted, say
-from gandata._errors import UsageError
+from gandata._base.console import counted, say
+from gandata._base.errors import UsageError
+from gandata._dataset.joins import Dataset, Join
+from gandata._dataset.mixture import class_changes, unite
+from gandata._dataset.reader import Reader
 from gandata._format.manifest import MANIFEST
 from gandata._format.schema import Schema, pictures_of
-from gandata._options import Options
-from gandata._read.joins import Dataset, Join
-from gandata._read.mixture import class_changes, unite
-from gandata._read.reader import Reader
 from gandata._sources.files import names
 from gandata._sources.intake import intake
+from gandata._sources.options import Options
 from gandata._sources.source import as_source_schema
 from gandata._storage.location import Location
 

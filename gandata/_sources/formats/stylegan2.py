@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gandata._errors import DatasetError, parsing
+from gandata._base.errors import DatasetError, parsing
 from gandata._format import records
 from gandata._format.kinds import Field
-from gandata._options import Options
 from gandata._sources.arrays import meaning
 from gandata._sources.arrays.rows import row_blocks
 from gandata._sources.files import memory_maps
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.options import Options
 from gandata._sources.source import Source, labelled_by
 from gandata._sources.values import Block
 

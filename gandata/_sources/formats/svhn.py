@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from gandata._errors import import_extra
-from gandata._options import Options
+from gandata._base.errors import import_extra
 from gandata._sources.arrays.rows import Batch, from_batches
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.options import Options
 from gandata._sources.source import Source, numbered_classes
 
 

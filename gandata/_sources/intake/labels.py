@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gandata._console import some
-from gandata._errors import DatasetError
+from gandata._base.console import some
+from gandata._base.errors import DatasetError
 from gandata._format.kinds import UNLABELLED
 from gandata._images.decode import Note
 from gandata._images.errors import BadImage

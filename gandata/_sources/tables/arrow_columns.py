@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format.kinds import KINDS, Field
-from gandata._options import RESERVED, Options
 from gandata._sources.files import names
+from gandata._sources.options import RESERVED, Options
 
 _LABELS = ("label", "labels", "fine_label", "class", "category", "target")
 

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format.schema import FIELD_NAME
-from gandata._options import RESERVED, Options
 from gandata._sources.files import names
+from gandata._sources.options import RESERVED, Options
 from gandata._sources.tables.finder import without_row_number
 from gandata._sources.tables.grid import Grid, Row
 from gandata._sources.tables.text import TableFile

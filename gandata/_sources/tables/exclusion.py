@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gandata._console import counted, printable, say, some
-from gandata._errors import DatasetError
-from gandata._options import Options
+from gandata._base.console import counted, printable, say, some
+from gandata._base.errors import DatasetError
 from gandata._sources.files import names
+from gandata._sources.options import Options
 from gandata._sources.tables.grid import Row
 from gandata._sources.tables.text import TableFile
 from gandata._storage.location import Location

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from gandata._console import some
+from gandata._base.console import some
 from gandata._images import sniff
 from gandata._sources.files import layout, names
 from gandata._sources.files.draft import Draft

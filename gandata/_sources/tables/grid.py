@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from gandata._errors import DatasetError
+from gandata._base.errors import DatasetError
 from gandata._sources.files import names
 
 Row = tuple[int, list[str]]  # line number, cells

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from gandata._console import some
-from gandata._errors import DatasetError
-from gandata._options import Options
+from gandata._base.console import some
+from gandata._base.errors import DatasetError
 from gandata._sources.files import names
+from gandata._sources.options import Options
 from gandata._sources.tables import columns
 from gandata._sources.tables.columns import FILE_HEADER, Table, plain
 from gandata._sources.tables.grid import Grid, NotLabels, Row

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
 from gandata._format.manifest import SPLIT_NAME, Reject
-from gandata._options import Options
 from gandata._sources import list_cells
 from gandata._sources.files import layout, names
 from gandata._sources.files.draft import Draft, only_file
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import intake, names_files, new_field, prepared
 from gandata._sources.intake.texts import is_sentence
+from gandata._sources.options import Options
 from gandata._sources.tables import labels, vectors
 from gandata._sources.tables.columns import Table, unused_fields
 from gandata._sources.tables.finder import Finder, example_finder

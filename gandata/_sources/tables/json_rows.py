@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from gandata._errors import parsing
+from gandata._base.errors import parsing
 from gandata._sources.files import names
 from gandata._sources.tables import coco
 from gandata._sources.tables.grid import Grid, NotLabels, cell_text, tidy

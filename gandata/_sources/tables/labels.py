@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._sources import list_cells
 from gandata._sources.files import names

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gandata._console import some
-from gandata._errors import DatasetError
+from gandata._base.console import some
+from gandata._base.errors import DatasetError
 from gandata._images.masks import MAX_ID, MaskIds
 from gandata._sources.tables.columns import plain
 from gandata._sources.tables.grid import Row

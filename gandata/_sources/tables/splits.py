@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from gandata._errors import DatasetError
+from gandata._base.errors import DatasetError
 from gandata._format.manifest import Reject
-from gandata._options import Options
 from gandata._sources.files import names
 from gandata._sources.files.draft import Draft
 from gandata._sources.files.tree import File, Tree
+from gandata._sources.options import Options
 from gandata._sources.tables.columns import FILE_HEADER, SPLIT_HEADERS, Table, plain
 from gandata._sources.tables.finder import Finder, example_finder
 from gandata._sources.tables.header import find_table

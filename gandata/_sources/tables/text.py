@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gandata._console import say
-from gandata._errors import DatasetError
+from gandata._base.console import say
+from gandata._base.errors import DatasetError
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake.texts import MAX_TEXT, TOO_LONG

@@ -4,8 +4,8 @@ import io
 import re
 import zipfile
 
-from gandata._console import say, some
-from gandata._errors import DatasetError, parsing
+from gandata._base.console import say, some
+from gandata._base.errors import DatasetError, parsing
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT
 from gandata._sources.tables.grid import Grid, cell_text, tidy
 

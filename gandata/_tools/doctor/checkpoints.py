@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gandata._errors import import_tensorflow
+from gandata._base.errors import import_tensorflow
 from gandata._tools.doctor.tensors import LARGE, Tensor, looks_like_images
 
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"

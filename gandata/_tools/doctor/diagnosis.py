@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from gandata._console import byte_size, columns, counted, printable
-from gandata._errors import DatasetError, UsageError
+from gandata._base.console import byte_size, columns, counted, printable
+from gandata._base.errors import DatasetError, UsageError
 from gandata._storage.location import Location, normalize
 from gandata._tools.doctor import binary_graphs
 from gandata._tools.doctor.checkpoints import in_checkpoint

@@ -1,0 +1,1 @@
+"""What every part needs: errors, the console, threads and processes."""

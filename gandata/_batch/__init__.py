@@ -1,1 +1,0 @@
-"""`Loader`: from indices to records to NumPy batches, on threads. It never imports TensorFlow."""

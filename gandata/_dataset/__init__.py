@@ -1,0 +1,1 @@
+"""Records by index: `Reader`, joins, mixes and the cache."""

@@ -1,0 +1,114 @@
+"""A remote dataset's records on a local disk, in one sparse file for each shard.
+
+Nothing here raises: a hole, a torn write or a deleted file fails a record's CRC, and the record is
+fetched again. Under a true shuffle evicting gains nothing, so a full cache only stops filling.
+"""
+
+import fcntl
+import math
+import os
+import re
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from hashlib import sha256
+from typing import Any
+
+from google_crc32c import value as crc32c
+
+from gandata._base.console import say
+from gandata._base.errors import UsageError, whole_number
+from gandata._format import records
+from gandata._format.manifest import Shard
+from gandata._storage.location import Location, PathLike
+
+_OWN_FILE = re.compile(r"[0-9a-f]{64}\.gandata")
+_MOST_KEPT_FREE = 2 << 30  # or a twentieth of the disk, if that is less
+_WRITERS = 64  # that may each use their share of the room before they look again
+_SLACK = 12 << 10  # the disk's blocks at both ends of a write, and one to list them
+_REST_SECONDS = 10.0
+
+
+class Cache:
+    def __init__(self, folder: str, limit: float) -> None:
+        self._folder, self._limit = folder, limit
+        self._credit, self._resting_until, self._has_warned = 0.0, 0.0, False
+
+    @classmethod
+    def of(cls, folder: PathLike | None, limit: Any) -> "Cache | None":
+        if folder is None:
+            if limit is not None:
+                raise UsageError("cache_limit needs cache, a local folder.")
+            return None
+        if (place := Location.of(folder).absolute()).is_remote or os.path.isfile(place.path):
+            raise UsageError(f"cache must be a local folder, not {place}.")
+        limit = int(limit) if isinstance(limit, float) and limit.is_integer() else limit
+        return cls(place.path, math.inf if limit is None else whole_number("cache_limit", limit, 0))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self._folder, self._limit)
+
+    @property
+    def is_filling(self) -> bool:
+        return time.monotonic() >= self._resting_until
+
+    def _path(self, shard: Shard) -> str:
+        # Hashed again, since a manifest's text must not become a path.
+        return f"{self._folder}/{sha256(shard.sha256.encode()).hexdigest()}.gandata"
+
+    def read(self, shard: Shard, spans: Sequence[tuple[int, int]]) -> list[bytes | None]:
+        """The payloads of the records with these spans, or None for those that it lacks."""
+        try:
+            found = Location(self._path(shard)).read_spans(spans)
+        except OSError:
+            return [None] * len(spans)
+        salts = (_salt(shard, start) for start, _ in spans)
+        return list(map(records.sound_payload, found, salts))
+
+    def write(self, shard: Shard, start: int, payloads: Sequence[bytes]) -> None:
+        """Keep consecutive records, if there is room."""
+        if not self.is_filling:
+            return
+        data = bytearray()
+        for payload in payloads:
+            data += records.frame(payload, _salt(shard, start + len(data)))
+        try:
+            with ExitStack() as cleanup:
+                self._make_room(len(data) + _SLACK, cleanup)
+                file = os.open(self._path(shard), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+                cleanup.callback(os.close, file)
+                os.pwrite(file, data, start)
+        except FileNotFoundError:  # the folder was deleted
+            self._credit = 0
+        except OSError as error:
+            self._credit, self._resting_until = 0, time.monotonic() + _REST_SECONDS
+            if not self._has_warned:
+                self._has_warned = True
+                why = error.strerror or error
+                say(f"The cache {self._folder} takes no more ({why}). The rest is read remotely.")
+
+    def _make_room(self, size: int, cleanup: ExitStack) -> None:
+        """Near the limit, every write measures the folder, and writers take turns."""
+        self._credit -= size
+        if self._credit >= 0:
+            return
+        os.makedirs(self._folder, exist_ok=True)
+        cleanup.callback(os.close, folder := os.open(self._folder, os.O_RDONLY))
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            cleanup.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a fork may share the descriptor
+        disk = shutil.disk_usage(self._folder)
+        room = on_disk = disk.free - min(disk.total / 20, _MOST_KEPT_FREE)
+        if self._limit < math.inf:
+            with os.scandir(self._folder) as entries:
+                own = (entry for entry in entries if _OWN_FILE.fullmatch(entry.name))
+                room = min(room, self._limit - sum(512 * entry.stat().st_blocks for entry in own))
+        if size > room:
+            raise OSError("the disk is nearly full" if size > on_disk else "it is at cache_limit")
+        self._credit = (room - size) / _WRITERS
+
+
+def _salt(shard: Shard, start: int) -> int:
+    """It changes a record's CRC, so that a record in the wrong place counts as damage."""
+    return int(crc32c(f"{shard.sha256} {start}".encode()))

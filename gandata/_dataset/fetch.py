@@ -1,0 +1,136 @@
+"""Records from an object store: from the cache if it has them, and else in runs."""
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gandata._base.threads import pause
+from gandata._dataset.cache import Cache
+from gandata._format import records
+from gandata._format.manifest import Shard
+from gandata._format.shards import damage
+from gandata._storage.hedging import Request
+from gandata._storage.location import Location
+
+_CACHED_RUN = 96 << 10  # the records that start within such a stretch are cached together
+_LONGEST_RUN = 2 << 20
+
+Found = dict[tuple[str, int], bytes]  # payloads, by their shard's name and their row
+
+
+class Indexed(NamedTuple):
+    path: Location
+    shard: Shard
+    offsets: NDArray[Any]  # where each record starts, and where the last one ends
+
+    def spans(self, rows: list[int]) -> list[tuple[int, int]]:
+        at = self.offsets.item
+        return [(at(row), at(row + 1)) for row in rows]
+
+
+class Run(NamedTuple):
+    """Consecutive records, which one request fetches."""
+
+    file: Indexed
+    rows: range
+    wanted: list[int]
+
+    @property
+    def request(self) -> Request:
+        edges = self.file.offsets[self.rows.start : self.rows.stop + 1].tolist()
+        start, size = edges[0], edges[-1] - edges[0]
+
+        def read() -> list[bytes]:
+            try:
+                data = self.file.path.read_range(start, size)
+                spans = itertools.pairwise(edges)
+                return [records.unframe(data[low - start : high - start]) for low, high in spans]
+            except (FileNotFoundError, records.RecordError) as error:
+                raise damage(self.file.path, error) from None
+
+        return Request(read, size)
+
+
+def fetch(
+    folder: Location,
+    wanted: Iterable[tuple[Indexed, list[int]]],
+    cache: Cache | None,
+    check: Callable[[], None],
+) -> Found:
+    """`check` raises if the dataset was overwritten. It runs before anything enters the cache."""
+    found, runs = Found(), list[Run]()
+    for file, rows in wanted:
+        missing = sorted(set(_not_cached(cache, file, rows, found)))
+        runs += (_stretches if cache and cache.is_filling else _neighbours)(file, missing)
+    while runs:
+        with _claimed(runs if cache else []) as elsewhere:
+            own = [run for n, run in enumerate(runs) if n not in elsewhere]
+            own = [run for run in own if _not_cached(cache, run.file, run.wanted, found)]
+            answers = folder.all_at_once([run.request for run in own])
+            if own:
+                check()
+            for (file, span, rows), payloads in zip(own, answers, strict=True):
+                found |= {(file.shard.name, row): payloads[row - span.start] for row in rows}
+                if cache:
+                    cache.write(file.shard, int(file.offsets[span.start]), payloads)
+        for done in elsewhere.values():
+            while not done.wait(0.05):
+                pause(0)
+        runs = [runs[n] for n in elsewhere]
+    return found
+
+
+def _not_cached(cache: Cache | None, file: Indexed, rows: list[int], found: Found) -> list[int]:
+    """The rows that the cache lacks. The others are put in `found`."""
+    if cache is None:
+        return rows
+    pairs = list(zip(rows, cache.read(file.shard, file.spans(rows)), strict=True))
+    found.update(((file.shard.name, row), data) for row, data in pairs if data is not None)
+    return [row for row, data in pairs if data is None]
+
+
+def _stretches(file: Indexed, rows: list[int]) -> list[Run]:
+    """The same runs whichever rows are wanted, so that no byte is fetched twice."""
+    runs: list[Run] = []
+    for row in rows:
+        if not runs or row not in runs[-1].rows:
+            low = int(file.offsets[row]) // _CACHED_RUN * _CACHED_RUN
+            edges = np.array([low, min(low + _CACHED_RUN, file.shard.bytes)], file.offsets.dtype)
+            runs.append(Run(file, range(*file.offsets.searchsorted(edges)), []))
+        runs[-1].wanted.append(row)
+    return runs
+
+
+def _neighbours(file: Indexed, rows: list[int]) -> list[Run]:
+    runs: list[list[int]] = []
+    for row in rows:
+        follows = runs and runs[-1][-1] == row - 1
+        if follows and file.offsets[row + 1] - file.offsets[runs[-1][0]] <= _LONGEST_RUN:
+            runs[-1].append(row)
+        else:
+            runs.append([row])
+    return [Run(file, range(run[0], run[-1] + 1), run) for run in runs]
+
+
+_in_flight: dict[tuple[int, str, range], threading.Event] = {}
+
+
+@contextmanager
+def _claimed(runs: list[Run]) -> Iterator[Mapping[int, threading.Event]]:
+    """Yield the places of the runs that another thread is fetching, with the events of its end."""
+    done = threading.Event()
+    keys = [(os.getpid(), run.file.path.path, run.rows) for run in runs]
+    try:
+        owners = [_in_flight.setdefault(key, done) for key in keys]
+        yield {place: owner for place, owner in enumerate(owners) if owner is not done}
+    finally:
+        for key in keys:
+            if _in_flight.get(key) is done:
+                del _in_flight[key]
+        done.set()

@@ -1,0 +1,129 @@
+"""Random access to a split. It needs neither TensorFlow nor Beam."""
+
+import itertools
+import operator
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from gandata._base.errors import UsageError, height_and_width
+from gandata._dataset.cache import Cache
+from gandata._dataset.mixture import Mixture, Paths
+from gandata._format.kinds import ClassField, ImageField
+from gandata._format.schema import cells, in_cells, select
+from gandata._images import fit
+from gandata._images.decode import Decoded
+from gandata._order.buckets import AspectBuckets
+from gandata._storage.location import PathLike
+
+
+class NoSuchKey(UsageError, KeyError):
+    """A ValueError, as from a list's `index`, and a KeyError, as from a dict."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Reader:
+    """One split as a sequence of examples, for PyTorch, Grain or plain Python.
+
+    `reader[i]` is a dict of the example's fields and its `key`; `image` is an HWC uint8 array.
+    Each read checks the record's CRCs. A Reader keeps no file open, so it can be pickled, forked
+    and shared between threads.
+
+    Args:
+        path: A dataset, a list of them, or a dict of them with weights for `Sampler`.
+        split: One of its splits.
+        fields: Only these fields, which may include `key`.
+        size: Centre-crop and resize the pictures, to a number or (height, width).
+        transform: A function from an example's dict to what the reader gives.
+        cache: A local folder for the records of a remote dataset.
+        cache_limit: The most bytes to keep there.
+    """
+
+    def __init__(
+        self,
+        path: Paths,
+        split: str = "train",
+        *,
+        fields: Sequence[str] | None = None,
+        size: int | Sequence[int] | None = None,
+        transform: Callable[[dict[str, Any]], Any] | None = None,
+        cache: PathLike | None = None,
+        cache_limit: int | None = None,
+    ) -> None:
+        if isinstance(size, AspectBuckets):
+            raise UsageError("Aspect buckets shape whole batches, so give them to gandata.Loader.")
+        self._data, self._transform = Mixture(path, split, Cache.of(cache, cache_limit)), transform
+        schema = self._data.schema
+        self._schema = select(schema, [*schema, "key"] if fields is None else fields)
+        self._cells = {n: cell for n, cell in cells(schema).items() if n in self._schema}
+        cell = cells(schema).get("image", 1)
+        if size is not None and "image" not in schema:
+            raise UsageError(f"size needs pictures, and {self._data} has none.")
+        self._size = None if size is None else in_cells("size", height_and_width(size), cell)
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __repr__(self) -> str:
+        # Grain compares this when it restores a checkpoint.
+        paths = [dataset.address for dataset in self._data.datasets]
+        return f"gandata.Reader({paths if paths[1:] else paths[0]!r}, {self._data.split!r})"
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __getitem__(self, index: SupportsIndex) -> Any:
+        return self._examples([index])[0]
+
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Any]:
+        """A batch at once, as PyTorch's DataLoader asks for it, so that requests overlap."""
+        if type(self).__getitem__ is not Reader.__getitem__:
+            return [self[index] for index in indices]  # a subclass changes each example
+        return self._examples(indices)
+
+    def _examples(self, indices: Sequence[SupportsIndex]) -> list[Any]:
+        positions, count = list(map(operator.index, indices)), len(self)
+        for position in positions:
+            if not -count <= position < count:
+                raise IndexError(f"Index {position} is outside a split of {count:,} examples.")
+        columns = self._data.columns(np.array(positions, np.int64) % max(1, count), self._schema)
+        decoded = (map(self._schema[name].decode, values) for name, values in columns.items())
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*decoded, strict=True))
+        examples = map(self._resized, rows)
+        return list(map(self._transform, examples) if self._transform else examples)
+
+    def column(self, name: str) -> Any:
+        """Every example's `key`, or its value of a field that is no picture. No image is decoded.
+
+        Texts and ragged arrays come as a list, and anything else as one array.
+        """
+        [field] = select(self._data.schema, [name]).values()
+        if isinstance(field, ImageField):
+            raise UsageError(f"{name} is a picture. Read those one by one, as reader[i][{name!r}].")
+        if name == "label" and isinstance(field, ClassField):
+            return self._data.labels().astype(np.int64)
+        chunks = self._data.scan(name, field)
+        if field.dtype == "str" or None in field.shape:
+            return list(map(field.decode, itertools.chain.from_iterable(chunks)))
+        return np.concatenate(list(map(field.stacked, chunks)) or [field.stacked([])])
+
+    def index(self, key: str) -> int:
+        """The index of the first example with this key. Only a few records are read."""
+        if not isinstance(key, str):
+            raise UsageError(f"A key is a str, not {key!r}.")
+        for records, start in zip(self._data.records({}), self._data.starts, strict=False):
+            for spelling in dict.fromkeys((key, unicodedata.normalize("NFC", key))):
+                if (position := records.position_of(spelling)) is not None:
+                    return int(start) + position
+        raise NoSuchKey(f"The split {self._data.split!r} of {self._data} has no key {key!r}.")
+
+    def _resized(self, example: dict[str, Any]) -> dict[str, Any]:
+        for name, cell in self._cells.items() if self._size else ():
+            height, width = (side * cell for side in self._size or ())
+            decoded = Decoded(example[name], example[name].shape[1::-1])
+            example[name] = np.array(fit.resize(decoded, (width, height), "crop", cell))
+        return example

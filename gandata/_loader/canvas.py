@@ -1,0 +1,121 @@
+"""A batch that threads fill part by part. No batch that is still in use is overwritten."""
+
+import ctypes
+import math
+import threading
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gandata._loader.cutting import Batch, Images
+
+_ALIGNMENT = 64  # TensorFlow and JAX copy an array that does not start at a multiple of this
+_LARGE, _MOST_FREE = 128 << 10, 4
+
+
+class Form(NamedTuple):
+    """How a picture is written into its batch."""
+
+    dtype: Any = None  # None keeps it
+    channels_first: bool = False
+    value_range: tuple[float, float] | None = None
+    clips: bool = True  # false after a user's step, which may leave 0..255 on purpose
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a large block, it stops handing each image's buffers back at once."""
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.free(ctypes.c_void_p(libc.malloc(31 << 20)))
+
+
+class Memory:
+    """Large blocks are used again once nothing refers to them.
+
+    The system clears each new page, which takes a tenth of the time of loading a photo.
+    """
+
+    def __init__(self) -> None:
+        _keep_freed_memory()
+        self._free: deque[NDArray[np.uint8]] = deque(maxlen=_MOST_FREE)
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+        size = math.prod(shape) * dtype.itemsize
+        if dtype.hasobject or size < _LARGE:
+            return np.empty(shape, dtype)
+        block = self._block(size + _ALIGNMENT)
+        # Every view or tensor of the batch keeps this array alive, and not only the block.
+        lent = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % _ALIGNMENT)
+        weakref.finalize(lent, self._free.append, block)
+        return np.reshape(lent.view(dtype), shape)
+
+    def _block(self, size: int) -> NDArray[np.uint8]:
+        with suppress(IndexError):
+            for _ in range(len(self._free)):
+                if size <= len(block := self._free.popleft()) <= 1.25 * size:
+                    return block
+                self._free.append(block)
+        return np.empty(size, np.uint8)
+
+
+class Canvas:
+    def __init__(self, count: int, forms: dict[str, Form], memory: Memory) -> None:
+        self.batch: Batch = {}
+        self._memory = memory
+        self._count, self._forms, self._lock = count, forms, threading.Lock()
+
+    def put(self, rows: slice, part: Batch) -> None:
+        for name, values in part.items():
+            if (form := self._forms.get(name)) is None:
+                self._array(name, values.shape[1:], values.dtype)[rows] = values
+                continue
+            height, width, channels = shape = values[0].shape
+            shape = (channels, height, width) if form.channels_first else shape
+            target = self._array(name, shape, form.dtype or values[0].dtype)[rows]
+            _write(values, target, form)
+
+    def _array(self, name: str, shape: Sequence[int], dtype: Any) -> NDArray[Any]:
+        with self._lock:
+            if name not in self.batch:
+                self.batch[name] = self._memory.empty((self._count, *shape), np.dtype(dtype))
+            array: NDArray[Any] = self.batch[name]
+            return array
+
+
+def _write(images: Images, target: NDArray[Any], form: Form) -> None:
+    # One large image at a time stays in the processor's cache between the passes.
+    pairs = zip(images, target, strict=True) if isinstance(images, list) else [(images, target)]
+    for source, own in pairs:
+        if source.dtype.kind == "f" and own.dtype == np.uint8:
+            source = np.rint(source).clip(0, 255)
+        if form.channels_first:
+            planes = source.swapaxes(-1, -3).swapaxes(-1, -2)
+            # Gathering and converting are faster one after the other than together.
+            np.copyto(own, planes if planes.dtype == own.dtype else planes.copy(), "unsafe")
+        elif source.strides[-2] == source.itemsize * source.shape[-1]:
+            np.copyto(own, source, "unsafe")
+        else:  # NumPy copies a mirrored or turned view several times faster a channel at a time
+            lines = own if own.dtype == source.dtype else np.empty(own.shape, source.dtype)
+            for channel in range(source.shape[-1]):
+                lines[..., channel] = source[..., channel]
+            np.copyto(own, lines, "unsafe")
+        if form.value_range:
+            _scale(own, *form.value_range, form.clips)
+
+
+def _scale(values: NDArray[np.float32], low: float, high: float, clips: bool) -> None:
+    factor = np.float32((high - low) / 255)
+    # Rounding may miss `high` by a last digit. Then aim just past it, and clip.
+    misses = clips and np.float32(255) * factor + np.float32(low) != np.float32(high)
+    values *= factor * (1 + 2e-7) if misses else factor
+    if low:
+        values += low
+    if misses:
+        values.clip(min(low, high), max(low, high), out=values)

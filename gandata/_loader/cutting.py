@@ -1,0 +1,123 @@
+"""Decoding, cropping and resizing an example's pictures, all alike."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gandata._base.errors import UsageError
+from gandata._dataset.pictures import SPARE_DETAIL, Pictures
+from gandata._format import pixels
+from gandata._format.kinds import ImageField, MaskField
+from gandata._images.resample import nearest, resampled
+from gandata._loader.steps import Crop, Cropping, RandomCrop
+from gandata._order.buckets import Sides, scaled_sizes
+
+# A batch's values of one picture: an NHWC array, or a list of stored values or of HWC arrays.
+Images = Any
+Batch = dict[str, Any]
+
+_LANCZOS_REACH = 3
+
+
+class Cut(NamedTuple):
+    """A box for each example, and the size that it is brought to. All of it is counted in cells."""
+
+    corners: NDArray[Any]
+    sides: NDArray[Any]
+    size: Sides
+    filter: str = "lanczos"
+    resizes_first: bool = False  # so the pixels around a box count towards its edges
+
+
+def whole_sides(batch: Batch, pictures: Pictures) -> Any:
+    """Each example's height and width, in cells."""
+    name, field = next(iter(pictures.fields.items()))
+    sides = [v.shape[:2] if isinstance(v, np.ndarray) else field.sides_of(v) for v in batch[name]]
+    return np.array(sides) // pictures.cells[name]
+
+
+def center_cut(whole: NDArray[Any], size: Sides) -> Cut:
+    """The same crop as `convert --fit crop`."""
+    sides = np.clip(np.rint(whole[:, ::-1] * size / size[::-1]).astype(np.int64), 1, whole)
+    return Cut((whole - sides) // 2, sides, size)
+
+
+def step_cut(step: Cropping, whole: NDArray[Any], drawn: NDArray[Any], pictures: Pictures) -> Cut:
+    size = pictures.in_cells("A crop's size", step.size)
+    sides = _random_sides(step, whole, drawn) if isinstance(step, RandomCrop) else np.array([size])
+    if isinstance(step, Crop) and (whole < size).any():
+        raise UsageError(step.too_small)
+    corners = _random_corners(whole - sides, drawn[:, 2:])
+    return Cut(corners, np.broadcast_to(sides, whole.shape), size, step.filter)
+
+
+def _random_sides(step: RandomCrop, whole: NDArray[Any], drawn: NDArray[Any]) -> NDArray[Any]:
+    height, width = whole.T.astype(np.float32)
+    low, high = map(math.log, step.aspect)
+    aspect = np.exp(low + (high - low) * drawn[:, 0])
+    # No retries: the area is drawn from the part of its range that fits at this aspect.
+    most = np.minimum(step.area[1], np.minimum(width / aspect / height, height * aspect / width))
+    least = np.minimum(step.area[0], most)
+    area = (least + (most - least) * drawn[:, 1]) * height * width
+    sides = np.rint(np.sqrt([area / aspect, area * aspect])).T.astype(np.int64)
+    return np.asarray(np.minimum(np.maximum(sides, 1), whole))
+
+
+def _random_corners(spare: NDArray[Any], drawn: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.minimum((drawn * (spare + 1).astype(np.float32)).astype(np.int64), spare))
+
+
+def bucket_cut(
+    sizes: NDArray[Any], bucket: Sides, drawn: NDArray[Any] | None, cell: int
+) -> tuple[Cut, NDArray[np.int64], NDArray[np.int64]]:
+    """The cut, its corners in the scaled images, and their sizes. `sizes` are those of `image`."""
+    scaled = scaled_sizes(sizes, bucket)
+    spare = (scaled - bucket) // cell
+    corners = cell * (spare // 2 if drawn is None else _random_corners(spare, drawn))
+    factors, size = sizes / scaled / cell, (bucket[0] // cell, bucket[1] // cell)
+    return Cut(corners * factors, bucket * factors, size, resizes_first=True), corners, scaled
+
+
+def apply_cut(batch: Batch, cut: Cut, pictures: Pictures) -> Batch:
+    """The batch with its pictures as lists of arrays."""
+    boxes, result = np.hstack([cut.corners, cut.sides]), dict(batch)
+    for name, field in pictures.fields.items():
+        cell = pictures.cells[name]
+        size = cut.size[0] * cell, cut.size[1] * cell
+        pairs = zip(batch[name], (boxes * cell).tolist(), strict=True)
+        result[name] = [_cut_one(value, field, box, size, cut) for value, box in pairs]
+    return result
+
+
+def _cut_one(value: Any, field: ImageField, box: Sequence[float], size: Sides, cut: Cut) -> Any:
+    top, left, height, width = box
+    is_resized = (height, width) != size or top % 1 or left % 1
+    reach = math.ceil(_LANCZOS_REACH * max(1, height / size[0])) if cut.resizes_first else 0
+    ratio = 1
+    if isinstance(value, bytes) and field.encoding != "raw" and value.startswith(pixels.JPEG):
+        spare = min(height // size[0], width // size[1]) // SPARE_DETAIL
+        ratio = next(r for r in (8, 4, 2, 1) if r <= max(1, spare))
+        value = pixels.decode_jpeg(value, field.shape[2], ratio, math.ceil(top + height) + reach)
+    else:
+        value = decoded(value, field)
+    if not is_resized:
+        return value[int(top) : int(top + height), int(left) : int(left + width)]
+    edges = left / ratio, top / ratio, (left + width) / ratio, (top + height) / ratio
+    if isinstance(field, MaskField):
+        return nearest(value, edges, size[::-1])
+    return resampled(value, edges, size[::-1], cut.filter, -(-reach // ratio))
+
+
+def decoded(value: Any, field: ImageField) -> Any:
+    """One picture as an array, which may be a read-only view."""
+    if isinstance(value, np.ndarray):
+        return value
+    if field.encoding == "raw":
+        shape: Any = field.shape
+        return np.frombuffer(value, np.uint8).reshape(shape)
+    if isinstance(field, MaskField) or value.startswith(pixels.JPEG):
+        return field.decode(value)
+    return pixels.decode_png(value, field.shape[2])

@@ -1,0 +1,1 @@
+"""Which example comes when. These are pure functions, with no I/O."""

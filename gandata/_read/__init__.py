@@ -1,1 +1,0 @@
-"""Reading examples by position. Never imports TensorFlow or Beam."""

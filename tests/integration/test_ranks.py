@@ -1,0 +1,90 @@
+"""Real processes under torch.distributed, Accelerate, Lightning and JAX, with no host arguments."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import gandata
+from gandata import augment
+from tests.support import servers
+from tests.support.helpers import ROOT, contents, needs, python
+
+
+def ranks(count, *arguments):
+    port = str(servers.free_port())
+
+    def run(rank):
+        environment = dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank))
+        environment |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
+        environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
+        result = python(
+            ROOT / "tests/support/ranks.py",
+            *arguments,
+            env=environment | {"ACCELERATE_USE_CPU": "true"},
+        )
+        return json.loads(result.stdout.splitlines()[-1]) | {"stderr": result.stderr}
+
+    with ThreadPoolExecutor(count) as threads:
+        return list(threads.map(run, range(count)))
+
+
+def joined(each):
+    """[step, examples] for each step, with the ranks' examples in turn."""
+    return [[a[0], a[1] + b[1]] for a, b in zip(*(own["seen"] for own in each), strict=True)]
+
+
+@pytest.fixture
+def data(numbered):
+    return numbered(18, shards=4)
+
+
+@pytest.fixture
+def right(data):
+    loader = gandata.Loader(data, batch_size=6, augment=[augment.latents(1)])
+    batches = [batch for _ in range(3) for batch in loader]
+    epochs = [[n for batch in batches[at : at + 3] for n in batch["label"]] for at in (0, 3, 6)]
+    assert all(sorted(epoch) == list(range(18)) for epoch in epochs) and epochs[0] != epochs[1]
+    return [
+        [
+            step,
+            [[n, z] for n, [z] in zip(batch["label"].tolist(), batch["z"].tolist(), strict=True)],
+        ]
+        for step, batch in enumerate(batches)
+    ]
+
+
+def test_jax(data, right, tmp_path):
+    assert joined(ranks(2, "jax", data, tmp_path)) == right
+
+
+@needs("lightning")
+@needs("accelerate")
+def test_pytorchs_trainers_see_each_example_once_and_resume_on_another_number(
+    data, right, tmp_path
+):
+    both = ranks(2, "torch", data, tmp_path)
+    for trainer in ("plain", "lightning", "accelerate"):
+        assert joined(own[trainer] for own in both) == right, trainer
+    assert joined(own["again"] for own in both) == right[4:]
+    [held_out] = gandata.EvalLoader(data, "train", batch_size=99, limit=17)
+    once = sorted(held_out["label"].tolist())
+    assert sorted(n for own in both for n in own["lightning"]["validated"]) == sorted(3 * once)
+    assert sorted(both[1]["accelerate"]["validated"]) == once
+
+    split = [a + b for a, b in zip(*(own["samplers"]["split"] for own in both), strict=True)]
+    assert split == [[n for n, _ in examples] for _, examples in right[:6]]
+    assert both[0]["stderr"].count("divides this Sampler a second time") == 1
+    assert "one of 2 ranks" not in both[0]["stderr"] and "repeats" not in both[0]["stderr"]
+
+    alone = gandata.derive(data, tmp_path / "alone", lambda batch: {"twice": 2 * batch["label"]})
+    assert contents(tmp_path / "alone") == contents(tmp_path / "derived")
+    assert [own["derived"] for own in both] == [alone.fingerprint] * 2
+
+    [resumed] = ranks(1, "resume", data, tmp_path)
+    del resumed["stderr"]
+    assert resumed.pop("short")["seen"] == right[1:3]
+    assert len(resumed) == 9 + 3 + 9
+    for checkpoint, found in resumed.items():
+        assert found["seen"] == right[int(re.search(r"\d+", checkpoint)[0]) :], checkpoint
