@@ -78,7 +78,7 @@ def convert_again(bench: Bench) -> None:
 
 
 def _both_orders(loader: str, records: Path, name: str = "gandata") -> dict[str, tuple[str, Path]]:
-    return {name: (loader, records), f"{name}, global order": (f"{loader}:global", records)}
+    return {name: (loader, records), f"{name}, windows": (f"{loader}:windows", records)}
 
 
 def load_cifar(bench: Bench) -> None:
@@ -139,11 +139,8 @@ def load_raw(bench: Bench) -> None:
 def load_originals(bench: Bench) -> None:
     source = bench.inputs.linked_photos(bench.count(12_000))
     records = bench.dataset("records-originals", source)
-    loaders = {
-        f"gandata, {filter}, {order}": (f"gandata_crops:{filter}:{order}", records)
-        for filter in ("area", "lanczos")
-        for order in ("windows", "global")
-    }
+    loaders = _both_orders("gandata_crops:lanczos", records)
+    loaders |= _both_orders("gandata_crops:area", records, "gandata, area")
     if "DALI" in bench.peers:
         loaders["DALI"] = "crops", records
     loaders |= bench.ffcv("crops", source)

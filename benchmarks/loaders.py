@@ -37,9 +37,14 @@ def _arrays(path: str) -> tuple[Any, Any]:
     return np.stack([e["image"] for e in examples]), np.array([e["label"] for e in examples])
 
 
-def gandata_cifar(path: str, shuffle: str = "windows") -> tf.data.Dataset:
+def _shuffle(order: tuple[str, ...]) -> dict[str, Any]:
+    """No argument at all, unless the command line names an order."""
+    return {"shuffle": order[0]} if order else {}
+
+
+def gandata_cifar(path: str, *order: str) -> tf.data.Dataset:
     steps = [gandata.augment.pad_crop(4), gandata.augment.flip()]
-    return gandata.load(path, batch_size=BATCH, augment=steps, value_range=(-1, 1), shuffle=shuffle)
+    return gandata.load(path, batch_size=BATCH, augment=steps, value_range=(-1, 1), **_shuffle(order))
 
 
 def tensor_slices(path: str) -> tf.data.Dataset:
@@ -60,28 +65,28 @@ def tfds_streamed(path: str) -> tf.data.Dataset:
     return _cifar_training(examples.shuffle(10_000))
 
 
-def gandata_photos(path: str, shuffle: str = "windows") -> tf.data.Dataset:
+def gandata_photos(path: str, *order: str) -> tf.data.Dataset:
     return gandata.load(
         path,
         batch_size=BATCH,
         augment=[gandata.augment.flip()],
         value_range=(-1, 1),
-        shuffle=shuffle,
+        **_shuffle(order),
     )
 
 
-def gandata_raw(path: str, shuffle: str = "windows") -> tf.data.Dataset:
-    return gandata.load(path, batch_size=BATCH, augment=[gandata.augment.flip()], shuffle=shuffle)
+def gandata_raw(path: str, *order: str) -> tf.data.Dataset:
+    return gandata.load(path, batch_size=BATCH, augment=[gandata.augment.flip()], **_shuffle(order))
 
 
-def gandata_crops(path: str, filter: str, shuffle: str = "windows") -> tf.data.Dataset:
+def gandata_crops(path: str, filter: str, *order: str) -> tf.data.Dataset:
     crop = gandata.augment.random_crop(224, (0.05, 1), (0.75, 1.33), filter)
     steps = [crop, gandata.augment.flip()]
-    return gandata.load(path, batch_size=BATCH, augment=steps, value_range=(-1, 1), shuffle=shuffle)
+    return gandata.load(path, batch_size=BATCH, augment=steps, value_range=(-1, 1), **_shuffle(order))
 
 
-def gandata_sized(path: str, shuffle: str = "windows") -> tf.data.Dataset:
-    return gandata.load(path, batch_size=BATCH, size=256, value_range=(-1, 1), shuffle=shuffle)
+def gandata_sized(path: str, *order: str) -> tf.data.Dataset:
+    return gandata.load(path, batch_size=BATCH, size=256, value_range=(-1, 1), **_shuffle(order))
 
 
 def _records(path: str) -> tf.data.Dataset:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gandata._base.console import say_once
+from gandata._base.console import warn
 from gandata._base.errors import UsageError, import_tensorflow
 from gandata._loader.steps import (
     color_jitter,
@@ -56,9 +56,7 @@ def diff_augment(
         )
     import_tensorflow("diff_augment")
     if isinstance(images, np.ndarray):
-        say_once(
-            "diff_augment is TensorFlow's: it turns this NumPy array into a TensorFlow tensor."
-        )
+        warn("diff_augment is TensorFlow's: it turns this NumPy array into a TensorFlow tensor.")
     from gandata._tf.differentiable import augmented
 
     return augmented(images, seed, policy)

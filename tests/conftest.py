@@ -26,6 +26,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 gc.set_threshold(100_000)  # TensorFlow and Beam make so many objects that collecting them is slow
 
 import hypothesis
+import ml_dtypes
+import numpy as np
 import pytest
 
 from gandata._base.pool import tune_memory, usable_cores
@@ -113,3 +115,29 @@ def with_fields(tmp_path_factory):
         return made[flags, mixed]
 
     return make
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory):
+    """Two datasets with every kind of field that batches as it is, and other classes."""
+
+    def rows(count, first):
+        for n in range(first, first + count):
+            image = helpers.photo(16, 16, n)
+            yield {
+                "image": image,
+                "low": image[::2, ::2],
+                "ids": image[..., :1].astype(np.int32) // 40,
+                "label": "abcd"[first // 20 + n % 3],
+                "caption": f"n\u00ba {n}",
+                "said": [f"{n}.{k}" for k in range(1 + n % 3)],
+                "latent": np.full((2, 3), n, ml_dtypes.bfloat16),
+                "weight": n / 4,
+                "topics": ["x", "y", "z"][: 1 + n % 3],
+                "style": f"font{n % 2}",
+            }
+
+    folder, kinds = tmp_path_factory.mktemp("mixed"), {"ids": "mask", "said": "texts"}
+    helpers.convert(rows(11, 0), folder / "a", kinds=kinds | {"style": "class"}, shards=3)
+    helpers.convert(rows(6, 20), folder / "b", kinds=kinds | {"style": "class"}, encoding="png")
+    return folder / "a", folder / "b"

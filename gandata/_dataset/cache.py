@@ -17,7 +17,7 @@ from typing import Any
 
 from google_crc32c import value as crc32c
 
-from gandata._base.console import say
+from gandata._base.console import warn
 from gandata._base.errors import UsageError, whole_number
 from gandata._format import records
 from gandata._format.manifest import Shard
@@ -86,7 +86,7 @@ class Cache:
             if not self._has_warned:
                 self._has_warned = True
                 why = error.strerror or error
-                say(f"The cache {self._folder} takes no more ({why}). The rest is read remotely.")
+                warn(f"The cache {self._folder} takes no more ({why}). The rest is read remotely.")
 
     def _make_room(self, size: int, cleanup: ExitStack) -> None:
         """Near the limit, every write measures the folder, and writers take turns."""

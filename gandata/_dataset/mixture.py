@@ -13,13 +13,13 @@ import numpy as np
 
 from gandata._base.errors import UsageError
 from gandata._dataset.cache import Cache
+from gandata._dataset.cutting import decoded
 from gandata._dataset.joins import Dataset, Join
 from gandata._dataset.records import Records
 from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
 from gandata._format.manifest import Info, Manifest
 from gandata._format.pixels import common_forms
 from gandata._format.schema import Columns, Schema, pictures_of
-from gandata._images import encode
 from gandata._order.global_order import Integers
 from gandata._storage.location import PathLike
 
@@ -57,7 +57,7 @@ def _schema_of(datasets: Sequence[Dataset]) -> dict[str, Field]:
 
 def unite(datasets: Sequence[tuple[Dataset, Schema]]) -> dict[str, Field]:
     """The first dataset's class ids stay, and the others' new classes follow them."""
-    (first, schema), *others = ((folder, dict(own)) for folder, own in datasets)
+    (first, schema), *others = ((folder, dict(fields)) for folder, fields in datasets)
     for folder, other in others:
         for name in schema | other:
             a, b = schema.get(name), other.get(name)
@@ -116,7 +116,7 @@ class Mixture:
         self.datasets, self.cache = _open(paths), cache
         self.schema, self.split = _schema_of(self.datasets), split
         self._records = [[Records(*part, split, cache) for part in d.parts] for d in self.datasets]
-        self.starts = np.cumsum([0, *(len(own[0]) for own in self._records)])
+        self.starts = np.cumsum([0, *(len(parts[0]) for parts in self._records)])
         self._changes = [self._changes_of(dataset.schema) for dataset in self.datasets]
         self._holders: dict[tuple[Any, ...], list[tuple[Records, Schema]]] = {}
 
@@ -127,7 +127,7 @@ class Mixture:
         if len(self.datasets) == 1:
             return str(self.datasets[0])
         images = ((dataset, pictures_of(dataset.schema).get("image")) for dataset in self.datasets)
-        return " and ".join(f"{path} ({own.sides})" if own else str(path) for path, own in images)
+        return " and ".join(f"{path} ({one.sides})" if one else str(path) for path, one in images)
 
     def info(self) -> Info:
         return _info_of(self.datasets)
@@ -137,13 +137,13 @@ class Mixture:
         changes = class_changes(schema, self.schema)
         for name, field in pictures_of(schema).items():
             if field.encoding == "raw" and field != self.schema[name]:
-                changes[name] = partial(_as_png, field)
+                changes[name] = partial(decoded, field=field)
         return changes
 
     def _holders_in(self, number: int, schema: Schema) -> list[tuple[Records, Schema]]:
         if (key := (number, *schema)) not in self._holders:
             holders = self.datasets[number].holders(schema).items()
-            self._holders[key] = [(self._records[number][n], own) for n, own in holders]
+            self._holders[key] = [(self._records[number][n], fields) for n, fields in holders]
         return self._holders[key]
 
     def records(self, schema: Schema) -> list[Records]:
@@ -151,39 +151,45 @@ class Mixture:
         numbers = range(len(self.datasets))
         return [records for n in numbers for records, _ in self._holders_in(n, schema)]
 
+    def check(self, schema: Schema) -> None:
+        """Before training starts: the shards that hold these fields are all there."""
+        for records in self.records(schema):
+            records.check()
+
     def record_bytes(self, schema: Schema) -> float:
         """How much is read for one example, on average."""
         shards = (shard for records in self.records(schema) for shard in records.shards)
         return max(1, sum(shard.bytes for shard in shards) / max(1, len(self)))
 
     def columns(self, indices: Integers, schema: Schema) -> Columns:
-        """These examples' stored values of some of the fields, which may include `key`."""
+        """These examples' stored values of some of the fields, which may include `key`.
+
+        Where a mix has raw pictures beside others, those come as arrays, since bytes have no shape.
+        """
         if len(self.datasets) == 1:
             return self._columns(0, indices, schema)
         found: Columns = {name: [None] * len(indices) for name in schema}
         owners = np.searchsorted(self.starts, indices, "right") - 1
         for number in np.unique(owners).tolist():
-            own = np.flatnonzero(owners == number)
-            for name, values in self._columns(
-                number, indices[own] - self.starts[number], schema
-            ).items():
-                for place, value in zip(own.tolist(), values, strict=True):
+            places = np.flatnonzero(owners == number)
+            columns = self._columns(number, indices[places] - self.starts[number], schema)
+            for name, values in columns.items():
+                for place, value in zip(places.tolist(), values, strict=True):
                     found[name][place] = value
         return found
 
     def _columns(self, number: int, positions: Integers, schema: Schema) -> Columns:
         found, changes = Columns(), self._changes[number]
-        for records, own in self._holders_in(number, schema):
-            found |= records.columns(positions, own)
+        for records, fields in self._holders_in(number, schema):
+            found |= records.columns(positions, fields)
         return {n: list(map(changes[n], found[n])) if n in changes else found[n] for n in schema}
 
     def scan(self, name: str, field: Field) -> Iterator[list[Any]]:
         """Every example's stored value of one field, some megabytes at a time."""
         at_once = max(1, int(_SCAN_BYTES / self.record_bytes({name: field})))
         for start in range(0, len(self), at_once):
-            yield self.columns(np.arange(start, min(start + at_once, len(self))), {name: field})[
-                name
-            ]
+            indices = np.arange(start, min(start + at_once, len(self)))
+            yield self.columns(indices, {name: field})[name]
 
     def labels(self) -> Integers:
         found = [part.labels() for part in self.records({"label": self.schema["label"]})]
@@ -192,7 +198,3 @@ class Mixture:
                 ids = [*range(len(self.datasets[number].schema["label"].names)), UNLABELLED]
                 found[number] = np.array(list(map(changes["label"], ids)), np.int32)[found[number]]
         return np.concatenate(found)
-
-
-def _as_png(field: ImageField, stored: bytes) -> bytes:
-    return encode.png(field.decode(stored))

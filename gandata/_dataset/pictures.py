@@ -1,4 +1,4 @@
-"""The pictures among a batch's fields, which every step keeps aligned."""
+"""The pictures among a batch's fields, which every crop and step keeps aligned."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from gandata._format.kinds import ImageField
-from gandata._format.schema import in_cells
+from gandata._format.schema import Schema, cells, in_cells, pictures_of
 from gandata._order.buckets import Sides
 
 # A JPEG is decoded at a half, a quarter or an eighth while that leaves this many times the result.
@@ -20,8 +20,11 @@ class Pictures:
 
     fields: dict[str, ImageField]
     cells: dict[str, int]  # of all the dataset's pictures, so that a choice of fields moves no crop
-    # In aspect buckets: how wide each `image` of this batch was before it was cropped.
-    scaled_widths: Any = None
+    bucket: Any = None  # the (height, width) of the batch's aspect bucket, if it has one
+
+    @classmethod
+    def of(cls, chosen: Schema, whole: Schema) -> "Pictures":
+        return cls(pictures_of(chosen), cells(whole))
 
     @cached_property
     def images(self) -> list[str]:
@@ -32,10 +35,14 @@ class Pictures:
     def cell(self) -> int:
         return self.cells.get("image", 1)
 
+    def sides(self, name: str, of_image: Sequence[int | None]) -> list[int | None]:
+        """One picture's height and width, when `image` has these."""
+        return [side and side * self.cells[name] // self.cell for side in of_image]
+
     def samples(self, sides: Sequence[int | None]) -> int:
         """About how many values an example's pictures have, when `image` has these sides."""
-        cells = math.prod(side or 1024 for side in sides) // self.cell**2
-        return cells * sum(f.shape[2] * self.cells[name] ** 2 for name, f in self.fields.items())
+        count = math.prod(side or 1024 for side in sides) // self.cell**2
+        return count * sum(f.shape[2] * self.cells[name] ** 2 for name, f in self.fields.items())
 
     def in_cells(self, what: str, sides: Sides) -> Sides:
         height, width = in_cells(what, sides, self.cell)

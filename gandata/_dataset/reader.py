@@ -3,18 +3,18 @@
 import itertools
 import operator
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
 
 from gandata._base.errors import UsageError, height_and_width
+from gandata._dataset import cutting
 from gandata._dataset.cache import Cache
 from gandata._dataset.mixture import Mixture, Paths
-from gandata._format.kinds import ClassField, ImageField
-from gandata._format.schema import cells, in_cells, select
-from gandata._images import fit
-from gandata._images.decode import Decoded
+from gandata._dataset.pictures import Pictures
+from gandata._format.kinds import ClassField, Field, ImageField
+from gandata._format.schema import Columns, select
 from gandata._order.buckets import AspectBuckets
 from gandata._storage.location import PathLike
 
@@ -59,11 +59,12 @@ class Reader:
         self._data, self._transform = Mixture(path, split, Cache.of(cache, cache_limit)), transform
         schema = self._data.schema
         self._schema = select(schema, [*schema, "key"] if fields is None else fields)
-        self._cells = {n: cell for n, cell in cells(schema).items() if n in self._schema}
-        cell = cells(schema).get("image", 1)
+        self._pictures = Pictures.of(self._schema, schema)
         if size is not None and "image" not in schema:
             raise UsageError(f"size needs pictures, and {self._data} has none.")
-        self._size = None if size is None else in_cells("size", height_and_width(size), cell)
+        self._size = (
+            None if size is None else self._pictures.in_cells("size", height_and_width(size))
+        )
 
     def __len__(self) -> int:
         return len(self._data)
@@ -91,10 +92,14 @@ class Reader:
             if not -count <= position < count:
                 raise IndexError(f"Index {position} is outside a split of {count:,} examples.")
         columns = self._data.columns(np.array(positions, np.int64) % max(1, count), self._schema)
-        decoded = (map(self._schema[name].decode, values) for name, values in columns.items())
-        rows = (dict(zip(columns, row, strict=True)) for row in zip(*decoded, strict=True))
-        examples = map(self._resized, rows)
-        return list(map(self._transform, examples) if self._transform else examples)
+        examples = examples_of(self._decoded(columns))
+        return list(map(self._transform, examples)) if self._transform else examples
+
+    def _decoded(self, stored: Columns) -> Columns:
+        pictures = self._pictures
+        if self._size and pictures.fields and any(stored.values()):
+            stored = cutting.resized(stored, self._size, pictures)
+        return {name: decoded_values(stored[name], self._schema[name]) for name in stored}
 
     def column(self, name: str) -> Any:
         """Every example's `key`, or its value of a field that is no picture. No image is decoded.
@@ -121,9 +126,13 @@ class Reader:
                     return int(start) + position
         raise NoSuchKey(f"The split {self._data.split!r} of {self._data} has no key {key!r}.")
 
-    def _resized(self, example: dict[str, Any]) -> dict[str, Any]:
-        for name, cell in self._cells.items() if self._size else ():
-            height, width = (side * cell for side in self._size or ())
-            decoded = Decoded(example[name], example[name].shape[1::-1])
-            example[name] = np.array(fit.resize(decoded, (width, height), "crop", cell))
-        return example
+
+def decoded_values(stored: Iterable[Any], field: Field) -> list[Any]:
+    """One field's values as examples hold them. Each picture is a writable array of its own."""
+    if isinstance(field, ImageField):
+        return [cutting.writable(cutting.decoded(value, field)) for value in stored]
+    return list(map(field.decode, stored))
+
+
+def examples_of(columns: Columns) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

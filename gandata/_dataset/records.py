@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._base.console import counted, say
+from gandata._base.console import counted, warn
 from gandata._base.errors import DatasetError
 from gandata._dataset.cache import Cache
 from gandata._dataset.fetch import Indexed, fetch
@@ -133,7 +133,7 @@ class Records:
             if unlisted := [
                 n for n, own in enumerate(found) if own is None and self.shards[n].count
             ]:
-                say(
+                warn(
                     f"{self.folder} has no label file for {counted(len(unlisted), 'shard')}, so "
                     "their records are scanned once. Converting with --overwrite writes the files."
                 )

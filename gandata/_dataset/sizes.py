@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._base.console import counted, progress, say
+from gandata._base.console import counted, progress, warn
 from gandata._dataset.fetch import Indexed
 from gandata._dataset.mixture import Mixture
 from gandata._dataset.records import Records
@@ -50,7 +50,7 @@ def _fill(rows: list[NDArray[np.uint32]], records: Records, name: str) -> None:
     ]
     if not unlisted:
         return
-    say(
+    warn(
         f"{records.folder} has no file of sizes for {counted(len(unlisted), 'shard')}, so their "
         "records are scanned once. Converting with --overwrite writes the files."
     )

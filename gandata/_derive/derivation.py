@@ -15,7 +15,7 @@ from gandata._dataset.mixture import Mixture
 from gandata._format.kinds import Field
 from gandata._format.schema import pictures_of
 from gandata._loader.output import Output, Size
-from gandata._loader.stream import shape_numbers
+from gandata._loader.shapes import shape_numbers
 from gandata._loader.tensors import Tensors
 from gandata._order.buckets import Sides
 from gandata._order.global_order import Integers

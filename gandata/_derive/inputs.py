@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gandata._derive.derivation import Derivation, Span
-from gandata._format.kinds import ImageField
 from gandata._format.rows import DIGEST_BYTES
 from gandata._format.schema import Columns
 from gandata._loader import pipeline
-from gandata._loader.examples import Examples
+from gandata._loader.examples import Examples, as_batch
 from gandata._loader.maker import Maker
-from gandata._loader.stream import Job
+from gandata._loader.plan import BatchPlan
 from gandata._order.buckets import Sides
 from gandata._order.global_order import Integers
+from gandata._order.streams import Slots
 
 Tag = TypeVar("Tag")
 
@@ -37,20 +37,22 @@ def batches(
     derivation: Derivation, split: str, wanted: Iterable[tuple[Tag, Span, Integers]], threads: int
 ) -> Generator[tuple[Tag, list[int], list[Original], dict[str, Any]], None, None]:
     """For each (tag, span, rows of one shape): the tag, the rows, their originals and the batch."""
-    examples, waiting = Originals(derivation, split), deque[tuple[Tag, Integers, Job]]()
+    examples, waiting = Originals(derivation, split), deque[tuple[Tag, Integers, BatchPlan]]()
 
-    def plans() -> Iterator[Job]:
+    def plans() -> Iterator[BatchPlan]:
         for tag, span, rows in wanted:
-            plan = Job(span.start + rows, span.buckets[span.numbers[rows[0]]])
+            plan = BatchPlan.of(
+                derivation.output, Slots(span.start + rows, span.buckets[span.numbers[rows[0]]])
+            )
             waiting.append((tag, rows, plan))
             yield plan
 
-    maker = Maker(derivation.data(split), examples, derivation.output)
+    maker = Maker(examples, derivation.output)
     made = pipeline.batches(maker, plans(), derivation.batch_size, threads, derivation.tensors)
     with closing(made):
         for batch in made:
             tag, rows, plan = waiting.popleft()
-            yield tag, rows.tolist(), examples.take(plan.indices, plan.bucket), batch
+            yield tag, rows.tolist(), examples.take(plan.indices, plan.pictures.bucket), batch
 
 
 class Originals(Examples):
@@ -62,12 +64,9 @@ class Originals(Examples):
         self._originals: dict[int, Original] = {}
 
     def read(self, indices: Integers) -> dict[str, Any]:
-        columns = self._data.columns(indices, self._schema)
+        columns = self.data.columns(indices, self._schema)
         self._originals.update(list(zip(indices.tolist(), self._of(columns), strict=True)))
-        return {
-            name: columns[name] if isinstance(field, ImageField) else field.stacked(columns[name])
-            for name, field in self._given.items()
-        }
+        return as_batch(columns, self._given)
 
     def take(self, indices: Integers, bucket: Sides | None) -> list[Original]:
         """The originals of examples that have been read. Each can be taken once."""
@@ -78,7 +77,7 @@ class Originals(Examples):
         indices, at_once = np.arange(span.task.count), max(1, int(_SCAN_BYTES / self.record_bytes))
         numbers = span.numbers
         for rows in (indices[low : low + at_once] for low in range(0, len(indices), at_once)):
-            found = self._of(self._data.columns(span.start + rows, self._schema))
+            found = self._of(self.data.columns(span.start + rows, self._schema))
             for original, number in zip(found, numbers[rows].tolist(), strict=True):
                 yield _in_bucket(original, span.buckets[number])
 

@@ -1,45 +1,47 @@
-"""The built-in steps in NumPy. `_load/arithmetic.py` does the same in TensorFlow.
+"""The built-in steps in NumPy. `_tf/windows/arithmetic.py` does the same in TensorFlow.
 
 Small pictures are handled as one array. Large ones are a list, so that moving them only makes
 views, and each is copied once, into its batch.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from gandata._dataset.cutting import Batch, Images, apply_cut, whole_sides
 from gandata._dataset.pictures import Pictures
+from gandata._format.pixels import contiguous
 from gandata._loader import steps
-from gandata._loader.cutting import Batch, Images, apply_cut, step_cut, whole_sides
+from gandata._loader.boxes import step_cut
 from gandata._loader.draws import ExampleDraws
+from gandata._loader.plan import Drawn, drawn_for
+from gandata._order.buckets import scaled_sizes
 
 
-def run(step: steps.BuiltIn, batch: Batch, draws: ExampleDraws, pictures: Pictures) -> Batch:
+def run(step: steps.BuiltIn, batch: Batch, drawn: Drawn, pictures: Pictures) -> Batch:
     """No array of `batch` is changed."""
-    count, cell = len(draws.keys), pictures.cell
-    if pictures.scaled_widths is not None and "crop_top_left" not in batch:  # a user's step took it
-        pictures = replace(pictures, scaled_widths=None)
+    count, cell = len(drawn), pictures.cell
     if isinstance(step, steps.Latents):
-        return batch | {"z": step.draw(draws, [count], cell)}
+        return batch | {"z": step.draw(ExampleDraws(drawn), [count], cell)}
     if isinstance(step, steps.Cropping) and pictures.fields:
-        cut = step_cut(
-            step, whole_sides(batch, pictures), step.draw(draws, [count], cell), pictures
-        )
-        return _shifted(apply_cut(batch, cut, pictures), cut.corners * cell, pictures)
+        cut = step_cut(step, whole_sides(batch, pictures), drawn, pictures)
+        return _shifted(apply_cut(batch, cut, pictures), cut.corners * cell)
     if not isinstance(step, steps.PixelStep) or not (names := step.targets(pictures)):
         return batch
     height, width, channels = batch[names[0]][0].shape
     step.check((height, width), pictures)
-    drawn = step.draw(draws, (count, height, width, channels), cell)
+    if step.draws_noise:
+        drawn = step.draw(ExampleDraws(drawn), (count, height, width, channels), cell)
     batch = batch | {name: _applied(step, batch[name], drawn, name, pictures) for name in names}
     if isinstance(step, steps.PadCrop):
-        return _shifted(batch, drawn * cell - step.padding, pictures)
-    if isinstance(step, steps.Flip) and pictures.scaled_widths is not None:
-        spare = pictures.scaled_widths - width * cell // pictures.cells[names[0]]
+        return _shifted(batch, drawn * cell - step.padding)
+    if isinstance(step, steps.Flip) and pictures.bucket and "crop_top_left" in batch:
+        scaled_widths = scaled_sizes(batch["original_size"], pictures.bucket)[:, 1]
+        spare = scaled_widths - width * cell // pictures.cells[names[0]]
         top, left = batch["crop_top_left"].T
         batch["crop_top_left"] = np.stack([top, np.where(drawn, spare - left, left)], 1)
     return batch
@@ -47,8 +49,8 @@ def run(step: steps.BuiltIn, batch: Batch, draws: ExampleDraws, pictures: Pictur
 
 def run_alone(step: steps.BuiltIn, batch: Batch, seed: Any, pictures: Pictures) -> Batch:
     """For a built-in step that a user calls."""
-    count = len(batch[next(iter(pictures.fields or batch))])
-    result = run(step, as_floats(batch, pictures), ExampleDraws.from_seed(seed, count), pictures)
+    keys = ExampleDraws.from_seed(seed, len(batch[next(iter(pictures.fields or batch))])).keys
+    result = run(step, as_floats(batch, pictures), drawn_for(step, keys, pictures), pictures)
     return as_floats(result, pictures)
 
 
@@ -58,8 +60,8 @@ def as_floats(batch: Batch, pictures: Pictures) -> Batch:
     return batch | {name: np.asarray(batch[name], kind) for name, kind in kinds.items()}
 
 
-def _shifted(batch: Batch, by: NDArray[Any], pictures: Pictures) -> Batch:
-    if pictures.scaled_widths is None:
+def _shifted(batch: Batch, by: NDArray[Any]) -> Batch:
+    if "crop_top_left" not in batch:
         return batch
     return batch | {"crop_top_left": batch["crop_top_left"] + by}
 
@@ -84,16 +86,30 @@ def _applied(
 def _mirrored(images: NDArray[Any]) -> NDArray[Any]:
     if images.ndim == 3:
         return images[:, ::-1]
-    # Gathering the samples of each line is several times faster than copying a mirrored view.
-    count, height, width, channels = images.shape
-    samples = np.arange(width * channels).reshape(width, channels)[::-1].ravel()
-    lines = images.reshape(count * height, width * channels)
-    return np.reshape(lines.take(samples, 1), images.shape)
+    if images.dtype != np.uint8 or images.shape[3] != 3 or images.shape[2] % 8:
+        return contiguous(images[:, :, ::-1])
+    # Reversing a line's bytes, eight at a time, and then swapping red and blue back is twice as
+    # fast as moving each sample.
+    words = images.reshape(-1, images.shape[2] * 3).view(">u8")[:, ::-1]
+    samples = (
+        words.astype("<u8")
+        .view(np.uint8)
+        .reshape(len(images), images.shape[1] * words.shape[1] * 8)
+    )
+    changes = (samples[:, 2:] ^ samples[:, :-2]) & _reds(samples.shape[1])
+    samples[:, :-2] ^= changes
+    samples[:, 2:] ^= changes
+    return samples.reshape(images.shape)
+
+
+@lru_cache(maxsize=8)
+def _reds(samples: int) -> NDArray[np.uint8]:
+    return np.resize(np.array([255, 0, 0], np.uint8), samples - 2)
 
 
 def _where(chosen: NDArray[np.bool_], move: Callable[[Any], Any], images: Images) -> Images:
     if isinstance(images, list):
-        return [move(one) if own else one for one, own in zip(images, chosen.tolist(), strict=True)]
+        return [move(one) if moves else one for one, moves in zip(images, chosen, strict=True)]
     result = images.copy()
     result[chosen] = move(images[chosen])
     return result

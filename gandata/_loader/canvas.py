@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._loader.cutting import Batch, Images
+from gandata._dataset.cutting import Batch, Images
 
 _ALIGNMENT = 64  # TensorFlow and JAX copy an array that does not start at a multiple of this
 _LARGE, _MOST_FREE = 128 << 10, 4
@@ -92,22 +92,24 @@ class Canvas:
 def _write(images: Images, target: NDArray[Any], form: Form) -> None:
     # One large image at a time stays in the processor's cache between the passes.
     pairs = zip(images, target, strict=True) if isinstance(images, list) else [(images, target)]
-    for source, own in pairs:
-        if source.dtype.kind == "f" and own.dtype == np.uint8:
+    for source, written in pairs:
+        if source.dtype.kind == "f" and written.dtype == np.uint8:
             source = np.rint(source).clip(0, 255)
         if form.channels_first:
             planes = source.swapaxes(-1, -3).swapaxes(-1, -2)
             # Gathering and converting are faster one after the other than together.
-            np.copyto(own, planes if planes.dtype == own.dtype else planes.copy(), "unsafe")
+            np.copyto(written, planes if planes.dtype == written.dtype else planes.copy(), "unsafe")
         elif source.strides[-2] == source.itemsize * source.shape[-1]:
-            np.copyto(own, source, "unsafe")
+            np.copyto(written, source, "unsafe")
         else:  # NumPy copies a mirrored or turned view several times faster a channel at a time
-            lines = own if own.dtype == source.dtype else np.empty(own.shape, source.dtype)
+            lines = (
+                written if written.dtype == source.dtype else np.empty(written.shape, source.dtype)
+            )
             for channel in range(source.shape[-1]):
                 lines[..., channel] = source[..., channel]
-            np.copyto(own, lines, "unsafe")
+            np.copyto(written, lines, "unsafe")
         if form.value_range:
-            _scale(own, *form.value_range, form.clips)
+            _scale(written, *form.value_range, form.clips)
 
 
 def _scale(values: NDArray[np.float32], low: float, high: float, clips: bool) -> None:

@@ -1,4 +1,4 @@
-"""Random numbers from one key for each example: the same ones that `_load/draws.py` gives."""
+"""Random numbers from one key for each example, so that its draws never depend on its batch."""
 
 import math
 from typing import Any, NamedTuple
@@ -29,11 +29,6 @@ class ExampleDraws(NamedTuple):
     @classmethod
     def from_seed(cls, seed: Any, count: int) -> "ExampleDraws":
         return cls(fold(np.random.default_rng(seed).bit_generator.random_raw(1), np.arange(count)))
-
-    @property
-    def seed(self) -> Keys:
-        """For a user's step."""
-        return self.keys[[0, -1]]
 
     def _unit(self, shape: Any, dtype: type = np.float32) -> NDArray[Any]:
         count = math.prod(shape[1:])

@@ -20,7 +20,7 @@ class EpochListener(NamedTuple):
         frame: Any = inspect.currentframe()
         with suppress(AttributeError, KeyError, IndexError, ValueError):
             loop = frame.f_back.f_back.f_back.f_locals["self"]
-            saved = [own for own in loop._combined_loader.flattened if hasattr(own, "state_dict")]
+            saved = [one for one in loop._combined_loader.flattened if hasattr(one, "state_dict")]
             if loop.is_resuming:
                 return loop._combined_loader_states_to_load[saved.index(self.loader)]
         return None

@@ -6,33 +6,37 @@ from contextlib import closing
 from functools import cached_property
 from typing import Any, NoReturn
 
-from gandata._base.console import say
+from gandata._base.console import warn
 from gandata._base.errors import UsageError, whole_number
 from gandata._dataset.cache import Cache
+from gandata._dataset.cutting import Batch
 from gandata._dataset.mixture import Mixture, Paths
 from gandata._loader import pipeline
-from gandata._loader.cutting import Batch
-from gandata._loader.examples import MEMORY_BYTES, Examples, HeldExamples, decoded_bytes
+from gandata._loader.examples import Examples, examples_for
 from gandata._loader.lightning import EpochListener
 from gandata._loader.maker import Maker
 from gandata._loader.output import Output, Size
+from gandata._loader.plan import BatchPlan
 from gandata._loader.ranks import find_host, usual_threads
-from gandata._loader.selection import Classes, Select, select_groups
+from gandata._loader.selection import Classes, Select, evaluated, select_groups
+from gandata._loader.shapes import by_shape, training
 from gandata._loader.steps import Step
-from gandata._loader.stream import Evaluation, Job, Training
 from gandata._loader.tensors import Tensors
+from gandata._order.global_order import Groups
 from gandata._order.hosts import Hosts
+from gandata._order.streams import Evaluation
 from gandata._storage.location import PathLike
 
-_HELD_BYTES = 16 << 10  # Larger examples are read about as fast as they are gathered from memory.
 _NO_DATALOADER = (
-    "gandata.{} gives whole batches, from threads of its own. Iterate it directly, or hand it to "
+    "gandata.{} gives whole batches, from threads of its ours. Iterate it directly, or hand it to "
     "your trainer in place of the DataLoader. For a DataLoader, use gandata.Reader."
 )
 
 
 class _Batches:
     """What the two loaders share. It has no thread or open file between passes."""
+
+    _trained_on: Groups | None = None
 
     def __init__(
         self,
@@ -48,38 +52,34 @@ class _Batches:
         self._threads = None if threads is None else whole_number("threads", threads)
         if host != (None, None):
             self._hosts()
-        for records in data.records(output.schema):
-            records.check()
+        data.check(output.schema)
 
     def _hosts(self) -> Hosts:
         return Hosts.of(self._batch_size, *find_host(*self._host))
 
-    def _examples(self) -> Examples:
-        return Examples(self._data, self._output.schema)
-
     @cached_property
-    def _source(self) -> Examples:
-        return self._examples()
+    def _examples(self) -> Examples:
+        return examples_for(self._data, self._output, self._trained_on)
 
-    def _made(self, jobs: Iterable[Job], hosts: Hosts) -> Generator[Batch, None, None]:
+    def _made(self, plans: Iterable[BatchPlan], hosts: Hosts) -> Generator[Batch, None, None]:
         torch_data = sys.modules.get("torch.utils.data")
         if torch_data and torch_data.get_worker_info():
             raise UsageError(_NO_DATALOADER.format(type(self).__name__))
         threads = self._threads or usual_threads(hosts)
-        maker = Maker(self._data, self._source, self._output)
-        return pipeline.batches(maker, jobs, hosts.share, threads, self._tensors)
+        maker = Maker(self._examples, self._output)
+        return pipeline.batches(maker, plans, hosts.share, threads, self._tensors)
 
     def __getitem__(self, index: object) -> NoReturn:
         raise TypeError(_NO_DATALOADER.format(type(self).__name__))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_source"}
+        return {name: value for name, value in vars(self).items() if name != "_examples"}
 
 
 class Loader(_Batches):
     """Shuffled training batches as NumPy arrays or PyTorch tensors, without TensorFlow.
 
-    They are those of `load(shuffle="global")`. Each pass continues the stream: it starts at
+    They are those of `load`. Each pass continues the stream: it starts at
     `step`, and stops at the next multiple of `len(loader)`.
 
     Args:
@@ -138,16 +138,8 @@ class Loader(_Batches):
         self.step = whole_number("start_step", start_step, 0)
         self._is_placed = False  # by a state, or by having been iterated
         self._seed = seed = whole_number("seed", seed, None)
-        groups = select_groups(data, classes, balance, select)
-        self._stream = Training(data, output.schema, groups, output.buckets, batch_size, seed)
-
-    def _examples(self) -> Examples:
-        examples, groups, schema = super()._examples(), self._stream.groups, self._output.schema
-        size = decoded_bytes(schema, examples.record_bytes)
-        is_small = size < _HELD_BYTES and size * len(groups) <= MEMORY_BYTES
-        if is_small and (self._data.cache or not examples.remote):
-            return HeldExamples(self._data, schema, groups)
-        return examples
+        self._trained_on = groups = select_groups(data, classes, balance, select)
+        self._stream = training(data, output, groups, batch_size, seed)
 
     def __len__(self) -> int:
         return max(1, len(self._stream.groups) // self._batch_size)
@@ -156,13 +148,17 @@ class Loader(_Batches):
         hosts, first, self._is_placed = self._hosts(), self.step // len(self) * len(self), True
         while first <= (step := self.step) < first + len(self):
             steps = range(step, first + len(self))
-            jobs = (self._stream.job(number, hosts, self._output.uses) for number in steps)
-            with closing(self._made(jobs, hosts)) as batches:
+            plans = (self._plan(number, hosts) for number in steps)
+            with closing(self._made(plans, hosts)) as batches:
                 for number, batch in zip(steps, batches, strict=True):
                     self.step = number + 1
                     yield batch
                     if self.step != number + 1:  # a state was loaded, so what is ready is wrong
                         break
+
+    def _plan(self, step: int, hosts: Hosts) -> BatchPlan:
+        slots = self._stream.slots(step, hosts)
+        return BatchPlan.of(self._output, slots, (self._seed, self._data.split))
 
     @property
     def sampler(self) -> EpochListener:
@@ -187,18 +183,18 @@ class Loader(_Batches):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = self.state_dict()
-        if not isinstance(state, Mapping) or own.keys() - state.keys():
+        ours = self.state_dict()
+        if not isinstance(state, Mapping) or ours.keys() - state.keys():
             raise UsageError("This is not what a gandata.Loader's state_dict() returns.")
         for name in ("seed", "batch_size"):
-            if state[name] != own[name]:
+            if state[name] != ours[name]:
                 raise UsageError(
                     f"The state was saved with {name}={state[name]}, and this loader has "
-                    f"{name}={own[name]}, so it would not continue that stream. Use the same "
+                    f"{name}={ours[name]}, so it would not continue that stream. Use the same "
                     f"{name}, or pass start_step instead of loading the state."
                 )
-        if any(state[name] != own[name] for name in ("split", "fingerprint", "selection")):
-            say(
+        if any(state[name] != ours[name] for name in ("split", "fingerprint", "selection")):
+            warn(
                 f"The state was saved for another dataset than {self._data}, or for another "
                 "split, selection, weights or shapes. The loader goes on at step "
                 f"{state['step']}, with other examples."
@@ -247,15 +243,9 @@ class EvalLoader(_Batches):
         )
         host = host_index, host_count
         super().__init__(data, output, batch_size, host, Tensors(tensors, device), threads)
+        groups = evaluated(data, classes, select, limit)
         self._pass = Evaluation(
-            data,
-            output.schema,
-            output.buckets,
-            batch_size,
-            classes=classes,
-            select=select,
-            limit=limit,
-            pad=pad,
+            by_shape(data, output.schema, groups, output.buckets), batch_size, pad
         )
         if host != (None, None):
             self._check(self._hosts())
@@ -270,4 +260,5 @@ class EvalLoader(_Batches):
 
     def __iter__(self) -> Iterator[Batch]:
         self._check(hosts := self._hosts())
-        return self._made((self._pass.job(step, hosts) for step in range(len(self))), hosts)
+        slots = (self._pass.slots(step, hosts) for step in range(len(self)))
+        return self._made((BatchPlan.of(self._output, chosen) for chosen in slots), hosts)

@@ -9,7 +9,7 @@ from gandata._base.console import some
 from gandata._base.errors import UsageError, height_and_width
 from gandata._dataset.pictures import Pictures
 from gandata._format.kinds import ClassField, ImageField
-from gandata._format.schema import Schema, cells, pictures_of, select
+from gandata._format.schema import Schema, select
 from gandata._loader.steps import BuiltIn, Cropping, Dequantize, RandomCrop, Rotate90, Step
 from gandata._order.buckets import AspectBuckets, Sides, all_shapes
 
@@ -29,25 +29,22 @@ class Output:
         self,
         data: _Data,
         *,
-        fields: Iterable[str] | None,
-        size: Size,
+        fields: Iterable[str] | None = None,
+        size: Size = None,
         augment: Iterable[Step] | Step = (),
-        value_range: tuple[float, float] | None,
-        one_hot: bool,
-        channels_first: bool,
+        value_range: tuple[float, float] | None = None,
+        one_hot: bool = False,
+        channels_first: bool = False,
     ) -> None:
         schema, self._shown = data.schema, str(data)
         self.buckets = size if isinstance(size, AspectBuckets) else None
         if size is not None and "image" not in schema:
             raise UsageError(f"size needs pictures, and {data} has none.")
         self.schema = select(schema, self._stored(fields))
-        self.pictures = pictures = Pictures(pictures_of(self.schema), cells(schema))
+        self.pictures = pictures = Pictures.of(self.schema, schema)
         self.steps, self.value_range = _checked_steps(augment), _checked_range(value_range)
         self.channels_first = channels_first
         self.texts = [name for name, field in self.schema.items() if field.kind == "texts"]
-        is_random = self.buckets and self.buckets.crop == "random"
-        # What an example needs random draws for. No field's name has a space.
-        self.uses = (*range(len(self.steps)), *self.texts, *["in bucket"] * bool(is_random))
         self.one_hot = [n for n, f in self.schema.items() if one_hot and isinstance(f, ClassField)]
         if one_hot and not self.one_hot:
             has = "vector labels" if "label" in self.schema else "none"
@@ -73,7 +70,6 @@ class Output:
             if None not in sides or self.buckets or step is self.crop:
                 step.check(sides, pictures)
             sides = step.size if isinstance(step, Cropping) else sides
-        self.last_sides = sides  # as far as the built-in steps tell
 
     def _stored(self, fields: Iterable[str] | None) -> Iterable[str] | None:
         """`fields` may name what the buckets add anyway."""
@@ -116,8 +112,8 @@ class Output:
     @property
     def built_in(self) -> int:
         """How many steps come before the first of the user's own."""
-        own = (n for n, step in enumerate(self.steps) if not isinstance(step, BuiltIn))
-        return next(own, len(self.steps))
+        users = (n for n, step in enumerate(self.steps) if not isinstance(step, BuiltIn))
+        return next(users, len(self.steps))
 
 
 def checked_result(step: Step, result: Any, pictures: Pictures) -> dict[str, Any]:

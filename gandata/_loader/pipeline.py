@@ -1,13 +1,14 @@
 """Making batches ahead of their use, in order and in bounded memory."""
 
+import itertools
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 
 from gandata._base.parallel import look_ahead
 from gandata._base.threads import Crew
-from gandata._loader.cutting import Batch
+from gandata._dataset.cutting import Batch
 from gandata._loader.maker import Maker
-from gandata._loader.stream import Job
+from gandata._loader.plan import BatchPlan
 from gandata._loader.tensors import Tensors
 
 GRACE = 5.0  # seconds that a thread gets to end, since a user's step might never return
@@ -16,7 +17,7 @@ _RECORDS_IN_FLIGHT, _BYTES_IN_FLIGHT = 512, 256 * 10**6
 
 
 def batches(
-    maker: Maker, jobs: Iterable[Job], share: int, threads: int, tensors: Tensors
+    maker: Maker, plans: Iterable[BatchPlan], share: int, threads: int, tensors: Tensors
 ) -> Generator[Batch, None, None]:
     """Closing it ends the threads. A user's steps all run in one of them, in the batches' order."""
     examples, tensors = maker.examples, tensors.here()
@@ -24,22 +25,22 @@ def batches(
     ahead = int(max(2, min(threads + 1, _BYTES_AHEAD / batch_bytes)))
     fetching = fetches_at_once(share, examples.record_bytes) if examples.remote else 0
 
-    def fetch(job: Job) -> tuple[Job, Future[Batch] | None]:
-        waits = examples.waits_for(job.indices)
-        return job, fetchers.submit(examples.read, job.indices) if waits else None
+    def fetch(plan: BatchPlan) -> tuple[BatchPlan, Future[Batch] | None]:
+        waits = examples.waits_for(plan.indices)
+        return plan, fetchers.submit(examples.read, plan.indices) if waits else None
 
-    def start(job: Job, fetched: Future[Batch] | None) -> Future[Batch]:
-        return finisher.submit(finish, maker.start(job, workers, threads, fetched))
+    def start(plan: BatchPlan, fetched: Future[Batch] | None) -> Future[Batch]:
+        return finisher.submit(finish, plan, maker.start(plan, workers, threads, fetched))
 
-    def finish(result: Callable[[], Batch]) -> Batch:
-        return tensors.wrapped(result())
+    def finish(plan: BatchPlan, result: Callable[[], Batch]) -> Batch:
+        return tensors.wrapped(maker.finish(result(), plan))
 
     with (
         Crew(1, GRACE) as finisher,
         Crew(threads, GRACE) as workers,
         Crew(fetching, GRACE) as fetchers,
     ):
-        started = (start(*own) for own in look_ahead(map(fetch, jobs), fetching))
+        started = itertools.starmap(start, look_ahead(map(fetch, plans), fetching))
         for future in look_ahead(started, ahead):
             yield tensors.moved(future.result())
 

@@ -5,19 +5,11 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from gandata._base.console import say_once
 from gandata._base.errors import UsageError
 from gandata._base.pool import usable_cores
 from gandata._order.hosts import Hosts
 
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
-
-
-class _Default(int):
-    """A default that can be told from the same number, given on purpose."""
-
-
-FIRST_HOST, ONE_HOST = _Default(0), _Default(1)
 
 
 def find_host(host_index: int | None, host_count: int | None) -> tuple[int, int]:
@@ -48,24 +40,14 @@ def _has_started(jax: Any) -> bool:
     return jax._src.distributed.global_state.client is not None
 
 
-def warn_of_other_ranks(what: str, host_index: int, host_count: int) -> None:
-    """For the released ways in, which take themselves for the only host unless they are told."""
-    if isinstance(host_index, _Default) and isinstance(host_count, _Default):
-        with suppress(UsageError):
-            if (hosts := find_host(None, None)[1]) > 1:
-                say_once(
-                    f"{what} runs in one of {hosts} ranks and was given no host_index and "
-                    "host_count, so each rank takes the whole stream for its own. Pass them, or "
-                    "use gandata.Loader, which finds them."
-                )
-
-
 def usual_threads(hosts: Hosts | None = None) -> int:
     """This process's share of the machine's cores."""
     cores, ranks = usable_cores(), _ranks_on_this_machine(hosts)
     with suppress(AttributeError, OSError):  # macOS has no affinity
-        if len(os.sched_getaffinity(0)) < len(own := os.sched_getaffinity(os.getppid())):
-            return max(1, min(cores, len(own) // ranks))  # the launcher gave each rank its cores
+        if len(os.sched_getaffinity(0)) < len(launchers := os.sched_getaffinity(os.getppid())):
+            return max(
+                1, min(cores, len(launchers) // ranks)
+            )  # the launcher gave each rank its cores
     return max(1, cores // ranks)
 
 

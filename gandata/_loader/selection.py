@@ -1,4 +1,4 @@
-"""From `select`, `classes`, `balance` and weights to the groups that the order draws from."""
+"""From `select`, `classes`, `balance` and weights to the groups that an order takes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gandata._base.console import some
-from gandata._base.errors import UsageError
+from gandata._base.errors import UsageError, whole_number
 from gandata._dataset.mixture import Mixture, weights_of
 from gandata._format.kinds import ClassField
 from gandata._order.global_order import Groups, Integers
@@ -41,7 +41,14 @@ def select_groups(data: Mixture, classes: Classes, balance: bool, select: Select
     return Groups(sizes, shares, members[np.argsort(groups, kind="stable")])
 
 
-def fair_sample(data: Mixture, groups: Groups, limit: int) -> Groups:
+def evaluated(data: Mixture, classes: Classes, select: Select, limit: int | None) -> Groups:
+    if data.weights or isinstance(classes, Mapping):
+        raise UsageError("Evaluation gives each example once, so it takes lists, and no weights.")
+    groups = select_groups(data, classes, False, select)
+    return groups if limit is None else _fair_sample(data, groups, whole_number("limit", limit))
+
+
+def _fair_sample(data: Mixture, groups: Groups, limit: int) -> Groups:
     """The one group's first `limit` examples, taken from each dataset in proportion to its size."""
     edges = data.starts if groups.members is None else np.searchsorted(groups.members, data.starts)
     quotas = np.diff([edge * min(limit, len(groups)) // len(groups) for edge in edges.tolist()])

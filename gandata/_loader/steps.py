@@ -1,32 +1,28 @@
 """The built-in augmentation steps. Each image of a batch gets draws of its own.
 
-A step only says what it draws. Its arithmetic is in `_batch` for NumPy, and in `_load` for
-TensorFlow, where it is compiled: compiled code would draw other floats.
+A step only says what it draws. Its arithmetic is in `arithmetic.py`, and for the windowed order in
+`_tf/windows/arithmetic.py`.
 """
 
-import importlib.util
+import importlib
 import math
+import sys
 from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from gandata._base.errors import UsageError, height_and_width, whole_number
 from gandata._dataset.pictures import Pictures
-from gandata._format.kinds import ImageField
 from gandata._format.schema import in_cells
 from gandata._images.masks import MAX_ID
+from gandata._loader.step_batch import pictures_in
 from gandata._order.buckets import Sides
 
 Step = Callable[[dict[str, Any], Any], dict[str, Any]]
 
 LUMA = (0.299, 0.587, 0.114)
-
-# Set while a user's step runs, so that a built-in step that it calls moves every picture. It holds
-# the package that has the arithmetic, and the batch's pictures.
-calling: ContextVar[tuple[str, Pictures]] = ContextVar("calling")
 
 
 class Draws(Protocol):
@@ -39,6 +35,8 @@ class Draws(Protocol):
 
 class BuiltIn:
     name: ClassVar[str]
+    moves: ClassVar[bool] = True  # it moves pixels, so it must move those of every picture alike
+    draws_noise: ClassVar[bool] = False  # too many numbers for a plan, which keeps their keys
 
     def draw(self, draws: Draws, shape: Any, cell: int) -> Any:
         """`shape` is that of the pictures in the batch, and `cell` is that of `image`."""
@@ -48,21 +46,24 @@ class BuiltIn:
         """Refuse what can't work on an `image` with these sides."""
 
     def __call__(self, batch: dict[str, Any], seed: Any) -> dict[str, Any]:
-        """Outside a loader it gives TensorFlow's tensors, unless the seed is like a Loader's."""
-        is_numpy = isinstance(seed, np.ndarray) and seed.dtype == np.uint64
-        usual = (
-            "_loader" if is_numpy or not importlib.util.find_spec("tensorflow") else "_tf.windows"
+        """Apply it directly: in TensorFlow if it is given tensors, and otherwise in NumPy."""
+        tf = sys.modules.get("tensorflow")
+        engine = (
+            "_tf.windows" if tf and any(map(tf.is_tensor, (seed, *batch.values()))) else "_loader"
         )
-        package, pictures = calling.get((usual, Pictures({"image": ImageField()}, {"image": 1})))
-        present = {name: field for name, field in pictures.fields.items() if name in batch}
-        run = importlib.import_module(f"gandata.{package}.arithmetic").run_alone
-        return dict(run(self, batch, seed, replace(pictures, fields=present)))
+        run = importlib.import_module(f"gandata.{engine}.arithmetic").run_alone
+        pictures = pictures_in(batch, self.name if self.moves else None)
+        if isinstance(self, Flip) and "crop_top_left" in batch and pictures.bucket is None:
+            raise UsageError(
+                "flip can keep crop_top_left true only in the batch that a loader gave your "
+                "step. Pass it that batch, or batch | {...}, or put flip() itself in augment."
+            )
+        result: dict[str, Any] = run(self, dict(batch), seed, pictures)
+        return batch | result
 
 
 class PixelStep(BuiltIn):
     """A step that keeps the shapes."""
-
-    moves: ClassVar[bool] = True  # so it changes every picture, and not only `image`
 
     def targets(self, pictures: Pictures) -> list[str]:
         return [name for name in pictures.fields if self.moves or name == "image"]
@@ -129,7 +130,7 @@ class ColorJitter(PixelStep):
 
 @dataclass(frozen=True)
 class Dequantize(PixelStep):
-    name, moves = "dequantize", False
+    name, moves, draws_noise = "dequantize", False, True
 
     def draw(self, draws: Draws, shape: Any, cell: int) -> Any:
         return draws.uniform(shape)
@@ -137,7 +138,7 @@ class Dequantize(PixelStep):
 
 @dataclass(frozen=True)
 class Latents(BuiltIn):
-    name = "latents"
+    name, moves, draws_noise = "latents", False, True
     dim: int
     distribution: str
 
@@ -158,7 +159,7 @@ class Crop(Cropping):
         )
 
     def check(self, sides: tuple[int | None, int | None], pictures: Pictures) -> None:
-        if any(side and side < own for side, own in zip(sides, self.size, strict=True)):
+        if any(side and side < wanted for side, wanted in zip(sides, self.size, strict=True)):
             raise UsageError(f"crop{self.size} is larger than the images, which are {sides}.")
         super().check(sides, pictures)
 
@@ -224,8 +225,7 @@ def random_crop(
 
     `aspect` is a range of width / height, drawn log-uniformly; by default the crop has the shape
     of `size`. As the first step it works on each image by itself, so their sizes may differ.
-    `filter` is `lanczos`, or `area`, which is softer and faster. Both are
-    antialiased.
+    `filter` is `lanczos`, or `area`, an antialiased bilinear filter that is softer and faster.
     """
     if filter not in ("lanczos", "area"):
         raise UsageError(f"filter must be 'lanczos' or 'area', not {filter!r}.")

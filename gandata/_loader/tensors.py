@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gandata._base.errors import UsageError
-from gandata._loader.cutting import Batch
+from gandata._dataset.cutting import Batch
 
 
 class Tensors:

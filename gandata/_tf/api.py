@@ -1,27 +1,28 @@
 """`load`, `load_eval` and `distribute`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
-from gandata._base.errors import whole_number
+from gandata._base.errors import DatasetError, UsageError, import_extra, whole_number
 from gandata._dataset.cache import Cache
 from gandata._dataset.joins import Join
 from gandata._dataset.mixture import Mixture, Paths, is_several
 from gandata._format.schema import select as select_fields
-from gandata._loader.examples import Examples, HeldExamples
+from gandata._loader.examples import examples_for
+from gandata._loader.maker import Maker
 from gandata._loader.output import Output, Size
-from gandata._loader.ranks import FIRST_HOST, ONE_HOST, warn_of_other_ranks
-from gandata._loader.selection import Classes, Select, select_groups
+from gandata._loader.ranks import find_host
+from gandata._loader.selection import Classes, Select, evaluated, select_groups
+from gandata._loader.shapes import by_shape, training
 from gandata._loader.steps import Step
-from gandata._loader.stream import Evaluation, Training, check_even
 from gandata._order.buckets import AspectBuckets
 from gandata._order.hosts import Hosts, share_of
+from gandata._order.streams import Evaluation, check_even
 from gandata._storage.location import Location, PathLike
-from gandata._tf import adapter as wrapped
-from gandata._tf import gathered
+from gandata._tf import adapter
 from gandata._tf.windows import batches, streams
 from gandata._tf.windows.batches import Batcher
 from gandata._tf.windows.draws import Draws, step_seeds
@@ -37,41 +38,43 @@ def _plain_python(function: _Function) -> _Function:
     return wrapped
 
 
-def _open(
-    path: Paths,
-    split: str,
-    fields: Sequence[str] | None,
-    cache: Cache | None,
-    shuffle: str | None,
-    asked: Mapping[str, bool],
-) -> Split | Mixture:
-    """A `Split`, unless one of the things that are `asked` for needs reading in Python."""
-    if shuffle not in (None, "windows", "global"):
-        raise ValueError(f"shuffle must be 'windows' or 'global', not {shuffle!r}.")
+def _beyond_tensorflow(
+    path: Paths, size: Size, cache: Any, classes: Classes, select: Select, balance: bool = False
+) -> str | None:
+    """What the call asks for that only the Python engine can give."""
     is_one = not (is_several(path) or isinstance(path, Join))
-    scheme = Location.of(cast(PathLike, path)).scheme if is_one else ""
-    is_foreign = scheme == "s3" and scheme not in tf.io.gfile.get_registered_schemes()
-    needs = {"several datasets": not is_one, "s3://": is_foreign, "cache": bool(cache), **asked}
-    reason = next((name for name, is_asked in needs.items() if is_asked), None)
-    if not reason and shuffle != "global":
-        data = Split.open(cast(PathLike, path), split)
-        if all(field.kind != "ragged" for field in select_fields(data.schema, fields).values()):
-            return data
-        reason = "a ragged field"
-    if shuffle == "windows":
-        raise ValueError(f"shuffle='windows' can't serve {reason}. Use shuffle='global'.")
-    return Mixture(path, split, cache)
+    is_s3 = is_one and Location.of(cast(PathLike, path)).scheme == "s3"
+    needs = {
+        "several datasets": not is_one,
+        "s3://": is_s3 and "s3" not in tf.io.gfile.get_registered_schemes(),
+        "cache": cache,
+        "classes": classes is not None,
+        "balance": balance,
+        "select": select is not None,
+        "aspect buckets": isinstance(size, AspectBuckets),
+    }
+    return next((name for name, is_asked in needs.items() if is_asked), None)
 
 
-def _asked(size: Size, classes: Classes, select: Select, balance: bool = False) -> dict[str, bool]:
-    given = {"classes": classes is not None, "balance": balance, "select": select is not None}
-    return given | {"aspect buckets": isinstance(size, AspectBuckets)}
+def _has_ragged(data: Split, fields: Sequence[str] | None) -> bool:
+    return any(field.kind == "ragged" for field in select_fields(data.schema, fields).values())
 
 
-def _examples(data: Mixture, output: Output) -> Examples:
-    for records in data.records(output.schema):
-        records.check()
-    return Examples(data, output.schema)
+def _in_windows(path: Paths, split: str, fields: Sequence[str] | None, reason: str | None) -> Split:
+    if not reason and not _has_ragged(data := Split.open(cast(PathLike, path), split), fields):
+        return data
+    reason = reason or "a ragged field"
+    raise UsageError(f"shuffle='windows' can't serve {reason}. Use shuffle='global'.")
+
+
+def _check_gcs_client(path: Paths) -> None:
+    if isinstance(path, str) and path.startswith("gs://"):
+        try:
+            import_extra("google.cloud.storage", "gcp", "gs://")
+        except DatasetError as error:
+            raise DatasetError(
+                f"{error}\nOr pass shuffle='windows', which reads gs:// through TensorFlow."
+            ) from None
 
 
 def _as_pairs(dataset: tf.data.Dataset, pair: list[str], data: Split | Mixture) -> tf.data.Dataset:
@@ -110,8 +113,8 @@ def load(
     *,
     batch_size: int,
     seed: int = 0,
-    host_index: int = FIRST_HOST,
-    host_count: int = ONE_HOST,
+    host_index: int | None = None,
+    host_count: int | None = None,
     start_step: int = 0,
     epochs: int | None = None,
     size: Size = None,
@@ -135,7 +138,7 @@ def load(
         split: One of its splits.
         batch_size: Global: each host gets `batch_size / host_count`.
         seed: The same on every host.
-        host_index: This host, from 0.
+        host_index: This host, from 0. Without it and `host_count`, they are found as by `Loader`.
         host_count: Each epoch, the hosts together see every example exactly once.
         start_step: Resume here: the result is exactly the rest of the stream.
         epochs: End after step `examples * epochs // batch_size`. The default is never.
@@ -145,8 +148,8 @@ def load(
         one_hot: Give class labels as float32 rows.
         as_supervised: Give `(image, label)`, or the two `fields`, and not a dict.
         fields: Only these fields, which may include `key`. The others are not decoded.
-        shuffle: `windows`, which is pure TensorFlow; or `global`, a true shuffle that resumes on
-            any number of hosts. The default is `windows`, unless the call needs the other.
+        shuffle: `global`, the default, is `Loader`'s true shuffle, which resumes on any number of
+            hosts. `windows` is pure TensorFlow, for where Python can't run beside the pipeline.
         classes: The names of the classes to keep, or a dict of them with their weights.
         balance: Draw every class equally often.
         channels_first: Give the pictures as NCHW.
@@ -154,11 +157,18 @@ def load(
         cache: A local folder for the records of a remote dataset.
         cache_limit: The most bytes to keep there.
     """
-    hosts = Hosts.of(batch_size, host_index, host_count)
+    hosts = Hosts.of(batch_size, *find_host(host_index, host_count))
     seed, start_step = whole_number("seed", seed, None), whole_number("start_step", start_step, 0)
-    asked = _asked(size, classes, select, balance)
-    data = _open(path, split, fields, Cache.of(cache, cache_limit), shuffle, asked)
-    warn_of_other_ranks(f"load of {data}", host_index, host_count)
+    kept = Cache.of(cache, cache_limit)
+    data: Split | Mixture
+    if shuffle == "windows":
+        reason = _beyond_tensorflow(path, size, kept, classes, select, balance)
+        data = _in_windows(path, split, fields, reason)
+    elif shuffle in (None, "global"):
+        _check_gcs_client(path)
+        data = Mixture(path, split, kept)
+    else:
+        raise UsageError(f"shuffle must be 'windows' or 'global', not {shuffle!r}.")
     output = Output(
         data,
         fields=fields,
@@ -171,7 +181,8 @@ def load(
     output.check_batchable()
     if isinstance(data, Split):
         steps = hosts.steps_left(len(data), epochs, start_step)
-        seeds = partial(step_seeds, (seed, split, "augment", hosts.host), output.uses, start_step)
+        uses = *range(len(output.steps)), *output.texts
+        seeds = partial(step_seeds, (seed, split, "augment", hosts.host), uses, start_step)
         batcher = Batcher(
             output, hosts.share, data.record_bytes, seeds, lambda s: [*map(Draws, tf.unstack(s))]
         )
@@ -179,18 +190,13 @@ def load(
         dataset = streams.windowed(data, windows, start_step, batcher)
         dataset = dataset if steps is None else dataset.take(steps)
     else:
-        examples, groups = _examples(data, output), select_groups(data, classes, balance, select)
+        data.check(output.schema)
+        groups = select_groups(data, classes, balance, select)
         steps = hosts.steps_left(len(groups), epochs, start_step)
-        fits = batches.fits_memory(output.schema, len(groups), examples.record_bytes)
-        if fits and (data.cache or not examples.remote):
-            examples = HeldExamples(data, output.schema, groups)
-        stream = Training(data, output.schema, groups, output.buckets, batch_size, seed)
-        job = partial(stream.job, hosts=hosts, uses=output.uses)
+        slots = partial(training(data, output, groups, batch_size, seed).slots, hosts=hosts)
         numbers = range(start_step, 2**62 if steps is None else start_step + steps)
-        if fits and not examples.remote and gathered.can_serve(output):
-            dataset = gathered.batches(data, groups, output, job, numbers, hosts)
-        else:
-            dataset = wrapped.batches(data, examples, output, job, numbers, hosts.share)
+        maker = Maker(examples_for(data, output, groups), output)
+        dataset = adapter.batches(maker, slots, numbers, hosts.share, (seed, split))
     if as_supervised:
         dataset = _as_pairs(dataset, list(output.schema) if fields else ["image", "label"], data)
     return _declared(
@@ -204,8 +210,8 @@ def load_eval(
     split: str,
     *,
     batch_size: int,
-    host_index: int = 0,
-    host_count: int = 1,
+    host_index: int | None = None,
+    host_count: int | None = None,
     limit: int | None = None,
     pad: bool = False,
     size: Size = None,
@@ -228,9 +234,12 @@ def load_eval(
 
     The other arguments are those of `load`.
     """
-    hosts = Hosts.of(batch_size, host_index, host_count)
-    asked = _asked(size, classes, select)
-    data = _open(path, split, fields, Cache.of(cache, cache_limit), None, asked)
+    hosts = Hosts.of(batch_size, *find_host(host_index, host_count))
+    kept, data = Cache.of(cache, cache_limit), cast(Split | Mixture | None, None)
+    if not _beyond_tensorflow(path, size, kept, classes, select):
+        data = Split.open(cast(PathLike, path), split)
+    if not isinstance(data, Split) or _has_ragged(data, fields):
+        data = Mixture(path, split, kept)
     output = Output(
         data,
         fields=fields,
@@ -247,22 +256,14 @@ def load_eval(
         steps = -(-total // batch_size)
         dataset = streams.one_pass(data, total, hosts, pad, output)
     else:
-        examples = _examples(data, output)
-        chosen = Evaluation(
-            data,
-            output.schema,
-            output.buckets,
-            batch_size,
-            classes=classes,
-            select=select,
-            limit=limit,
-            pad=pad,
+        data.check(output.schema)
+        shapes = by_shape(
+            data, output.schema, evaluated(data, classes, select, limit), output.buckets
         )
-        chosen.check(hosts)
-        steps, job = len(chosen), partial(chosen.job, hosts=hosts)
-        dataset = wrapped.batches(
-            data, examples, output, job, range(steps), hosts.share, chosen.is_full(hosts)
-        )
+        (chosen := Evaluation(shapes, batch_size, pad)).check(hosts)
+        steps, slots = len(chosen), partial(chosen.slots, hosts=hosts)
+        maker, is_full = Maker(examples_for(data, output), output), chosen.is_full(hosts)
+        dataset = adapter.batches(maker, slots, range(steps), hosts.share, is_full=is_full)
     if as_supervised:
         dataset = _as_pairs(dataset, list(output.schema) if fields else ["image", "label"], data)
     return _declared(dataset, steps, hosts, output)
@@ -292,6 +293,11 @@ def distribute(
     cache_limit: int | None = None,
 ) -> tf.distribute.DistributedDataset:
     """`load` for a strategy: each worker reads its own share, and splits it among its replicas."""
+    if shuffle != "windows" and (kind := _remote_kind(strategy)):
+        raise UsageError(
+            f"{kind} runs the input pipeline in other processes, where gandata's Python code "
+            "can't run. Pass shuffle='windows', which is pure TensorFlow."
+        )
     per_replica = share_of(batch_size, strategy.num_replicas_in_sync, "replicas")
     steps = augment if callable(augment) else tuple(augment)
 
@@ -324,3 +330,12 @@ def distribute(
         return dataset.rebatch(per_replica, drop_remainder=True)
 
     return strategy.distribute_datasets_from_function(for_worker)
+
+
+def _remote_kind(strategy: tf.distribute.Strategy) -> str | None:
+    if isinstance(strategy, tf.distribute.ParameterServerStrategy):
+        return "A parameter server's strategy"
+    if isinstance(strategy, (tf.distribute.TPUStrategy, tf.distribute.experimental.TPUStrategy)):
+        jobs = {tf.DeviceSpec.from_string(name).job for name in strategy.extended.worker_devices}
+        return "A TPU pod's strategy" if jobs - {None, "localhost"} else None
+    return None

@@ -17,12 +17,15 @@ from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDevic
 
 from gandata._storage.remote import stop_waiting
 
+# Another process can't run the op, and TensorFlow's error then shows nothing but its name.
+_OP_NAME = "gandata.load_needs_shuffle_windows_to_run_in_another_process"
+
 
 def call(function: Callable[..., Any], arguments: Sequence[Any], specs: Any) -> Any:
     """`specs` describes the result: a `TensorSpec`, or several."""
     _stop_at_exit()
     each = tf.nest.flatten(specs)
-    results = tf.numpy_function(function, arguments, [s.dtype for s in each], stateful=False)
+    results = tf.numpy_function(function, arguments, [s.dtype for s in each], False, _OP_NAME)
     shaped = map(tf.ensure_shape, tf.nest.flatten(results), (spec.shape for spec in each))
     return tf.nest.pack_sequence_as(specs, list(shaped))
 

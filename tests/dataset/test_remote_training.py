@@ -26,9 +26,9 @@ from gandata._dataset.cache import Cache
 from gandata._format.manifest import find_manifest
 from gandata._storage import remote, s3
 from gandata._storage.location import Location
-from tests.loader.test_loader import assert_same_batches, labels, take
 from tests.storage.test_stores import only_s3, store  # noqa: F401
 from tests.support import servers
+from tests.support.batches import assert_same_batches, labels, take
 from tests.support.helpers import contents, convert, download, noise, upload
 
 SMALL = noise(600, 32, 32, 3), range(600)
@@ -44,7 +44,7 @@ def local(tmp_path_factory):
 def far(store, local, monkeypatch):  # noqa: F811
     """The proxy, with the dataset at its root. Nothing is held in memory or requested twice."""
     upload(store.root, contents(local))
-    monkeypatch.setattr("gandata._loader.loader._HELD_BYTES", 0)
+    monkeypatch.setattr("gandata._loader.examples.MEMORY_BYTES", 0)
     monkeypatch.setattr("gandata._storage.hedging._SLOW", 10**6)
     store.requests.clear()
     store.fetches = lambda: [r for r in store.requests if "Range" in r.headers]
@@ -103,8 +103,9 @@ def test_no_damage_to_the_cache_gives_a_wrong_byte_or_stops_the_run(
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "pwrite", torn)
-    assert_right(take(gandata.Loader(far.root, batch_size=10, cache=cache), 3))
-    assert capsys.readouterr().err.count("takes no more (No space left") == 1
+    with pytest.warns(gandata.DataWarning, match=r"takes no more \(No space left") as said:
+        assert_right(take(gandata.Loader(far.root, batch_size=10, cache=cache), 3))
+    assert len(said) == 1
 
 
 def test_a_whole_record_in_the_wrong_place_counts_as_damage(local, tmp_path):

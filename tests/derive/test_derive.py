@@ -14,7 +14,7 @@ import tensorflow as tf
 
 import gandata
 from gandata import AspectBuckets, DatasetError
-from tests.loader.test_loader import assert_same_batches, take
+from tests.support.batches import assert_same_batches, take
 from tests.support.helpers import cli, contents, convert, examples, flip_byte, needs, photo, python
 
 CHECKED = 4

@@ -75,8 +75,8 @@ def test_pytorchs_trainers_see_each_example_once_and_resume_on_another_number(
 
     split = [a + b for a, b in zip(*(own["samplers"]["split"] for own in both), strict=True)]
     assert split == [[n for n, _ in examples] for _, examples in right[:6]]
-    assert both[0]["stderr"].count("divides this Sampler a second time") == 1
-    assert "one of 2 ranks" not in both[0]["stderr"] and "repeats" not in both[0]["stderr"]
+    dealt = zip(*(rank["samplers"]["dealt"] for rank in both), strict=True)
+    assert [a + b for a, b in dealt] == split
 
     alone = gandata.derive(data, tmp_path / "alone", lambda batch: {"twice": 2 * batch["label"]})
     assert contents(tmp_path / "alone") == contents(tmp_path / "derived")

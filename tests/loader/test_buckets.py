@@ -13,8 +13,8 @@ from PIL import Image
 import gandata
 from gandata import AspectBuckets, augment
 from gandata._order.buckets import all_shapes, assign
-from tests.loader.test_loader import assert_same_batches, take, unchanged
 from tests.support import reference_order
+from tests.support.batches import assert_same_batches, take, unchanged
 from tests.support.helpers import cli, convert, encoded, flip_byte, photo
 
 BUCKETS = AspectBuckets(32, step=8)
@@ -186,7 +186,7 @@ def test_what_cannot_work_is_refused_by_name(photos):
             gandata.load(photos, batch_size=4, **{"size": BUCKETS} | options)
 
 
-def test_sizes_come_from_their_files_or_else_from_one_scan(photos, out, capsys):
+def test_sizes_come_from_their_files_or_else_from_one_scan(photos, out):
     shutil.copytree(photos, out)
     first, second, _ = sorted(out.glob("index/*.rows"))
     for shard in sorted(out.glob("train*"))[1:]:
@@ -197,9 +197,9 @@ def test_sizes_come_from_their_files_or_else_from_one_scan(photos, out, capsys):
     cli("verify", out)
     flip_byte(second, 100)
     assert second.name in cli("verify", out, status=1).stdout
-    right, _ = keys(photos, 9), capsys.readouterr()
-    assert keys(out, 9) == right
-    assert capsys.readouterr().err.count("no file of sizes for 2 shards") == 1
+    with pytest.warns(gandata.DataWarning, match="no file of sizes for 2 shards") as said:
+        assert keys(out, 9) == keys(photos, 9)
+    assert len(said) == 1
 
 
 def test_a_header_that_comes_late_in_its_record_is_found(out):
@@ -211,14 +211,12 @@ def test_a_header_that_comes_late_in_its_record_is_found(out):
     np.testing.assert_equal(list(again), right)
 
 
-def test_ragged_arrays_are_batched_by_shape(out, capsys):
+def test_ragged_arrays_are_batched_by_shape(out):
     shapes = [(2, 3)] * 9 + [(3, 2)] * 6 + [(1, 1)] * 2
     rows = ({"latent": np.full(shape, n, np.float16), "label": n} for n, shape in enumerate(shapes))
     convert(rows, out, kinds={"latent": "ragged"}, shards=2)
-    capsys.readouterr()
-    batches = take(gandata.Loader(out, batch_size=3), 34)
-    warning = capsys.readouterr().err
-    assert "latent (1, 1) has 2" in warning and "min_count=3" in warning
+    with pytest.warns(gandata.DataWarning, match=r"latent \(1, 1\) has 2.*min_count=3"):
+        batches = take(gandata.Loader(out, batch_size=3), 34)
     assert all((batch["latent"][:, 0, 0] == batch["label"]).all() for batch in batches)
     assert np.abs(np.bincount([n for b in batches for n in b["label"]]) - 6).max() <= 2
     assert_same_batches(batches[:8], gandata.load(out, batch_size=3))

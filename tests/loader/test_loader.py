@@ -11,10 +11,8 @@ import subprocess
 import threading
 import tracemalloc
 
-import ml_dtypes
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import gandata
 from gandata import DatasetError, augment
@@ -22,64 +20,12 @@ from gandata._loader.draws import ExampleDraws
 from gandata._loader.ranks import usual_threads
 from gandata._order.hosts import Hosts
 from tests.support import every_kind, servers
+from tests.support.batches import assert_same_batches, labels, take, unchanged
 from tests.support.helpers import convert, encoded, flip_byte, needs, noise, photo, python, write
-
-
-def take(loader, count):
-    return list(itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), count))
-
-
-def labels(batches):
-    return [batch["label"].tolist() for batch in batches]
 
 
 def own_threads():
     return [thread for thread in threading.enumerate() if thread.name == "gandata"]
-
-
-def assert_same_batches(ours, theirs, pixels=0.0):
-    """`pixels` is the most that an image may differ, on average."""
-    theirs = list(theirs.take(len(ours)).as_numpy_iterator())
-    for own, other in zip(ours, theirs, strict=True):
-        assert own.keys() == other.keys()
-        for name, values in other.items():
-            if values.dtype == object:
-                assert own[name] == [text.decode() for text in values]
-                continue
-            assert (own[name].shape, own[name].dtype) == (values.shape, values.dtype), name
-            gaps = np.abs(own[name].astype(float) - values.astype(float)).reshape(len(values), -1)
-            is_image = values.ndim == 4 and values.dtype != np.int32
-            assert (gaps.mean(1) if is_image else gaps).max() <= 1e-4 + pixels * is_image, name
-
-
-@pytest.fixture(scope="module")
-def mixed(tmp_path_factory):
-    """Two datasets with every kind of field that batches as it is, and other classes."""
-
-    def rows(count, first):
-        for n in range(first, first + count):
-            image = photo(16, 16, n)
-            yield {
-                "image": image,
-                "low": image[::2, ::2],
-                "ids": image[..., :1].astype(np.int32) // 40,
-                "label": "abcd"[first // 20 + n % 3],
-                "caption": f"n\u00ba {n}",
-                "said": [f"{n}.{k}" for k in range(1 + n % 3)],
-                "latent": np.full((2, 3), n, ml_dtypes.bfloat16),
-                "weight": n / 4,
-                "topics": ["x", "y", "z"][: 1 + n % 3],
-                "style": f"font{n % 2}",
-            }
-
-    folder, kinds = tmp_path_factory.mktemp("mixed"), {"ids": "mask", "said": "texts"}
-    convert(rows(11, 0), folder / "a", kinds=kinds | {"style": "class"}, shards=3)
-    convert(rows(6, 20), folder / "b", kinds=kinds | {"style": "class"}, encoding="png")
-    return folder / "a", folder / "b"
-
-
-def unchanged(batch, seed):
-    return batch
 
 
 STEPS = [
@@ -99,7 +45,6 @@ STEPS = [
 
 @pytest.mark.parametrize("case", range(len(STEPS)))
 def test_random_arguments_give_the_batches_of_the_global_order(mixed, monkeypatch, case):
-    """TensorFlow does all but a first crop for these small images, so the two share little."""
     choose, (a, b) = random.Random(case), mixed
     steps = [STEPS[case % len(STEPS)], *choose.sample(STEPS, choose.randrange(3))]
     choose.shuffle(steps)
@@ -121,14 +66,12 @@ def test_random_arguments_give_the_batches_of_the_global_order(mixed, monkeypatc
     } | choose.choice(
         [{}, {"balance": True}, {"classes": ["b", "c"]}, {"classes": {"b": 3, "c": 1}}]
     )
-    theirs = gandata.load(path, shuffle="global", **options)
-    level = abs(scale[1] - scale[0]) / 255 if scale else 1
-    allowed = level * (5 if STEPS[9] in steps else 1 if STEPS[8] in steps else 0.01)
+    theirs = gandata.load(path, **options)
     ours = take(gandata.Loader(path, threads=1, **options), 4)
-    assert_same_batches(ours, theirs, allowed)
+    assert_same_batches(ours, theirs)
     # Large pictures take another way through NumPy, and are not held in memory.
     monkeypatch.setattr("gandata._loader.output._SMALL", 0)
-    monkeypatch.setattr("gandata._loader.loader._HELD_BYTES", 0)
+    monkeypatch.setattr("gandata._loader.examples.MEMORY_BYTES", 0)
     np.testing.assert_equal(take(gandata.Loader(path, threads=3, **options), 4), ours)
 
 
@@ -189,7 +132,7 @@ def test_normal_draws_are_the_quantiles_of_the_uniform_ones():
     np.testing.assert_allclose(draws.normal([40, 500]).ravel(), right, atol=1e-6)
 
 
-def test_a_pass_continues_the_stream_and_a_state_resumes_it(numbered, capsys):
+def test_a_pass_continues_the_stream_and_a_state_resumes_it(numbered):
     path, options = numbered(19, shards=5), {"batch_size": 4, "augment": STEPS[:2]}
     loader = gandata.Loader(path, **options)
     passes = [list(loader) for _ in range(3)]
@@ -208,13 +151,12 @@ def test_a_pass_continues_the_stream_and_a_state_resumes_it(numbered, capsys):
     for other in ({"seed": 1}, {"batch_size": 2}):
         with pytest.raises(ValueError, match=f"saved with {next(iter(other))}="):
             gandata.Loader(path, **options | other).load_state_dict(loader.state_dict())
-    assert "another dataset" not in capsys.readouterr().err
-    gandata.Loader(numbered(13, shards=2), **options).load_state_dict(loader.state_dict())
-    gandata.Loader(path, balance=True, **options).load_state_dict(loader.state_dict())
-    assert capsys.readouterr().err.count("another dataset") == 2
+    for other, more in ((numbered(19, shards=2), {}), (path, {"balance": True})):
+        with pytest.warns(gandata.DataWarning, match="another dataset"):
+            gandata.Loader(other, **options, **more).load_state_dict(loader.state_dict())
 
 
-def test_hosts_are_found_when_iteration_starts(numbered, monkeypatch, capsys):
+def test_hosts_are_found_when_iteration_starts(numbered, monkeypatch):
     path = numbered(19, shards=5)
     whole, late = labels(gandata.Loader(path, batch_size=4)), gandata.Loader(path, batch_size=4)
     monkeypatch.setenv("WORLD_SIZE", "2")
@@ -227,18 +169,20 @@ def test_hosts_are_found_when_iteration_starts(numbered, monkeypatch, capsys):
     with pytest.raises(ValueError, match="both host_index and host_count"):
         gandata.Loader(path, batch_size=4, host_count=2)
     reader = gandata.Reader(path)
-    for hosts, warnings in (({"host_index": 0, "host_count": 1}, 0), ({}, 2), ({}, 0)):
-        gandata.load(path, batch_size=4, shuffle="global", **hosts)
-        next(iter(gandata.Sampler(reader, batch_size=4, **hosts)))
-        assert capsys.readouterr().err.count("one of 2 ranks") == warnings
+    assert labels(gandata.load(path, batch_size=4, epochs=1).as_numpy_iterator()) == labels(
+        gandata.Loader(path, batch_size=4)
+    )
+    assert [reader[n]["label"] for n in next(iter(gandata.Sampler(reader, batch_size=4)))] == whole[
+        0
+    ][2:]
 
 
-def test_a_sampler_warns_of_a_repeat_and_goes_on_with_set_epoch(numbered, capsys):
+def test_a_sampler_warns_of_a_repeat_and_goes_on_with_set_epoch(numbered):
     reader = gandata.Reader(numbered(19, shards=5))
     whole = list(gandata.Sampler(reader, batch_size=4, epochs=3))
     sampler = gandata.Sampler(reader, batch_size=4, epochs=1)
-    assert list(sampler) == list(sampler) == list(sampler) == whole[:4]
-    assert capsys.readouterr().err.count("repeats its order") == 1
+    with pytest.warns(gandata.DataWarning, match="repeats its order"):
+        assert list(sampler) == list(sampler) == list(sampler) == whole[:4]
     sampler.sampler.set_epoch(2)
     assert (list(sampler), sampler.batch_size) == (whole[8:12], 4)
     fresh = gandata.Sampler(reader, batch_size=4, epochs=1)
@@ -393,4 +337,3 @@ def test_tensors_devices_and_a_dataloader(mixed):
         next(iter(torch.utils.data.DataLoader(loader, batch_size=None)))
     with pytest.raises(ValueError, match="for TensorFlow's tensors"):
         augment.diff_augment(tensors["image"], [0, 1])
-    assert tf.is_tensor(augment.flip()({"image": arrays["image"]}, [0, 1])["image"])  # as released

@@ -28,7 +28,7 @@ from tests.support.helpers import (
 @pytest.fixture(params=["memory", "disk"])
 def path_kind(request, monkeypatch):
     monkeypatch.setattr(
-        "gandata._tf.windows.batches.fits_memory", lambda *_: request.param == "memory"
+        "gandata._loader.examples.fits_memory", lambda *_: request.param == "memory"
     )
 
 
@@ -241,16 +241,13 @@ def test_classes_keep_their_ids_and_other_records_are_not_read(skewed, out, path
 
 
 @pytest.mark.parametrize("damage", ["missing", "stale"])
-def test_a_dataset_without_sound_label_files_is_scanned_once(skewed, out, capsys, damage):
+def test_a_dataset_without_sound_label_files_is_scanned_once(skewed, out, damage):
     shutil.copytree(skewed, out)
     first, second, _ = sorted(out.glob("index/*.labels"))
     first.unlink() if damage == "missing" else shutil.copy(second, first)
-    capsys.readouterr()
-    assert stream(out, 50, balance=True) == stream(skewed, 50, balance=True)
-    assert (
-        capsys.readouterr().err.count("no label file for 1 shard, so their records are scanned")
-        == 1
-    )
+    with pytest.warns(gandata.DataWarning, match="no label file for 1 shard, so their") as said:
+        assert stream(out, 50, balance=True) == stream(skewed, 50, balance=True)
+    assert len(said) == 1
     cli("verify", out, status=int(damage == "stale"))
     convert((noise(44, 4, 4, 1), ["a"] * 30 + ["b"] * 9 + ["c"] * 2 + [""] * 3), out, shards=3)
     assert (contents(out) == contents(skewed)) == (damage == "stale")
@@ -354,7 +351,7 @@ def test_no_example_and_no_list_of_them_enters_a_graph(tmp_path, path_kind):
 @pytest.mark.parametrize("shuffle", ["windows", "global"])
 @pytest.mark.parametrize("shards", [2, 3])
 def test_a_dataset_that_is_overwritten_under_a_loader_raises(out, monkeypatch, shuffle, shards):
-    monkeypatch.setattr("gandata._tf.windows.batches.fits_memory", lambda *_: False)
+    monkeypatch.setattr("gandata._loader.examples.fits_memory", lambda *_: False)
     images = noise(20, 64, 64, 3)
     convert((images, ["cat", "dog"] * 10), out, shards=2)
     batches, reader = iter(gandata.load(out, batch_size=20, shuffle=shuffle)), gandata.Reader(out)

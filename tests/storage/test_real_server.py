@@ -10,8 +10,8 @@ import gandata
 from benchmarks.seaweed import READER, seaweed
 from gandata._storage import remote
 from gandata._storage.location import Location
-from tests.loader.test_loader import assert_same_batches, take
 from tests.support import servers
+from tests.support.batches import assert_same_batches, take
 from tests.support.helpers import cli, contents, convert, download, encoded, photo, wait_for, write
 
 WEED = shutil.which("weed")

@@ -259,7 +259,7 @@ def test_the_global_loader_overlaps_its_requests_and_fetches_little_more_than_it
 WINDOWED = """
 import sys, gandata
 if sys.argv[1] == "load":
-    batches = gandata.load("gs://bucket", batch_size=50, epochs=1)
+    batches = gandata.load("gs://bucket", batch_size=50, epochs=1, shuffle="windows")
 else:
     batches = gandata.load_eval("gs://bucket", "train", batch_size=50)
 print(sorted(int(n) for batch in batches for n in batch["label"]) == list(range(2600)))

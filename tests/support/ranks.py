@@ -99,12 +99,12 @@ def with_accelerate(checkpoint=None):
 
 
 def with_samplers():
-    """The released way in, as Accelerate prepares it."""
+    """`Sampler`, as Accelerate prepares it."""
     import accelerate
     import torch
 
     reader, found = gandata.Reader(DATA, fields=["label"]), {}
-    for name, hosts in (("twice", {"host_index": RANK, "host_count": 2}), ("split", {})):
+    for name, hosts in (("dealt", {"host_index": RANK, "host_count": 2}), ("split", {})):
         settings = accelerate.DataLoaderConfiguration(split_batches=not hosts)
         sampler = gandata.Sampler(reader, batch_size=6, epochs=1, **hosts)
         batches = torch.utils.data.DataLoader(reader, batch_sampler=sampler)

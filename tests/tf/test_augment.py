@@ -115,7 +115,7 @@ def test_compiled_steps_match_plain_ones_and_a_users_own_fits_between(numbered):
     def invert(batch, seed):
         assert batch["image"].dtype == tf.float32
         if seed[0] == seed[1]:  # AutoGraph's to convert; never true
-            return batch
+            return {**batch}
         return batch | {"image": 255 - batch["image"]}
 
     built_in = [
@@ -131,7 +131,11 @@ def test_compiled_steps_match_plain_ones_and_a_users_own_fits_between(numbered):
         next(
             iter(
                 gandata.load(
-                    numbered(19, shards=5), batch_size=19, augment=chosen, value_range=(0, 255)
+                    numbered(19, shards=5),
+                    batch_size=19,
+                    augment=chosen,
+                    value_range=(0, 255),
+                    shuffle="windows",
                 )
             )
         )["image"]

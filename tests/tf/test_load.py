@@ -1,6 +1,7 @@
 """The promises of load and load_eval, on the in-memory and the streaming path."""
 
 import contextlib
+import functools
 import itertools
 import json
 import shutil
@@ -19,12 +20,13 @@ from tests.support import reference_order
 from tests.support.helpers import convert, encoded, flip_byte, noise, photo, write
 
 WINDOW = 4
+in_windows = functools.partial(gandata.load, shuffle="windows")
 
 
 @pytest.fixture(params=["memory", "disk"])
 def path_kind(request, monkeypatch):
     monkeypatch.setattr(
-        "gandata._tf.windows.batches.fits_memory", lambda *_: request.param == "memory"
+        "gandata._loader.examples.fits_memory", lambda *_: request.param == "memory"
     )
 
 
@@ -77,7 +79,7 @@ def test_load_follows_the_order(numbered, path_kind, small_windows, total, shard
     path, seen = numbered(total, shards=shards), Counter()
     pixels = noise(total, 8, 8, 3)
     for host in range(hosts):
-        dataset = gandata.load(
+        dataset = in_windows(
             path, batch_size=3 * hosts, host_index=host, host_count=hosts, seed=5, epochs=3 * hosts
         )
         assert dataset.element_spec["image"] == tf.TensorSpec([3, 8, 8, 3], tf.uint8)
@@ -93,11 +95,11 @@ def test_load_follows_the_order(numbered, path_kind, small_windows, total, shard
 
 def test_the_order_is_frozen_and_ignores_global_state(numbered, path_kind):
     tf.random.set_seed(np.random.randint(2**31))
-    dataset = gandata.load(numbered(10, shards=3), batch_size=5, seed=1)
+    dataset = in_windows(numbered(10, shards=3), batch_size=5, seed=1)
     assert dataset.cardinality() == tf.data.INFINITE_CARDINALITY
     frozen = [0, 2, 4, 9, 3, 1, 6, 5, 8, 7, 5, 7, 4, 9, 1, 6, 2, 3, 0, 8]
     assert labels(dataset, 4) == labels(dataset, 4) == frozen
-    assert labels(gandata.load(numbered(10, shards=3), batch_size=5, seed=2), 4) != frozen
+    assert labels(in_windows(numbered(10, shards=3), batch_size=5, seed=2), 4) != frozen
 
 
 def test_the_window_is_frozen():
@@ -109,19 +111,19 @@ def test_the_window_is_frozen():
 
 def test_the_stream_does_not_depend_on_the_core_count(numbered, monkeypatch):
     options = {"batch_size": 4, "augment": [augment.flip(), augment.latents(2)]}
-    usual = take(gandata.load(numbered(19, shards=5), **options), 12)
+    usual = take(in_windows(numbered(19, shards=5), **options), 12)
     monkeypatch.setattr("os.cpu_count", lambda: 24)
     threads = tf.data.Options()
     threads.threading.private_threadpool_size = 24
     np.testing.assert_equal(
-        take(gandata.load(numbered(19, shards=5), **options).with_options(threads), 12), usual
+        take(in_windows(numbered(19, shards=5), **options).with_options(threads), 12), usual
     )
 
 
 def test_a_class_sorted_source_is_well_mixed_from_the_start(out, path_kind, monkeypatch):
     monkeypatch.setattr(order, "window_records", lambda _: 200)
     convert((noise(4000, 1, 1, 1), np.arange(4000) // 400), out, shards=8)
-    assert np.bincount(labels(gandata.load(out, batch_size=100), 2), minlength=10).min() >= 8
+    assert np.bincount(labels(in_windows(out, batch_size=100), 2), minlength=10).min() >= 8
 
 
 @pytest.mark.parametrize("encoding", ["raw", "png"])
@@ -131,17 +133,17 @@ def test_resuming_gives_the_rest_with_its_augmentation(
     steps = [augment.pad_crop(2), augment.flip(), augment.latents(3)]
     options = {"batch_size": 6, "host_index": 1, "host_count": 2, "augment": steps, "epochs": 4}
     path = numbered(19, shards=5, encoding=encoding)
-    whole = take(gandata.load(path, **options), None)
+    whole = take(in_windows(path, **options), None)
     assert len(whole) == 12
     for step in (1, 7) if encoding == "raw" else (12,):
         np.testing.assert_equal(
-            take(gandata.load(path, start_step=step, **options), None), whole[step:]
+            take(in_windows(path, start_step=step, **options), None), whole[step:]
         )
 
 
 def test_resuming_at_step_a_billion_replays_nothing(numbered, path_kind, small_windows):
     path = numbered(19, shards=5)
-    dataset = gandata.load(path, batch_size=6, host_index=2, host_count=3, start_step=10**9)
+    dataset = in_windows(path, batch_size=6, host_index=2, host_count=3, start_step=10**9)
     assert labels(dataset, 9) == expected_labels(path, 18, host=2, hosts=3, position=2 * 10**9)
 
 
@@ -153,7 +155,7 @@ def test_each_seed_host_step_and_example_has_its_own_draws(numbered, path_kind):
         tuple(row)
         for seed, host in ((0, 0), (0, 1), (1, 0))
         for batch in take(
-            gandata.load(
+            in_windows(
                 numbered(2, shards=3),
                 batch_size=8,
                 seed=seed,
@@ -172,7 +174,7 @@ def test_two_splits_zipped_shuffle_independently(out):
     pair = noise(40, 1, 1, 1), range(40)
     convert({"trainA": pair, "trainB": pair}, out)
     [(a, b)] = take(
-        tf.data.Dataset.zip(*(gandata.load(out, s, batch_size=40) for s in ("trainA", "trainB"))), 1
+        tf.data.Dataset.zip(*(in_windows(out, s, batch_size=40) for s in ("trainA", "trainB"))), 1
     )
     stored = [[e["label"] for e in gandata.Reader(out, s)] for s in ("trainA", "trainB")]
     places = [
@@ -194,14 +196,13 @@ def cifar_shaped(tmp_path_factory):
 
 
 @pytest.mark.parametrize("mode", ["eager", "function", "v1"])
+@pytest.mark.parametrize("load_in", [gandata.load, in_windows])
 def test_no_example_data_enters_a_graph_event_file_or_checkpoint(
-    cifar_shaped, path_kind, mode, tmp_path
+    cifar_shaped, path_kind, mode, tmp_path, load_in
 ):
     def load():
         steps = [augment.pad_crop(), augment.flip()]
-        return gandata.load(
-            cifar_shaped / count, batch_size=128, augment=steps, value_range=(-1, 1)
-        )
+        return load_in(cifar_shaped / count, batch_size=128, augment=steps, value_range=(-1, 1))
 
     sizes = []
     for count in ("500", "5000"):
@@ -233,12 +234,11 @@ def test_no_example_data_enters_a_graph_event_file_or_checkpoint(
     assert sizes[1] < 1.05 * sizes[0] < 10**6
 
 
-def test_a_v1_graph_gives_the_same_batches(numbered, path_kind, small_windows):
+@pytest.mark.parametrize("load_in", [gandata.load, in_windows])
+def test_a_v1_graph_gives_the_same_batches(load_in, numbered, path_kind, small_windows):
     def load():
         steps = [augment.random_crop(6), augment.flip(), augment.latents(2)]
-        return gandata.load(
-            path, batch_size=4, size=7, augment=steps, value_range=(-1, 1), start_step=3
-        )
+        return load_in(path, batch_size=4, size=7, augment=steps, value_range=(-1, 1), start_step=3)
 
     path = numbered(19, shards=5, encoding="png")
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
@@ -249,11 +249,9 @@ def test_a_v1_graph_gives_the_same_batches(numbered, path_kind, small_windows):
 
 @pytest.mark.parametrize("shuffle", ["windows", "global"])
 @pytest.mark.parametrize("fits", [True, False])
-def test_only_a_split_that_fits_a_window_is_held_in_memory(
-    numbered, out, monkeypatch, shuffle, fits
-):
+def test_only_a_split_that_fits_is_held_in_memory(numbered, out, monkeypatch, shuffle, fits):
     shutil.copytree(numbered(19, shards=5), out)
-    monkeypatch.setattr(order, "WINDOW_BYTES", 19 * 8 * 8 * 3 - (not fits))
+    monkeypatch.setattr("gandata._loader.examples.MEMORY_BYTES", 19 * (8 * 8 * 3 + 8) - (not fits))
     batches = iter(
         gandata.load(out, batch_size=19 if shuffle == "windows" else 1900, shuffle=shuffle)
     )
@@ -280,7 +278,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_shard_is_named_before_or_during_training(numbered, out, path_kind, damage):
     shutil.copytree(numbered(13, shards=2), out)
-    started = gandata.load(out, batch_size=4)
+    started = in_windows(out, batch_size=4)
     name = "train.tfrecord-00001-of-00002"
     DAMAGE[damage](out / name)
     with pytest.raises(tf.errors.OpError, match=name):
@@ -302,8 +300,8 @@ def test_a_damaged_index_is_named(numbered, out, small_windows):
     ("options", "words"),
     [
         ({"split": "val"}, "no split 'val'. .* has 'train'"),
-        ({"host_count": 3, "batch_size": 128}, "among 3 hosts. Use 126 or 129"),
-        ({"host_count": 8, "batch_size": 4}, "Use 8"),
+        ({"host_index": 0, "host_count": 3, "batch_size": 128}, "among 3 hosts. Use 126 or 129"),
+        ({"host_index": 0, "host_count": 8, "batch_size": 4}, "Use 8"),
         ({"host_index": 1}, "host_index"),
         ({"batch_size": 0}, "batch_size"),
         ({"start_step": -1}, "start_step"),
@@ -343,7 +341,7 @@ def test_a_folder_with_glob_characters_on_one_of_tensorflows_file_systems(
     path = numbered(7, shards=1)
     for file in filter(lambda p: p.is_file(), path.rglob("*")):
         tf.io.write_file(f"ram://photos [2020]/{file.relative_to(path)}", file.read_bytes())
-    assert labels(gandata.load("ram://photos [2020]", batch_size=7), 2) == expected_labels(path, 14)
+    assert labels(in_windows("ram://photos [2020]", batch_size=7), 2) == expected_labels(path, 14)
 
 
 def test_value_range_one_hot_and_as_supervised(out):
@@ -406,7 +404,7 @@ def test_eval_without_padding(numbered):
     whole = gandata.load_eval(path, "train", batch_size=8, limit=99)
     assert labels(whole) == labels(whole) == stored and len(whole) == 3
     with pytest.raises(ValueError, match="pad=True"):
-        gandata.load_eval(path, "train", batch_size=8, host_count=2)
+        gandata.load_eval(path, "train", batch_size=8, host_index=0, host_count=2)
     halves = [
         gandata.load_eval(path, "train", batch_size=8, host_index=h, host_count=2, limit=10)
         for h in (0, 1)

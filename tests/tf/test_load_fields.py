@@ -33,7 +33,7 @@ EXACT = {
 def test_steps_that_move_pixels_move_every_picture_alike(
     with_fields, monkeypatch, name, encoding, in_memory, shuffle
 ):
-    monkeypatch.setattr("gandata._tf.windows.batches.fits_memory", lambda *_: in_memory)
+    monkeypatch.setattr("gandata._loader.examples.fits_memory", lambda *_: in_memory)
     path = with_fields("--encoding", encoding)
     [batch] = take(gandata.load(path, batch_size=60, augment=EXACT[name], shuffle=shuffle), 1)
     image = batch["image"]
@@ -51,9 +51,9 @@ def test_steps_that_move_pixels_move_every_picture_alike(
 @pytest.mark.parametrize(
     "options",
     [
-        {"size": 16},
+        {"size": 16, "shuffle": "windows"},
         {"size": 16, "shuffle": "global"},
-        {"augment": [augment.random_crop(16, (0.2, 1))]},
+        {"augment": [augment.random_crop(16, (0.2, 1))], "shuffle": "windows"},
     ],
 )
 def test_resampling_keeps_mixed_sizes_aligned_and_ids_exact(with_fields, options):

@@ -13,7 +13,7 @@ ORDERS = ["windows", "global"]
 
 @pytest.fixture(autouse=True)
 def streamed(monkeypatch):
-    monkeypatch.setattr("gandata._tf.windows.batches.fits_memory", lambda *_: False)
+    monkeypatch.setattr("gandata._loader.examples.fits_memory", lambda *_: False)
 
 
 def first(dataset, **options):
@@ -26,7 +26,8 @@ def test_a_decoded_crop_has_the_pixels_of_a_whole_decode(tmp_path, out, options)
     convert(write(tmp_path / "in", {f"{n}.jpg": data for n in range(100)}), out)
     convert(np.stack([decoded(data)] * 100), tmp_path / "raw")
     ours, whole = (
-        first(path, batch_size=100, augment=crop(23)) for path in (out, tmp_path / "raw")
+        first(path, batch_size=100, augment=crop(23), shuffle="windows")
+        for path in (out, tmp_path / "raw")
     )
     np.testing.assert_array_equal(ours, whole)
 
@@ -63,10 +64,11 @@ def test_fine_stripes_become_grey(tmp_path, out, filter, shuffle):
     assert np.abs(images[:, 2:-2, 2:-2] - 127.5).max() < 30
 
 
+@pytest.mark.parametrize("shuffle", ORDERS)
 @pytest.mark.parametrize("size", [(64, 64), (4, 64)])
-def test_area_enlarges_a_ramp_without_blocks(out, size):
+def test_area_enlarges_a_ramp_without_blocks(out, size, shuffle):
     convert(np.tile(np.arange(0, 256, 32, dtype=np.uint8)[:, None], (1, 8, 1, 1)), out)
-    image = first(out, augment=random_crop(size, (1, 1), (1, 1), filter="area"))[0]
+    image = first(out, augment=random_crop(size, (1, 1), (1, 1), filter="area"), shuffle=shuffle)[0]
     assert (np.diff(image[:, 4:-4].astype(int), axis=1) == 4).all()
 
 
@@ -128,10 +130,10 @@ def test_large_raw_images_give_the_same_huge_batches(out, monkeypatch, limit, st
     convert((noise(20, 128, 144, 3), range(20)), out, encoding="raw")
 
     def batches():
-        dataset = gandata.load(out, batch_size=8, augment=step, shuffle="global", epochs=2)
+        dataset = gandata.load(out, batch_size=8, augment=step, shuffle="windows", epochs=2)
         return list(dataset.as_numpy_iterator())
 
-    monkeypatch.setattr(f"gandata._load.{limit}", 200_000)
+    monkeypatch.setattr(f"gandata._tf.windows.{limit}", 200_000)
     found = batches()
     monkeypatch.undo()  # and so the split is decoded whole, which shares no code with the above
     assert len(found) == 5

@@ -15,7 +15,7 @@ from tests.support import servers
 from tests.support.forks import forked
 from tests.support.helpers import ROOT, SAMPLE, convert, noise
 
-TRAINER = ROOT / "tests" / "trainer.py"
+TRAINER = ROOT / "tests/support/trainer.py"
 
 
 def host_batches(path, **options):
@@ -79,19 +79,6 @@ def test_the_recipe_for_backup_and_restore_goes_on_with_the_stream(numbered, tmp
     with pytest.raises(InterruptedError):
         train(tmp_path / "twice", last_epoch=2)
     np.testing.assert_equal(train(tmp_path / "twice"), train(tmp_path / "once"))
-
-
-def test_the_windowed_order_through_the_tf_data_service(numbered):
-    service = tf.data.experimental.service
-    dispatcher = service.DispatchServer()
-    address = dispatcher.target.partition("://")[2]
-    worker = service.WorkerServer(service.WorkerConfig(address))
-    dataset = gandata.load(numbered(13, shards=2), batch_size=6, epochs=6, seed=2)
-    served = dataset.apply(service.distribute(service.ShardingPolicy.OFF, dispatcher.target))
-    assert [batch["label"].numpy().tolist() for batch in served] == host_batches(
-        numbered(13, shards=2)
-    )
-    worker.stop(), dispatcher.stop()
 
 
 def test_two_workers_get_their_own_shares_and_no_second_sharding(numbered):

@@ -11,6 +11,7 @@ import numpy as np
 
 from gandata._base.console import counted, say
 from gandata._base.errors import UsageError
+from gandata._dataset.cutting import decoded
 from gandata._dataset.joins import Dataset, Join
 from gandata._dataset.mixture import class_changes, unite
 from gandata._dataset.reader import Reader
@@ -42,8 +43,8 @@ class _Part(NamedTuple):
             for name in (n for n, field in self.schema.items() if field.kind == "class"):
                 row[name] = changes.get(name, int)(stored[name])
             if self.reader is not None and self.reader._size:
-                pictures = pictures_of(self.schema).items()
-                row |= self.reader._resized({n: f.decode(stored[n]) for n, f in pictures})
+                pictures = {n: [decoded(stored[n], f)] for n, f in pictures_of(self.schema).items()}
+                row |= {n: picture for n, [picture] in self.reader._decoded(pictures).items()}
             yield row | {"key": key, "split": split}
 
 

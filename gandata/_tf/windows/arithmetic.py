@@ -1,4 +1,4 @@
-"""The built-in steps in TensorFlow. `_batch/arithmetic.py` does the same in NumPy."""
+"""The built-in steps in TensorFlow. `_loader/arithmetic.py` does the same in NumPy."""
 
 import math
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ def run(step: steps.BuiltIn, batch: Batch, draws: Draws, pictures: Pictures) -> 
     drawn = step.draw(draws, [values.shape[0] or tf.shape(values)[0]], pictures.cell)
     if not isinstance(step, steps.Cropping):
         return batch | {"z": drawn}
-    if pictures.scaled_widths is not None and pictures.fields:
+    if "crop_top_left" in batch and pictures.fields:
         spare = sides_in_cells(batch, pictures) - pictures.in_cells("A crop's size", step.size)
         batch = _shifted(batch, _random_corner(spare, drawn[:, 2:]) * pictures.cell)
     return apply_cuts(batch, [step_cut(step, drawn, pictures)], pictures)
@@ -48,12 +48,15 @@ def applied(step: steps.PixelStep, batch: Batch, drawn: tf.Tensor, pictures: Pic
     batch = batch | {
         n: _applied(step, batch[n], drawn, n, pictures) for n in step.targets(pictures)
     }
-    if pictures.scaled_widths is not None and isinstance(step, steps.PadCrop):
+    if "crop_top_left" in batch and isinstance(step, steps.PadCrop):
         return _shifted(batch, drawn * pictures.cell - step.padding)
-    if pictures.scaled_widths is not None and isinstance(step, steps.Flip):
+    if "crop_top_left" in batch and pictures.bucket is not None and isinstance(step, steps.Flip):
+        sizes = tf.cast(batch["original_size"], tf.float64)
+        factors = tf.reduce_max(tf.cast(pictures.bucket, tf.float64) / sizes, 1)
+        scaled = tf.cast(tf.round(sizes[:, 1] * factors), tf.int64)
         width = tf.cast(sides_in_cells(batch, pictures)[1] * pictures.cell, tf.int64)
         top, left = tf.unstack(batch["crop_top_left"], 2, axis=1)
-        left = tf.where(drawn > 0, pictures.scaled_widths - width - left, left)
+        left = tf.where(drawn > 0, scaled - width - left, left)
         batch["crop_top_left"] = tf.stack([top, left], 1)
     return batch
 
@@ -128,15 +131,15 @@ def step_cut(step: steps.Cropping, drawn: tf.Tensor, pictures: Pictures) -> Cut:
     size = pictures.in_cells("A crop's size", step.size)
 
     def box(whole: tf.Tensor, place: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        own = tf.gather(drawn, place)
+        row = tf.gather(drawn, place)
         if isinstance(step, steps.Crop):
             with tf.control_dependencies(
                 [tf.Assert(tf.reduce_all(whole >= size), [step.too_small])]
             ):
-                return _random_corner(whole - tf.identity(size), own[2:]), tf.constant(size)
+                return _random_corner(whole - tf.identity(size), row[2:]), tf.constant(size)
         assert isinstance(step, steps.RandomCrop)
-        sides = _random_sides(step, whole, own)
-        return _random_corner(whole - sides, own[2:]), sides
+        sides = _random_sides(step, whole, row)
+        return _random_corner(whole - sides, row[2:]), sides
 
     return Cut(size, box, step.filter)
 

@@ -8,10 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from gandata._format.schema import Schema
-from gandata._loader.examples import decoded_bytes
 from gandata._loader.output import Output
-from gandata._tf.windows import order
 from gandata._tf.windows.arithmetic import step_cut
 from gandata._tf.windows.cutting import apply_cuts, center_cut
 from gandata._tf.windows.draws import Draws
@@ -26,11 +23,6 @@ _PIECE_BYTES = 40 * 10**6  # glibc gives blocks above 32 MiB straight back to th
 _SHRUNK_PIECE_BYTES = 4 * 10**6
 
 Cutter = Callable[[Any, Sequence[Draws]], Batch]  # from one step's input to its cut pictures
-
-
-def fits_memory(schema: Schema, examples: int, record_bytes: float) -> bool:
-    """Whether these examples, decoded, are no larger than a window."""
-    return examples * decoded_bytes(schema, record_bytes) <= order.WINDOW_BYTES
 
 
 def batches_ahead(output: Output, share: int) -> int:
@@ -77,11 +69,11 @@ class Batcher:
             return apply_cuts(self._parsed(piece), (), self.output.pictures)
 
         decoded = records.rebatch(_DECODE_AT_ONCE).map(decode, tf.data.AUTOTUNE, deterministic=True)
-        return decoded.rebatch(count).flat_map(lambda everything: self.gathered(everything, rows()))
 
-    def gathered(self, everything: Batch, rows: tf.data.Dataset | None = None) -> tf.data.Dataset:
-        """Without `rows`, they are the first item of each step's element."""
-        return self._finish(rows, self._cutting(partial(_gather, everything)))
+        def serve(everything: Batch) -> tf.data.Dataset:
+            return self._finish(rows(), self._cutting(partial(_gather, everything)))
+
+        return decoded.rebatch(count).flat_map(serve)
 
     def from_pieces(self, pieces: tf.data.Dataset, is_full: bool = True) -> tf.data.Dataset:
         """Parsing copies each record twice, so large ones are parsed before they form a batch."""
@@ -117,7 +109,7 @@ class Batcher:
     def _cutting(self, to_batch: Callable[[Any], Batch]) -> Cutter:
         return lambda value, draws: self._cut(to_batch(value), self._crop_draws(draws))
 
-    def _finish(self, inputs: tf.data.Dataset | None, cut: Cutter) -> tf.data.Dataset:
+    def _finish(self, inputs: tf.data.Dataset, cut: Cutter) -> tf.data.Dataset:
         output = self.output
 
         def run(value: Any, step: tf.Tensor) -> Any:
@@ -125,17 +117,14 @@ class Batcher:
             for number, name in enumerate(output.texts, len(output.steps)):
                 drawn = draws[number].uniform([self.share]) if draws else 0.0
                 batch[name] = one_text(batch[name], drawn)
+            for name in output.one_hot:  # before the steps, so that one of them can mix labels
+                batch[name] = tf.one_hot(batch[name], len(output.schema[name].names))
             if self.mask:
                 mask = self.mask(step)
                 batch = {name: _blanked(v, mask) for name, v in batch.items()} | {"mask": mask}
-            for name in output.one_hot:  # before the steps, so that one of them can mix labels
-                batch[name] = tf.one_hot(batch[name], len(output.schema[name].names))
-            return finish(output, batch, draws, output.pictures)
+            return finish(output, batch, draws)
 
-        steps = self.steps()
-        pairs = (
-            steps.map(lambda s: (s[0], s)) if inputs is None else tf.data.Dataset.zip(inputs, steps)
-        )
+        pairs = tf.data.Dataset.zip(inputs, self.steps())
         if self.ahead == 1:  # a parallel map holds a batch of its own
             return pairs.map(run)
         return pairs.map(run, self.ahead, deterministic=True)

@@ -12,7 +12,7 @@ _DCT = "INTEGER_ACCURATE"  # TensorFlow's default is not Pillow's
 _MARGIN = 2  # at a window's edge, libjpeg spreads colours as it does at an image's
 
 
-class Part(NamedTuple):
+class Patch(NamedTuple):
     """Pixels that just cover a box. After a reduced decode, its edges may fall between them."""
 
     pixels: tf.Tensor
@@ -46,31 +46,31 @@ def sides_of(stored: tf.Tensor) -> tf.Tensor:
 
 def decode_part(
     stored: tf.Tensor, field: ImageField, box: tf.Tensor, size: tuple[int, int]
-) -> Part:
+) -> Patch:
     """A crop, with enough detail to be resized to `size`.
 
     The rows of `box` are the crop's corner, its sides, and the whole picture's sides.
     """
     corner, sides, whole = tf.unstack(box)
 
-    def of_whole() -> Part:
+    def of_whole() -> Patch:
         pixels = _slice(decode(stored, field), corner, sides)
-        return Part(pixels, tf.zeros(2), tf.cast(sides, tf.float32))
+        return Patch(pixels, tf.zeros(2), tf.cast(sides, tf.float32))
 
-    def of_jpeg(ratio: int) -> Part:
+    def of_jpeg(ratio: int) -> Patch:
         start, end = corner // ratio, -(-(corner + sides) // ratio)
         low, high = tf.maximum(start - _MARGIN, 0), tf.minimum(end + _MARGIN, -(-whole // ratio))
         window = tf.concat([low, high - low], 0)
         pixels = tf.io.decode_and_crop_jpeg(stored, window, field.shape[2], ratio, dct_method=_DCT)
         exact = (tf.cast(value, tf.float32) / ratio for value in (corner % ratio, sides))
-        return Part(_slice(pixels, start - low, end - start), *exact)
+        return Patch(_slice(pixels, start - low, end - start), *exact)
 
     if stored.dtype != tf.string or isinstance(field, MaskField):
         return of_whole()
     spare = tf.reduce_min(sides // size) // SPARE_DETAIL
     halvings = tf.reduce_sum(tf.cast(spare >= (2, 4, 8), tf.int32))
     branches = [*(partial(of_jpeg, ratio) for ratio in (1, 2, 4, 8)), of_whole]
-    return Part(*tf.switch_case(tf.where(tf.io.is_jpeg(stored), halvings, 4), branches))
+    return Patch(*tf.switch_case(tf.where(tf.io.is_jpeg(stored), halvings, 4), branches))
 
 
 def _slice(pixels: tf.Tensor, corner: tf.Tensor, sides: tf.Tensor) -> tf.Tensor:

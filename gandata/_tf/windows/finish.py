@@ -1,6 +1,5 @@
 """From a batch whose pictures are cut to what the trainer gets: steps, scaling and layout."""
 
-import contextvars
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,7 +7,8 @@ import tensorflow as tf
 
 from gandata._dataset.pictures import Pictures
 from gandata._loader.output import Output, checked_result
-from gandata._loader.steps import BuiltIn, Latents, PixelStep, Step, calling
+from gandata._loader.step_batch import StepBatch
+from gandata._loader.steps import BuiltIn, Latents, PixelStep, Step
 from gandata._tf.windows import arithmetic, resize
 from gandata._tf.windows.draws import Draws
 from gandata._tf.windows.parse import Batch
@@ -16,20 +16,20 @@ from gandata._tf.windows.parse import Batch
 Pending = list[tuple[PixelStep, tf.Tensor]]  # steps that are yet to be applied, with their draws
 
 
-def finish(output: Output, batch: Batch, draws: Sequence[Draws], pictures: Pictures) -> Batch:
+def finish(output: Output, batch: Batch, draws: Sequence[Draws]) -> Batch:
     """`draws` has an item for each step, also for a first crop, which is done already."""
-    pending: Pending = []
-    for step, own in list(zip(output.steps, draws, strict=False))[bool(output.crop) :]:
+    pictures, pending = output.pictures, Pending()
+    for step, source in list(zip(output.steps, draws, strict=False))[bool(output.crop) :]:
         if isinstance(step, PixelStep):
             if step.targets(pictures):
-                pending.append((step, arithmetic.drawn_for(step, batch, own, pictures)))
+                pending.append((step, arithmetic.drawn_for(step, batch, source, pictures)))
             continue
         if not isinstance(step, Latents):
             batch, pending = _fused(batch, pictures, pending, _to_float), []
         if isinstance(step, BuiltIn):
-            batch = arithmetic.run(step, batch, own, pictures)
+            batch = arithmetic.run(step, batch, source, pictures)
         else:
-            batch = _run_users(step, batch, own.seed, pictures)
+            batch = run_users(step, batch, source.seed, pictures)
     last = partial(_scaled, output) if output.value_range else resize.to_uint8
     return _fused(batch, pictures, pending, last, output.channels_first)
 
@@ -57,8 +57,8 @@ def _fused(
     """Consecutive built-in steps and the final scaling, as one compiled pass over the pixels."""
 
     def run(values: Batch, drawn: list[tf.Tensor]) -> Batch:
-        for (step, _), own in zip(pending, drawn, strict=True):
-            values = arithmetic.applied(step, values, own, pictures)
+        for (step, _), numbers in zip(pending, drawn, strict=True):
+            values = arithmetic.applied(step, values, numbers, pictures)
         values = values | {name: last(values[name]) for name in pictures.images}
         if channels_first:
             values |= {name: tf.transpose(values[name], [0, 3, 1, 2]) for name in pictures.fields}
@@ -69,18 +69,13 @@ def _fused(
     is_fixed = all(value.shape[1:].is_fully_defined() for value in values.values())
     if values and is_fixed and (pending or last not in (_to_float, resize.to_uint8)):
         run = tf.function(run, jit_compile=True, autograph=False)
-    if pending and pictures.scaled_widths is not None:
-        values["crop_top_left"] = batch["crop_top_left"]
     return batch | run(values, [drawn for _, drawn in pending])
 
 
-def _run_users(step: Step, batch: Batch, seed: tf.Tensor, pictures: Pictures) -> Batch:
+def run_users(step: Step, batch: Batch, seed: tf.Tensor, pictures: Pictures) -> Batch:
     """Not compiled, which it might not survive; but with AutoGraph, as in `Dataset.map`."""
 
     def run(batch: Batch, seed: tf.Tensor) -> object:
-        return step(dict(batch), seed)
+        return checked_result(step, step(StepBatch(batch, pictures), seed), pictures)
 
-    context = contextvars.copy_context()
-    context.run(calling.set, ("_tf.windows", pictures))
-    result = context.run(tf.function(run), batch, seed)
-    return arithmetic.as_floats(checked_result(step, result, pictures), pictures)
+    return arithmetic.as_floats(tf.function(run)(batch, seed), pictures)

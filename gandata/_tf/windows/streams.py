@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
+from gandata._loader import examples
 from gandata._loader.output import Output
 from gandata._order.hosts import Hosts
-from gandata._tf.windows import batches, order
+from gandata._tf.windows import order
 from gandata._tf.windows.batches import Batcher
 from gandata._tf.windows.order import Order, Runs
 from gandata._tf.windows.split import Split
@@ -48,7 +49,7 @@ def windowed(split: Split, stream: Order, start_step: int, batcher: Batcher) -> 
     def batches_of_rows() -> tf.data.Dataset:
         return stream.windows(position).map(rows).prefetch(1).rebatch(share, drop_remainder=True)
 
-    if batches.fits_memory(split.schema, len(split), batcher.record_bytes):
+    if examples.fits_memory(batcher.output, len(split), batcher.record_bytes):
         return batcher.from_memory(stored(split, 0, len(split)), len(split), batches_of_rows)
     piece = min(share, batcher.piece)
 

@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._base.errors import UsageError
 from gandata._dataset.pictures import SPARE_DETAIL, Pictures
 from gandata._format import pixels
 from gandata._format.kinds import ImageField, MaskField
 from gandata._images.resample import nearest, resampled
-from gandata._loader.steps import Crop, Cropping, RandomCrop
-from gandata._order.buckets import Sides, scaled_sizes
+from gandata._order.buckets import Sides
 
 # A batch's values of one picture: an NHWC array, or a list of stored values or of HWC arrays.
 Images = Any
@@ -39,46 +37,11 @@ def whole_sides(batch: Batch, pictures: Pictures) -> Any:
     return np.array(sides) // pictures.cells[name]
 
 
-def center_cut(whole: NDArray[Any], size: Sides) -> Cut:
-    """The same crop as `convert --fit crop`."""
+def resized(batch: Batch, size: Sides, pictures: Pictures) -> Batch:
+    """The pictures as `size=` gives them: the same crop as `convert --fit crop`."""
+    whole = whole_sides(batch, pictures)
     sides = np.clip(np.rint(whole[:, ::-1] * size / size[::-1]).astype(np.int64), 1, whole)
-    return Cut((whole - sides) // 2, sides, size)
-
-
-def step_cut(step: Cropping, whole: NDArray[Any], drawn: NDArray[Any], pictures: Pictures) -> Cut:
-    size = pictures.in_cells("A crop's size", step.size)
-    sides = _random_sides(step, whole, drawn) if isinstance(step, RandomCrop) else np.array([size])
-    if isinstance(step, Crop) and (whole < size).any():
-        raise UsageError(step.too_small)
-    corners = _random_corners(whole - sides, drawn[:, 2:])
-    return Cut(corners, np.broadcast_to(sides, whole.shape), size, step.filter)
-
-
-def _random_sides(step: RandomCrop, whole: NDArray[Any], drawn: NDArray[Any]) -> NDArray[Any]:
-    height, width = whole.T.astype(np.float32)
-    low, high = map(math.log, step.aspect)
-    aspect = np.exp(low + (high - low) * drawn[:, 0])
-    # No retries: the area is drawn from the part of its range that fits at this aspect.
-    most = np.minimum(step.area[1], np.minimum(width / aspect / height, height * aspect / width))
-    least = np.minimum(step.area[0], most)
-    area = (least + (most - least) * drawn[:, 1]) * height * width
-    sides = np.rint(np.sqrt([area / aspect, area * aspect])).T.astype(np.int64)
-    return np.asarray(np.minimum(np.maximum(sides, 1), whole))
-
-
-def _random_corners(spare: NDArray[Any], drawn: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(np.minimum((drawn * (spare + 1).astype(np.float32)).astype(np.int64), spare))
-
-
-def bucket_cut(
-    sizes: NDArray[Any], bucket: Sides, drawn: NDArray[Any] | None, cell: int
-) -> tuple[Cut, NDArray[np.int64], NDArray[np.int64]]:
-    """The cut, its corners in the scaled images, and their sizes. `sizes` are those of `image`."""
-    scaled = scaled_sizes(sizes, bucket)
-    spare = (scaled - bucket) // cell
-    corners = cell * (spare // 2 if drawn is None else _random_corners(spare, drawn))
-    factors, size = sizes / scaled / cell, (bucket[0] // cell, bucket[1] // cell)
-    return Cut(corners * factors, bucket * factors, size, resizes_first=True), corners, scaled
+    return apply_cut(batch, Cut((whole - sides) // 2, sides, size), pictures)
 
 
 def apply_cut(batch: Batch, cut: Cut, pictures: Pictures) -> Batch:
@@ -121,3 +84,17 @@ def decoded(value: Any, field: ImageField) -> Any:
     if isinstance(field, MaskField) or value.startswith(pixels.JPEG):
         return field.decode(value)
     return pixels.decode_png(value, field.shape[2])
+
+
+def stacked(values: Images, field: ImageField) -> NDArray[Any]:
+    """Pictures of one size as one NHWC array."""
+    if isinstance(values, np.ndarray):
+        return values
+    if field.encoding == "raw" and not isinstance(values[0], np.ndarray):
+        return field.stacked(values)
+    return np.array([decoded(value, field) for value in values])
+
+
+def writable(picture: NDArray[Any]) -> NDArray[Any]:
+    """The picture in memory of its own, in C order."""
+    return np.require(pixels.contiguous(picture), requirements=["W", "O"])
