@@ -44,7 +44,9 @@ def _shuffle(order: tuple[str, ...]) -> dict[str, Any]:
 
 def gandata_cifar(path: str, *order: str) -> tf.data.Dataset:
     steps = [gandata.augment.pad_crop(4), gandata.augment.flip()]
-    return gandata.load(path, batch_size=BATCH, augment=steps, value_range=(-1, 1), **_shuffle(order))
+    return gandata.load(
+        path, batch_size=BATCH, augment=steps, value_range=(-1, 1), **_shuffle(order)
+    )
 
 
 def tensor_slices(path: str) -> tf.data.Dataset:
@@ -82,7 +84,9 @@ def gandata_raw(path: str, *order: str) -> tf.data.Dataset:
 def gandata_crops(path: str, filter: str, *order: str) -> tf.data.Dataset:
     crop = gandata.augment.random_crop(224, (0.05, 1), (0.75, 1.33), filter)
     steps = [crop, gandata.augment.flip()]
-    return gandata.load(path, batch_size=BATCH, augment=steps, value_range=(-1, 1), **_shuffle(order))
+    return gandata.load(
+        path, batch_size=BATCH, augment=steps, value_range=(-1, 1), **_shuffle(order)
+    )
 
 
 def gandata_sized(path: str, *order: str) -> tf.data.Dataset:

@@ -168,7 +168,7 @@ def test_a_store_that_is_down_is_named(store, out, monkeypatch):
     clock = [time.monotonic()]
     fake = {"monotonic": lambda: clock[-1], "sleep": lambda s: clock.append(clock[-1] + s)}
     monkeypatch.setattr(remote, "time", type("time", (), fake))
-    monkeypatch.setattr(remote._threads, "pause", fake["sleep"])
+    monkeypatch.setattr(remote.threads, "pause", fake["sleep"])
     monkeypatch.setattr(remote, "_answered", set())
     error = cli("convert", store.root, out, status=1).stderr
     assert f"Still trying {store.root}" in error and f"Error: {store.root}" in error
