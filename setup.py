@@ -70,6 +70,7 @@ setup(
         "jinja2>=3.1",
         "loky>=3.5",
         "ml-dtypes>=0.5",
+        "msgspec>=0.19",
         "numpy>=2.0",
         "packaging>=23",
         "pic-scale>=0.7; sys_platform == 'linux' and platform_machine == 'aarch64'",

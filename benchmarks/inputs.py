@@ -1,5 +1,6 @@
 """Inputs of realistic size and content, all made from one folder of photos. Each is made once."""
 
+import hashlib
 import io
 import itertools
 import json
@@ -139,6 +140,10 @@ class Inputs:
                 )
                 _write_rows(path / f"index/train-{place}.rows", shard["sha256"], sizes.tobytes())
             manifest["splits"]["train"]["shards"] *= shards
+            splits = {"train": [[shard[name] for name in ("count", "bytes", "sha256")]] * shards}
+            covered = {"fields": manifest["fields"], "splits": splits}  # as docs/format.md says
+            text = json.dumps(covered, sort_keys=True, separators=(",", ":"))
+            manifest["digest"] = hashlib.sha256(text.encode()).hexdigest()
             (path / "gandata.json").write_text(json.dumps(manifest))
 
         return self._once(f"made-up-{shards}", make)

@@ -5,17 +5,19 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gandata._base.console import some
 from gandata._base.errors import UsageError
-from gandata._convert import destination
-from gandata._convert.beam import dataflow, runners, staging, transforms
-from gandata._convert.cluster.dicts import Origin
+from gandata._beam import dataflow, runners, staging, transforms
+from gandata._beam.graph import Chain, Step
+from gandata._beam.outcome import Caller
+from gandata._convert.cluster.dicts import Upstream, as_dicts, from_dicts
 from gandata._convert.cluster.parts import Reading
 from gandata._convert.cluster.regroup import Regrouping
+from gandata._convert.conversion import Conversion
 from gandata._convert.prepare import prepare
-from gandata._convert.request import Request
 from gandata._format.kinds import MaskField
 from gandata._format.schema import Example
 from gandata._sources import detect
@@ -24,6 +26,7 @@ from gandata._sources.options import DEFAULT_QUALITY, Options
 from gandata._sources.source import NOWHERE, one_by_one
 from gandata._storage.beam_systems import import_beam
 from gandata._storage.location import Location, PathLike, normalize
+from gandata._write import destination
 
 if TYPE_CHECKING:
     from apache_beam import PTransform
@@ -74,31 +77,7 @@ class Convert(PTransform):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         self._source, self._dest = source, destination.resolve(source, dest)
-        self._options = Options(
-            size=size,
-            fit=fit,
-            channels=channels,
-            encoding=encoding,
-            quality=quality,
-            labels=labels,
-            file_column=file_column,
-            label_column=label_column,
-            images=images,
-            fields=fields,
-            kinds=kinds,
-            defaults=defaults,
-            mask_ids=mask_ids,
-            splits=splits,
-            text_encoding=text_encoding,
-            pixel_range=pixel_range,
-            holdout=holdout,
-            limit=limit,
-            min_size=min_size,
-            exclude=exclude,
-            on_error=on_error,
-            shards=shards,
-            overwrite=overwrite,
-        )
+        self._options = Options.among(locals())
 
     def __getstate__(self) -> dict[str, Any]:
         # Beam may pickle a transform into the job graph, where arrays must never go.
@@ -112,8 +91,8 @@ class Convert(PTransform):  # type: ignore[misc]
             )
         dest, runner = _prepare_pipeline(root.pipeline, self._dest)
         with destination.reserved(dest):
-            work = prepare(self._source, dest, self._options, runner, has_launcher=False)
-        return transforms.convert(root, runners.for_workers(work, runner))
+            work = prepare(self._source, dest, self._options, runner)
+        return transforms.write_and_commit(root, runners.for_workers(work.graph, runner), Caller())
 
 
 class Read(PTransform):  # type: ignore[misc]
@@ -147,10 +126,16 @@ class Read(PTransform):  # type: ignore[misc]
             first = None if source.parts else next(examples, None)
         reading = Reading.of(path, nowhere, options, source, is_cloud=runner == "dataflow")
         is_files = isinstance(first.fields.get("image"), File) if first else source.is_bulky
-        request = Request.of(nowhere, options, path)
-        named = {n: MaskField(table.names) for n, table in request.settings.mask_ids.items()}
-        self._origin = Origin({**source.schema, **named}, reading.size, is_files, request.excluded)
-        return transforms.read_dicts(root, *runners.for_workers((reading, request), runner))
+        conversion = Conversion.of(nowhere, options, path)
+        named = {n: MaskField(table.names) for n, table in conversion.settings.mask_ids.items()}
+        self._upstream = Upstream(
+            {**source.schema, **named}, reading.size, is_files, conversion.excluded
+        )
+        emit = partial(
+            transforms.emitted, partial(as_dicts, root=reading.root, conversion=conversion)
+        )
+        (chain := reading.chain()).steps.append(Step("Examples", emit))
+        return transforms.chained(root, runners.for_workers(chain, runner), Caller())
 
 
 class Write(PTransform):  # type: ignore[misc]
@@ -173,24 +158,33 @@ class Write(PTransform):  # type: ignore[misc]
 
     def expand(self, examples: Any) -> Any:
         dest, runner = _prepare_pipeline(examples.pipeline, self._dest)
-        origin, request = _origin_of(examples), Request.of(dest, self._options, "The PCollection")
-        job = Regrouping(
-            request, dest.elsewhere(""), origin.size, is_by_name=True, counts_files=origin.is_files
+        upstream, conversion = (
+            _upstream_of(examples),
+            Conversion.of(dest, self._options, "The PCollection"),
         )
-        return transforms.write_dicts(examples, origin, runners.for_workers(job, runner))
+        job = Regrouping(
+            conversion,
+            dest.elsewhere(""),
+            upstream.size,
+            is_by_name=True,
+            counts_files=upstream.is_files,
+        )
+        job = runners.for_workers(job, runner)
+        found = transforms.in_batches(examples, partial(from_dicts, upstream, job), Caller())
+        return transforms.write_and_commit(found, job.graph(Chain([])), Caller())
 
 
-def _origin_of(collection: Any) -> Origin:
+def _upstream_of(collection: Any) -> Upstream:
     """That of the one `Read` upstream, if there is just one."""
-    origins, seen, pending = {}, set(), [collection.producer]
+    upstreams, seen, pending = {}, set(), [collection.producer]
     while pending:
         if (step := pending.pop()) is not None and id(step) not in seen:
             seen.add(id(step))
             if step.parent and isinstance(step.parent.transform, Read):
-                origins[id(step.parent)] = step.parent.transform._origin
+                upstreams[id(step.parent)] = step.parent.transform._upstream
             else:
                 pending += [value.producer for value in step.inputs]
-    return origins.popitem()[1] if len(origins) == 1 else Origin()
+    return upstreams.popitem()[1] if len(upstreams) == 1 else Upstream()
 
 
 def _prepare_pipeline(pipeline: Any, dest: Location | None) -> tuple[Location, str]:

@@ -6,15 +6,16 @@ import time
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from gandata._base.errors import DataWarning
-from gandata._base.wording import worded
+from gandata._base.errors import DataWarning, abridged
+from gandata._base.wording import uses_flags
 
 _SECONDS_BETWEEN_LINES = 5.0
+_OURS = ("gandata.", "contextlib")  # the modules that a warning looks past
 _DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 
@@ -32,14 +33,14 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-class Tally(dict[str, tuple[int, list[str]]]):
+class Tally(dict[Any, tuple[int, list[str]]]):
     """For each topic, how often it came up, and the first three texts about it by their order."""
 
-    def add(self, topic: str, *texts: str, count: int = 1) -> None:
+    def add(self, topic: Any, *texts: str, count: int = 1) -> None:
         before, known = self.get(topic, (0, []))
         self[topic] = before + count, sorted({*known, *texts})[:3]
 
-    def merge(self, other: Mapping[str, Any]) -> None:
+    def merge(self, other: Mapping[Any, Any]) -> None:
         for topic, (count, texts) in other.items():
             self.add(topic, *texts, count=count)
 
@@ -47,23 +48,38 @@ class Tally(dict[str, tuple[int, list[str]]]):
 _collected: ContextVar[Tally | None] = ContextVar("collected", default=None)
 
 
-def say(message: str, topic: str = "") -> None:
-    """Give a `topic` to a warning that each of a source's many parts may cause."""
-    if (collected := _collected.get()) is None:
-        print(printable_lines(worded(message)), file=sys.stderr, flush=True)
-    else:
-        collected.add(topic or message, message)
+class Remark(NamedTuple):
+    """A status line or a warning."""
+
+    text: str
+    is_warning: bool
+
+    def make(self, topic: str = "") -> None:
+        text = printable_lines(abridged(self.text))
+        if (collected := _collected.get()) is not None:
+            collected.add(self._replace(text=topic or self.text), self.text)
+        elif self.is_warning and not uses_flags():
+            frame, level = sys._getframe(), 1
+            while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OURS):
+                frame, level = frame.f_back, level + 1
+            warnings.warn(text, DataWarning, stacklevel=level)
+        else:
+            print(text, file=sys.stderr, flush=True)
+
+
+def say(message: str) -> None:
+    Remark(message, is_warning=False).make()
 
 
 say_once = cache(say)
 
 
-def warn(message: str) -> None:
-    """Issue a `DataWarning` that points at the caller's own line."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("gandata."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(printable_lines(worded(message)), DataWarning, stacklevel=level)
+def warn(message: str, topic: str = "") -> None:
+    """A `DataWarning` that points at the caller's own line. The command prints it plainly.
+
+    Give a `topic` to a warning that each of a source's many parts may cause.
+    """
+    Remark(message, is_warning=True).make(topic)
 
 
 @contextmanager
@@ -76,12 +92,19 @@ def collecting() -> Iterator[Tally]:
         _collected.reset(token)
 
 
-def say_collected(collected: Mapping[str, Any]) -> None:
-    for topic, (count, messages) in collected.items():
-        for message in messages:
-            say(message)
-        if topic not in messages and count > len(messages):
-            say(f"The same goes for {counted(count - len(messages), 'more part')} of the source.")
+def remarks_of(collected: Mapping[Remark, Any]) -> list[Remark]:
+    remarks = []
+    for topic, (count, texts) in collected.items():
+        remarks += [topic._replace(text=text) for text in texts]
+        if topic.text not in texts and count > len(texts):
+            parts = counted(count - len(texts), "more part")
+            remarks.append(topic._replace(text=f"The same goes for {parts} of the source."))
+    return remarks
+
+
+def pass_on(collected: Mapping[Remark, Any]) -> None:
+    for remark in remarks_of(collected):
+        remark.make()
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -151,3 +174,27 @@ def progress(verb: str, total: int | None, unit: str = "images") -> Iterator[Cal
     finally:
         if bar is not None:
             bar.close()
+
+
+@contextmanager
+def following(
+    verb: str, total: int | None, count: Callable[[], int], seconds: float, unit: str = "images"
+) -> Iterator[None]:
+    """Show the progress that `count` reports, from a thread."""
+    done = threading.Event()
+
+    def follow() -> None:
+        shown, is_last = 0, False
+        while not is_last:
+            is_last = done.wait(seconds)
+            with suppress(OSError):
+                advance(max(0, (now := count()) - shown))
+                shown = max(shown, now)
+
+    with progress(verb, total, unit) as advance:
+        (thread := threading.Thread(target=follow, daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join(1)

@@ -2,26 +2,30 @@
 
 import importlib
 import numbers
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from gandata._base.wording import worded
+
+def abridged(message: str) -> str:
+    """The message with the middle of each very long line left out, as where one quotes a file."""
+    return re.sub(r"(?m)^(.{1000}).{5,}(.{200})$", r"\1 ... \2", message)
 
 
-class _Worded(Exception):
+class _Abridged(Exception):
     def __str__(self) -> str:
-        return worded(super().__str__())
+        return abridged(super().__str__())
 
 
-class DatasetError(_Worded):
+class DatasetError(_Abridged):
     """A source or a dataset is bad, damaged or unfinished."""
 
     __module__ = "gandata"
 
 
-class UsageError(_Worded, ValueError):
+class UsageError(_Abridged, ValueError):
     """The user gave a bad argument. Any other ValueError is a bug in gandata."""
 
 
@@ -80,7 +84,7 @@ def parsing(where: str, kind: str) -> Iterator[None]:
     """Turn whatever a parser raises into one line. A failing disk stays what it is."""
     try:
         yield
-    except (DatasetError, UsageError):
+    except (DatasetError, UsageError, DataWarning):
         raise
     except MemoryError:
         raise DatasetError(f"There is not enough memory to read {where}.") from None

@@ -26,6 +26,18 @@ def look_ahead(values: Iterable[T], most: int) -> Iterator[T]:
         yield taken.popleft()
 
 
+def batched(values: Iterable[T], weigh: Callable[[T], int], full: int) -> Iterator[list[T]]:
+    """Runs of values. Each but the last weighs at least `full`."""
+    batch, weight = [], 0
+    for value in values:
+        batch.append(value)
+        if (weight := weight + weigh(value)) >= full:
+            yield batch
+            batch, weight = [], 0
+    if batch:
+        yield batch
+
+
 def ordered_map(
     executor: Executor | None, function: Callable[[T], R], inputs: Iterable[T], ahead: int
 ) -> Iterator[R]:

@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -24,7 +25,9 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-from gandata._base.wording import using_flags, worded
+from gandata._base.console import warn
+from gandata._base.errors import DataWarning
+from gandata._base.wording import use_flags, uses_flags
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _START = "import sys; sys.path[:] = sys.argv[3:]; from gandata._base.pool import serve; serve()"
@@ -39,7 +42,10 @@ def usable_cores() -> int:
 
 @contextmanager
 def process_pool(workers: int) -> Iterator[Executor]:
-    """Leaving the block kills the workers, busy or not."""
+    """Leaving the block kills the workers, busy or not.
+
+    Their warnings are issued only then, so that making those errors costs no work.
+    """
     pool = _Pool(workers)
     try:
         # Workers inherit the blocked signal, which leaves Ctrl-C to this process.
@@ -52,6 +58,8 @@ def process_pool(workers: int) -> Iterator[Executor]:
         yield pool
     finally:
         pool.kill_workers()
+    for warning in pool.warnings:
+        warn(str(warning))
 
 
 class _Pool(ThreadPoolExecutor):
@@ -61,6 +69,7 @@ class _Pool(ThreadPoolExecutor):
         super().__init__(workers)
         self._processes: list[subprocess.Popen[bytes]] = []
         self._idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
+        self.warnings: list[DataWarning] = []
 
     def start_worker(self) -> None:
         ours, theirs = map(_connection, socket.socketpair())
@@ -81,9 +90,12 @@ class _Pool(ThreadPoolExecutor):
     def _call(self, work: Callable[[], Any]) -> Any:
         pipe = self._idle.get()
         try:
-            pipe.send(work)
-            while isinstance(answer := pipe.recv(), str):
-                print(worded(answer), end="", file=sys.stderr, flush=True)
+            pipe.send((work, uses_flags()))
+            while not isinstance(answer := pipe.recv(), tuple):
+                if isinstance(answer, DataWarning):
+                    self.warnings.append(answer)
+                else:
+                    print(answer, end="", file=sys.stderr, flush=True)
         except (EOFError, OSError):
             raise ChildProcessError(
                 "A worker process died. It may have run out of memory, or been killed."
@@ -135,9 +147,15 @@ def serve() -> None:
     del sys.argv[1:]  # Beam would take them for its options
     sys.stderr = answers = _Answers(pipe)
     tune_memory()
-    with using_flags(), suppress(EOFError, ConnectionError):  # the parent is gone
+    show = warnings.showwarning
+    warnings.showwarning = lambda message, *rest: (
+        answers.send(message) if isinstance(message, DataWarning) else show(message, *rest)
+    )
+    warnings.simplefilter("always", DataWarning)  # the parent's filters decide
+    with suppress(EOFError, ConnectionError):  # the parent is gone
         while True:
-            work = pipe.recv()
+            work, wants_flags = pipe.recv()
+            use_flags(wants_flags)
             try:
                 answers.send((work(), ""))
             except Exception as error:

@@ -1,60 +1,85 @@
-"""Messages are written with the command's flags. A Python caller gets them with its arguments."""
+"""Naming an option in a message: as a flag on the command line, and as an argument in Python."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-_LONGEST_LINE = 1000
-_WORD = r"""(?:'[^']*'|[^\s'])*?(?=[.,:;]?(?:\s|$))"""
-_DICTS = {"field": "fields", "kind": "kinds", "default": "defaults", "mask-ids": "mask_ids"}
-# Each flag, with the values that a message may give it.
-_VALUES = {
-    **dict.fromkeys((*_DICTS, "splits"), rf"\w+={_WORD}"),
-    **dict.fromkeys(("size", "min-size", "channels", "quality", "limit", "shards"), r"\d+"),
-    **dict.fromkeys(("labels", "file-column", "label-column", "text-encoding", "images"), "'.*?'"),
-    **dict.fromkeys(("exclude", "workers", "overwrite", "dry-run"), "(?!)"),
-    "holdout": r"0\.\d+",
-    "pixel-range": r"\d+:\d+",
-    "fit": "crop|pad|stretch|shrink|stylegan|adm",
-    "encoding": "auto|raw|png|jpeg",
-    "on-error": "skip|stop",
-}
-_FLAG = "|".join(rf"--{flag}(?![\w-])(?: (?:{values}))?" for flag, values in _VALUES.items())
+_REPEATED = {"fields": "field", "kinds": "kind", "defaults": "default"}  # one flag for each item
 _uses_flags = False
 
 
-@contextmanager
-def using_flags() -> Iterator[None]:
-    """For the command, and for a worker whose parent chooses the wording."""
+def uses_flags() -> bool:
+    return _uses_flags
+
+
+def use_flags(wanted: bool) -> None:
+    """The command sets it, and a worker takes it from whoever started the job."""
     global _uses_flags
-    before, _uses_flags = _uses_flags, True
-    try:
-        yield
-    finally:
-        _uses_flags = before
+    _uses_flags = wanted
 
 
-def worded(message: str) -> str:
-    """The message for this process's user. No line quotes a whole file."""
-    message = re.sub(rf"(?m)^(.{{{_LONGEST_LINE}}}).{{5,}}(.{{200}})$", r"\1 ... \2", message)
-    if _uses_flags or "--" not in message:
-        return message
-    return re.sub(rf"(?<![\w/-])(?:{_FLAG})(?: (?:{_FLAG}))*", _as_arguments, message)
+@dataclass(frozen=True)
+class Message:
+    """A text that names options, in both wordings.
+
+    `str` and f-strings give the wording for this process's user. A text that is stored, and so may
+    be shown to another user, is joined with `+`, which keeps both.
+    """
+
+    command: str
+    python: str
+
+    def __str__(self) -> str:
+        return self.command if _uses_flags else self.python
+
+    def __add__(self, text: str) -> "Message":
+        return Message(self.command + text, self.python + text)
+
+    def __radd__(self, text: str) -> "Message":
+        return Message(text + self.command, text + self.python)
 
 
-def _as_arguments(flags: re.Match[str]) -> str:
-    arguments: dict[str, Any] = {}
-    for found in re.finditer(_FLAG, flags[0]):
-        flag, _, text = found[0].removeprefix("--").partition(" ")
-        name, value = _DICTS.get(flag, flag.replace("-", "_")), text.replace("'", "")
-        if flag in ("overwrite", "dry-run"):
-            arguments[name] = True
-        elif value and flag in (*_DICTS, "splits"):
-            arguments[name] = (arguments.get(name) or {}) | dict([value.split("=", 1)])
-        elif value and flag == "pixel-range":
-            arguments[name] = tuple(map(int, value.split(":")))
-        else:
-            is_number = text[:1].isdigit()
-            arguments[name] = (float if "." in text else int)(text) if is_number else value or None
-    return ", ".join(f"{name}={'' if v is None else repr(v)}" for name, v in arguments.items())
+def for_files(text: str | Message) -> str:
+    """A dataset's files say the same, whoever wrote them."""
+    return text.command if isinstance(text, Message) else text
+
+
+def flag(option: str, value: Any = None) -> Message:
+    """An option, by its name in Python. Without a value it is only named."""
+    name = "--" + _REPEATED.get(option, option).replace("_", "-")
+    if isinstance(value, Mapping):
+        given = [f"{name} {key}={_quoted(item)}" for key, item in value.items()]
+    else:
+        given = [name if value is None or value is True else f"{name} {_quoted(value)}"]
+    return Message(" ".join(given), f"{option}={'' if value is None else repr(value)}")
+
+
+def _quoted(value: Any) -> str:
+    return "" if value == "" else shlex.quote(str(value))
+
+
+def field_flag(name: str) -> Message:
+    """The option that says where one field comes from."""
+    return Message(f"--field {name}", f"fields[{name!r}]")
+
+
+def flags(**options: Any) -> str:
+    """Several options that are given together. Empty ones are left out."""
+    named = (str(flag(option, value)) for option, value in options.items() if value)
+    return (" " if _uses_flags else ", ").join(named)
+
+
+class Advice(NamedTuple):
+    """The option, and its value for one field, that would keep a bad example."""
+
+    option: str
+    value: str
+    field: str = "image"
+
+
+def advised(advice: Iterable[Advice]) -> str:
+    options: dict[str, dict[str, str]] = {}
+    for option, value, field in advice:
+        options.setdefault(option, {})[field] = value
+    return flags(**options)

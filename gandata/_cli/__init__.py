@@ -8,7 +8,7 @@ import click
 
 from gandata._base.console import printable_lines
 from gandata._base.errors import DatasetError, UsageError
-from gandata._base.wording import using_flags
+from gandata._base.wording import use_flags
 from gandata._cli import convert, tools
 
 
@@ -19,8 +19,8 @@ class _BadUsage(click.ClickException):
 class _Commands(click.Group):
     """Turns what users can mend into a message and an exit status."""
 
-    @using_flags()
     def invoke(self, ctx: click.Context) -> Any:
+        use_flags(True)
         try:
             return super().invoke(ctx)
         except DatasetError as error:
@@ -31,6 +31,8 @@ class _Commands(click.Group):
             raise click.ClickException(printable_lines(_describe(error))) from None
         except UsageError as error:
             raise _BadUsage(printable_lines(str(error))) from None
+        finally:
+            use_flags(False)
 
 
 def _describe(error: OSError) -> str:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gandata._base.console import columns, counted, printable, printable_lines, some
+from gandata._beam.process import beam_process
 from gandata._cli.flags import choice, count, repeatable, value
-from gandata._convert.beam.process import beam_process
 
 if TYPE_CHECKING:
     from gandata._convert.launch import Outcome

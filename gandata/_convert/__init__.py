@@ -1,1 +1,1 @@
-"""Converting: plan on the launcher, then write and commit in Beam. Never imports TensorFlow."""
+"""`convert`: planning a source's examples into shards, on the launcher or on a cluster."""

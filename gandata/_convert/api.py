@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gandata._base.console import say
-from gandata._convert.beam.process import beam_process
+from gandata._beam.process import beam_process
 from gandata._convert.launch import launch
 from gandata._convert.plan.dry_run import expected_info, preview
 from gandata._convert.plan.planner import Plan
@@ -87,31 +87,7 @@ def convert(
         ValueError: An argument is invalid.
         OSError: A file could not be read or written.
     """
-    options = Options(
-        size=size,
-        fit=fit,
-        channels=channels,
-        encoding=encoding,
-        quality=quality,
-        labels=labels,
-        file_column=file_column,
-        label_column=label_column,
-        images=images,
-        fields=fields,
-        kinds=kinds,
-        defaults=defaults,
-        mask_ids=mask_ids,
-        splits=splits,
-        text_encoding=text_encoding,
-        pixel_range=pixel_range,
-        holdout=holdout,
-        limit=limit,
-        min_size=min_size,
-        exclude=exclude,
-        on_error=on_error,
-        shards=shards,
-        overwrite=overwrite,
-    )
+    options = Options.among(locals())
     if dry_run:
         text, info = preview(source, dest, options)
         say(text)

@@ -5,28 +5,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from gandata._convert import destination
+from gandata._beam.graph import PlannedByWorkers
 from gandata._convert.cluster.parts import Reading
 from gandata._convert.cluster.regroup import Regrouping
+from gandata._convert.conversion import Conversion
 from gandata._convert.plan.planner import Plan, plan
-from gandata._convert.request import Request
 from gandata._format.manifest import WORK
 from gandata._sources import detect
 from gandata._sources.options import Options
 from gandata._storage.location import Location, normalize
+from gandata._write import destination
 
 
 class Remote(NamedTuple):
     """A conversion that the workers read, regroup and plan."""
 
     reading: Reading
-    job: Regrouping
+    graph: PlannedByWorkers
     kind: str
 
 
-def prepare(
-    source: Any, dest: Location, options: Options, runner: str, has_launcher: bool
-) -> Plan | Remote:
+def prepare(source: Any, dest: Location, options: Options, runner: str) -> Plan | Remote:
     """`runner` is `local` or a cluster's name. Dataflow's workers reach only `gs://`."""
     is_path = isinstance(source, (str, os.PathLike))
     shown = normalize(source) if is_path else "The source"
@@ -34,14 +33,14 @@ def prepare(
     for_workers = is_path and runner != "local" and (shown.startswith("gs://") or not is_cloud)
     with destination.scratch_folder(dest) as scratch:
         opened = detect.open_source(source, dest, options, scratch, for_workers)
-        request = Request.of(dest, options, shown)
+        conversion = Conversion.of(dest, options, shown)
         if not (for_workers and (opened.parts or opened.is_bulky)):
             with _making_room(dest, options):
-                return plan(opened, request, scratch, is_cloud)
+                return plan(opened, conversion, scratch, is_cloud)
     reading = Reading.of(source, dest, options, opened, is_cloud)
     destination.check_free(dest)
-    job = Regrouping(request, reading.root, reading.size, has_launcher)
-    return Remote(reading, job, opened.kind)
+    regrouping = Regrouping(conversion, reading.root, reading.size)
+    return Remote(reading, regrouping.graph(reading.chain()), opened.kind)
 
 
 @contextmanager
@@ -50,6 +49,6 @@ def _making_room(dest: Location, options: Options) -> Iterator[None]:
     settings = [options.size, options.fit, options.channels, options.encoding, options.quality]
     last_rendering, rendering = dest / WORK / "rendering", repr(settings).encode()
     if last_rendering.read_if_there() not in (None, rendering):
-        destination.remove_abandoned(dest, inputs=())
+        destination.remove_abandoned(dest, stems=())
     yield
     last_rendering.write(rendering, via=dest / WORK)

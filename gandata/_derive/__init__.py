@@ -1,1 +1,1 @@
-"""`derive`: a dataset through a function, with the gate, receipts and commit of `_convert`."""
+"""`derive`: a dataset through a function, and into a new one."""

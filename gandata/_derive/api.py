@@ -7,16 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gandata._base.console import counted, progress, say
+from gandata._base.console import collecting, counted, pass_on, progress, warn
 from gandata._base.errors import UsageError, whole_number
 from gandata._base.parallel import overlapped
-from gandata._convert import destination
-from gandata._convert.job import Job, read_receipt, taken_over
+from gandata._base.wording import flags
 from gandata._dataset.joins import Dataset, Join, Part
 from gandata._dataset.mixture import is_several
 from gandata._derive import cluster, steps
 from gandata._derive.compute import Computer
 from gandata._derive.derivation import Derivation
+from gandata._derive.matching import Work
 from gandata._derive.team import Team
 from gandata._format.kinds import KINDS, ImageField
 from gandata._format.manifest import Info
@@ -25,6 +25,9 @@ from gandata._loader.ranks import find_host, usual_threads
 from gandata._loader.tensors import Tensors
 from gandata._order.hosts import Hosts
 from gandata._storage.location import Location, PathLike
+from gandata._write import destination
+from gandata._write.job import Job, taken_over
+from gandata._write.receipts import Receipt, read_receipt
 
 
 def derive(
@@ -74,10 +77,9 @@ def derive(
         raise UsageError("derive takes one dataset or a join. Derive each of several by itself.")
     if not callable(function):
         raise UsageError(f"function must be callable, not {type(function).__name__}.")
+    allowed = [kind for kind, field in KINDS.items() if not issubclass(field, ImageField)]
     for name, kind in (kinds or {}).items():
-        if kind not in (
-            allowed := [k for k, own in KINDS.items() if not issubclass(own, ImageField)]
-        ):
+        if kind not in allowed:
             raise UsageError(
                 f"The kind of {name} must be one of {', '.join(allowed)}, not {kind!r}."
             )
@@ -105,16 +107,11 @@ def derive(
         return cluster.launch(derivation, function, beam_options)
     host, count = find_host(host_index, host_count)
     hosts = Hosts.of(whole_number("host_count", count), host, count)
-    if hosts.hosts == 1:
-        with destination.reserved(folder):
-            computer = _computer(derivation, function, hosts)
-            work = steps.plan(derivation, computer)
-            with progress(
-                "Deriving", sum(span.task.count for span, _ in work), "examples"
-            ) as advance:
-                receipts = computer.derive(work, advance)
-            return steps.finish(derivation, [span for span, _ in work], receipts)
-    return (_follow if host else _lead)(derivation, function, hosts)
+    if hosts.hosts > 1:
+        return (_follow if host else _lead)(derivation, function, hosts)
+    with destination.reserved(folder):
+        work = steps.plan(derivation, computer := _computer(derivation, function, hosts))
+        return steps.finish(derivation, [span for span, _ in work], _derive(computer, work))
 
 
 def _names(given: Sequence[str]) -> tuple[str, ...]:
@@ -122,22 +119,26 @@ def _names(given: Sequence[str]) -> tuple[str, ...]:
 
 
 def _computer(derivation: Derivation, function: Any, hosts: Hosts) -> Computer:
-    own: Any = function() if inspect.isclass(function) else function
-    return Computer(derivation, own, usual_threads(hosts))
+    made: Any = function() if inspect.isclass(function) else function
+    return Computer(derivation, made, usual_threads(hosts))
 
 
-def _own_share(computer: Computer, work: steps.Work, hosts: Hosts, team: Team) -> None:
-    """Shards that an earlier run finished are dealt apart, so that each host gets as much to do."""
-    is_new = [all(one.shard.inputs != span.task.inputs for one in stored) for span, stored in work]
-    dealt = sorted(range(len(work)), key=lambda n: (not is_new[n], -work[n][0].task.count))
-    own = [work[n] for n in sorted(dealt[hosts.host :: hosts.hosts])]
-    with progress("Deriving", sum(span.task.count for span, _ in own), "examples") as advance:
+def _derive(computer: Computer, work: Work, team: Team | None = None) -> list[Receipt]:
+    with progress("Deriving", sum(span.task.count for span, _ in work), "examples") as advance:
 
         def checked(count: int) -> None:
             advance(count)
-            team.check()
+            if team:
+                team.check()
 
-        computer.derive(own, checked)
+        return computer.derive(work, checked)
+
+
+def _share(work: Work, hosts: Hosts) -> Work:
+    """Shards that an earlier run finished are dealt apart, so that each host gets as much to do."""
+    is_new = [all(one.shard.inputs != span.task.inputs for one in stored) for span, stored in work]
+    dealt = sorted(range(len(work)), key=lambda n: (not is_new[n], -work[n][0].task.count))
+    return [work[n] for n in sorted(dealt[hosts.host :: hosts.hosts])]
 
 
 def _lead(derivation: Derivation, function: Any, hosts: Hosts) -> Info:
@@ -147,39 +148,48 @@ def _lead(derivation: Derivation, function: Any, hosts: Hosts) -> Info:
         team.tell(names=names)
         work = steps.plan(derivation, computer := _computer(derivation, function, hosts))
         if len(work) < hosts.hosts:
-            say(
+            warn(
                 f"{derivation.source} has {counted(len(work), 'shard')} for {hosts.hosts} hosts, "
-                f"so some hosts have nothing to do. Convert it with --shards {hosts.hosts} or more."
+                f"so some hosts have nothing to do. Convert it with {flags(shards=hosts.hosts)} "
+                "or more."
             )
         job.plan_file("work").write(pickle.dumps(work), via=job.work)
-        team.tell(job=job.id, arguments=_arguments(derivation) | {"host_count": hosts.hosts})
-        _own_share(computer, work, hosts, team)
+        team.tell(job=job.id, arguments=_arguments(derivation, hosts))
+        _derive(computer, _share(work, hosts), team)
         team.wait(lambda status: status.get("is_last"))
-        receipts = list(overlapped(lambda pair: read_receipt(job, pair[0].task), work))
+        spans = [span for span, _ in work]
+        receipts = list(overlapped(read_receipt, (job.receipt_file(s.task.inputs) for s in spans)))
         if not all(receipts):
             raise taken_over(job, "A shard")
         team.tell(is_last=True)
-        return steps.finish(derivation, [span for span, _ in work], list(filter(None, receipts)))
+        with collecting() as said:  # a warning that is made an error must not fail the other hosts
+            info = steps.finish(derivation, spans, list(filter(None, receipts)))
+    pass_on(said)
+    return info
 
 
 def _follow(derivation: Derivation, function: Any, hosts: Hosts) -> Info:
     team = Team(derivation.job.work, hosts.host, hosts.hosts)
     with team.joined():
         [leader] = team.wait(lambda status: "job" in status)
-        for name, value in (_arguments(derivation) | {"host_count": hosts.hosts}).items():
+        for name, value in _arguments(derivation, hosts).items():
             if value != (other := leader["arguments"][name]):
                 raise UsageError(
                     f"{name} is {value!r} on host {hosts.host}, and {other!r} on host 0."
                 )
         derivation = replace(derivation, job=(job := replace(derivation.job, id=leader["job"])))
         work = pickle.loads(job.plan_file("work").read())
-        _own_share(_computer(derivation, function, hosts), work, hosts, team)
+        _derive(_computer(derivation, function, hosts), _share(work, hosts), team)
         team.tell(is_last=True)
         team.wait(lambda _: not job.outline_file.stamp())  # the commit removes it
     return steps.committed(derivation)
 
 
-def _arguments(derivation: Derivation) -> dict[str, Any]:
+def _arguments(derivation: Derivation, hosts: Hosts) -> dict[str, Any]:
     """What the hosts must agree on."""
     more = {"source": derivation.source.info().fingerprint, "keep": sorted(derivation.kept)}
-    return derivation.recipe | more | {"buckets": repr(derivation.output.buckets)}
+    return (
+        derivation.options
+        | more
+        | {"buckets": repr(derivation.output.buckets), "host_count": hosts.hosts}
+    )

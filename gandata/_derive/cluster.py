@@ -10,19 +10,20 @@ from typing import Any
 
 import cloudpickle
 
-from gandata._base.console import say
+from gandata._base.console import following, say
 from gandata._base.errors import UsageError
-from gandata._convert import destination
-from gandata._convert.beam import runners
-from gandata._convert.beam.process import beam_process
-from gandata._convert.job import Receipt, Stages
-from gandata._convert.launch import run_to_outcome
+from gandata._beam import runners
+from gandata._beam.graph import Chain, PlannedByWorkers, Step
+from gandata._beam.outcome import attempt, committed
+from gandata._beam.process import beam_process
 from gandata._dataset.joins import Dataset, Part
 from gandata._derive import steps
 from gandata._derive.compute import Computer
 from gandata._derive.derivation import Derivation, Span
-from gandata._derive.earlier import receipt_names
+from gandata._derive.matching import Work
 from gandata._format.manifest import Info
+from gandata._write import destination
+from gandata._write.receipts import Receipt, receipt_files
 
 _one_at_a_time = threading.Lock()  # a worker runs several bundles at once, on threads
 
@@ -37,7 +38,7 @@ def launch(derivation: Derivation, function: Any, beam_options: Any) -> Info:
         ) from error
     job = derivation.job
     with beam_process(is_plain=False) as in_beam:
-        runner = in_beam(runners.choose, runners.plain_options(beam_options), job.dest)
+        runner = runners.chosen(beam_options, job.dest, in_beam)
         parts = [Part(replace(f, settings=runner.settings), m) for f, m in derivation.source.parts]
         for folder, _ in parts if runner.name == "dataflow" else ():
             if folder.scheme != "gs":
@@ -46,19 +47,18 @@ def launch(derivation: Derivation, function: Any, beam_options: Any) -> Info:
                 )
         job = replace(job, dest=replace(job.dest, settings=runner.settings))
         derivation = replace(derivation, job=job, source=Dataset(parts))
-        stages = Stages(job, (derivation, pickled), plan, write, commit)
+        planning = Chain([Step("Plan", partial(_plan, derivation, pickled), "spread")])
+        write, commit = partial(_write, derivation, pickled), partial(_commit, derivation)
+        run = partial(in_beam, runners.run, runner, PlannedByWorkers(job, planning, write, commit))
         with destination.reserved(job.dest):
             if runner.only_builds:
-                in_beam(runners.run, runner, stages, None)
+                run()
                 say("The job was built and not run, so no dataset was written.")
                 return Info(derivation.source.info().splits, None, (), "")
-            run, total = (
-                partial(in_beam, runners.run, runner, stages),
-                len(parts[0].manifest.shards),
-            )
-            return run_to_outcome(
-                job, run, "Deriving", total, lambda: len(receipt_names(job)), "shards"
-            ).info()
+            total = len(derivation.source.first.shards)
+            with following("Deriving", total, lambda: len(receipt_files(job)), 2, "shards"):
+                failure = attempt(run)
+            return committed(job, failure).info()
 
 
 @lru_cache(maxsize=1)
@@ -74,18 +74,18 @@ def _computer(derivation: Derivation, pickled: bytes) -> Computer:
     return Computer(derivation, call, os.cpu_count() or 1)
 
 
-def plan(derivation: Derivation, pickled: bytes) -> steps.Work:
+def _plan(derivation: Derivation, pickled: bytes, _: None) -> Work:
     with _one_at_a_time:
         return steps.plan(derivation, _computer(derivation, pickled))
 
 
-def write(pair: Any, derivation: Derivation, pickled: bytes) -> tuple[Span, Receipt]:
+def _write(derivation: Derivation, pickled: bytes, pair: Any) -> tuple[Span, Receipt]:
     with _one_at_a_time:
         [receipt] = _computer(derivation, pickled).derive([pair], lambda _: None)
     return pair[0], receipt
 
 
-def commit(written: Sequence[tuple[Span, Receipt]], derivation: Derivation, pickled: bytes) -> Info:
+def _commit(derivation: Derivation, written: Sequence[tuple[Span, Receipt]]) -> Info:
     places = {shard.name: n for n, shard in enumerate(derivation.source.first.shards)}
     spans, receipts = zip(*sorted(written, key=lambda w: places[w[0].task.name]), strict=True)
     return steps.finish(derivation, spans, receipts)

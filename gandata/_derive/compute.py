@@ -4,9 +4,9 @@ import itertools
 import pickle
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, wait
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -14,20 +14,19 @@ import numpy as np
 
 from gandata._base.parallel import ordered_map
 from gandata._base.threads import Crew, pause
-from gandata._convert.job import Receipt, issue_receipt, read_receipt
-from gandata._convert.plan.census import unlisted
-from gandata._convert.render.write import store_shard
-from gandata._derive import earlier, inputs, results
+from gandata._base.wording import advised
+from gandata._derive import inputs, results
 from gandata._derive.derivation import Derivation, Span
-from gandata._derive.earlier import Stored
 from gandata._derive.inputs import Original
+from gandata._derive.matching import Work, matches
 from gandata._derive.results import Encoder, Values
-from gandata._format import shards
-from gandata._format.kinds import field_to_json
-from gandata._format.rows import parse_rows
-from gandata._format.schema import Schema
+from gandata._format.kinds import fields_to_json
+from gandata._format.schema import Schema, unlisted
 from gandata._images.errors import BadImage
 from gandata._loader.output import BUCKET_FIELDS
+from gandata._write.receipts import Derived, Receipt, issue_receipt
+from gandata._write.reuse.earlier import Earlier, keep_shard
+from gandata._write.shards import store_shard
 
 Function = Callable[[dict[str, Any]], Any]
 Advance = Callable[[int], None]
@@ -35,7 +34,7 @@ Advance = Callable[[int], None]
 _WRITES_BEHIND = 4  # batches
 
 
-class Draft:
+class PendingShard:
     """A shard whose records come in any order. They wait in a temporary file."""
 
     def __init__(self, derivation: Derivation, span: Span) -> None:
@@ -53,7 +52,9 @@ class Draft:
         try:
             data = pickle.dumps(self._encoder.encoded(original, values))
         except BadImage as reason:
-            advice = f". To allow that, add {reason.advice}" if "--kind" in reason.advice else ""
+            advice = ""
+            if reason.advice and reason.advice.option == "kinds":  # derive has none of the others
+                advice = f". To allow that, add {advised([reason.advice])}"
             raise results.failure(
                 f"returned a bad value: {reason}{advice}", [original.key]
             ) from None
@@ -68,22 +69,13 @@ class Draft:
 
         if len(self.missing):
             raise CancelledError  # after an error in one of its batches, which is raised first
+        derivation = self._derivation
         with self._file:
-            receipt = store_shard(self._derivation.job, self.span.task, chunks())
+            receipt = store_shard(derivation.job, self.span.task, chunks())
         fields, seen = (self._encoder.fields, self._encoder.seen) if self._encoder else ({}, {})
-        return _issue(self._derivation, receipt, fields, seen)
-
-
-def _issue(
-    derivation: Derivation, receipt: Receipt, fields: Schema, seen: dict[str, Any]
-) -> Receipt:
-    derived = {
-        "recipe": derivation.recipe,
-        "overwrites": derivation.overwrite,
-        "fields": {name: field_to_json(field) for name, field in fields.items()},
-        "seen": {name: list(values) for name, values in seen.items()},
-    }
-    return issue_receipt(derivation.job, replace(receipt, derived=derived))
+        listed = {name: list(values) for name, values in seen.items()}
+        made = Derived(derivation.options, fields_to_json(fields), listed, derivation.overwrite)
+        return issue_receipt(derivation.job, replace(receipt, derived=made))
 
 
 class Computer:
@@ -92,14 +84,14 @@ class Computer:
         self._fields: Schema | None = None  # as the first values show them
 
     def recompute(self, span: Span, rows: list[int]) -> dict[int, Values]:
-        jobs = ((None, span, own) for own in self._batches_of(span, np.array(rows)))
-        with closing(self._results(span.task.split, jobs)) as computed:
-            return {
-                row: v for _, own, _, values in computed for row, v in zip(own, values, strict=True)
-            }
+        wanted = ((None, span, batch) for batch in self._batches_of(span, np.array(rows)))
+        found: dict[int, Values] = {}
+        with closing(self._results(span.task.split, wanted)) as computed:
+            for _, batch, _, values in computed:
+                found.update(zip(batch, values, strict=True))
+        return found
 
-    def derive(self, work: Sequence[tuple[Span, list[Stored]]], advance: Advance) -> list[Receipt]:
-        """Each span comes with the earlier shards whose values it may use."""
+    def derive(self, work: Work, advance: Advance) -> list[Receipt]:
         receipts: list[Future[Receipt] | Receipt] = []
         writes = deque[Future[Any]]()
 
@@ -109,70 +101,56 @@ class Computer:
             writes.append(writer.submit(*call))
             return writes[-1]
 
-        def jobs(own: Iterable[tuple[Span, list[Stored]]]) -> Iterator[tuple[Any, Span, Any]]:
-            for draft in ordered_map(planner, lambda pair: self._prepare(*pair, advance), own, 2):
-                if isinstance(draft, Receipt):
-                    receipts.append(draft)
+        def wanted(pairs: Iterable[tuple[Span, list[Earlier]]]) -> Iterator[tuple[Any, Span, Any]]:
+            for pending in ordered_map(
+                planner, lambda pair: self._prepare(*pair, advance), pairs, 2
+            ):
+                if isinstance(pending, Receipt):
+                    receipts.append(pending)
                     continue
-                *others, last = self._batches_of(draft.span, draft.missing)
-                yield from (((draft, False), draft.span, rows) for rows in others)
-                yield (draft, True), draft.span, last
+                *others, last = self._batches_of(pending.span, pending.missing)
+                yield from (((pending, False), pending.span, rows) for rows in others)
+                yield (pending, True), pending.span, last
 
         with Crew(1) as writer, Crew(1) as planner:
             try:
-                for split, own in itertools.groupby(work, lambda pair: pair[0].task.split):
-                    with closing(self._results(split, jobs(own))) as computed:
-                        for (draft, is_last), *batch in computed:
-                            write(self._store, draft, *batch, advance)
+                for split, pairs in itertools.groupby(work, lambda pair: pair[0].task.split):
+                    with closing(self._results(split, wanted(pairs))) as computed:
+                        for (pending, is_last), *batch in computed:
+                            write(self._store, pending, *batch, advance)
                             if is_last:
-                                receipts.append(write(draft.finish))
+                                receipts.append(write(pending.finish))
             finally:
                 wait(writes)  # also after an error, so that a finished shard is kept
         for future in writes:
             future.result()
-        return [own if isinstance(own, Receipt) else own.result() for own in receipts]
+        return [one if isinstance(one, Receipt) else one.result() for one in receipts]
 
-    def _prepare(self, span: Span, stored: list[Stored], advance: Advance) -> Draft | Receipt:
+    def _prepare(
+        self, span: Span, earlier: list[Earlier], advance: Advance
+    ) -> PendingShard | Receipt:
         """A receipt, if nothing is left to compute."""
-        if receipt := self._kept(span, stored):
-            advance(span.task.count)
-            return receipt
-        draft = Draft(self._derivation, span)
-        for row, original, values, fields in earlier.matches(self._derivation, span, stored):
+        for one in (one for one in earlier if one.shard.inputs == span.task.inputs):
+            if receipt := keep_shard(self._derivation.job, one):
+                self._fields = self._fields or one.fields
+                advance(span.task.count)
+                return receipt
+        pending = PendingShard(self._derivation, span)
+        for row, original, values, fields in matches(self._derivation, span, earlier):
             pause(0)
             self._fields = self._fields or unlisted(fields)
-            draft.add(row, original, values, self._fields)
+            pending.add(row, original, values, self._fields)
             advance(1)
-        return draft if len(draft.missing) else draft.finish()
-
-    def _kept(self, span: Span, stored: list[Stored]) -> Receipt | None:
-        job = self._derivation.job
-        for one in (one for one in stored if one.shard.inputs == span.task.inputs):
-            with suppress(shards.DamagedFile):
-                index = shards.check_shard(one.file(job, 0), one.shard, {})
-                has_rows = parse_rows(one.file(job, 3).read_optional(), one.shard)
-                has_labels = (
-                    not shards.has_unsound_labels(job.dest, one.shard)
-                    or one.file(job, 0) != job.dest / one.shard.name
-                )
-                if has_rows and has_labels and one.file(job, 1).read_if_there() == index:
-                    self._fields = self._fields or one.fields
-                    issued = None if one.is_committed else read_receipt(job, span.task)
-                    for file in job.waiting_files(span.task.inputs) if one.is_committed else ():
-                        file.delete()
-                    return issued or _issue(
-                        self._derivation, Receipt(one.shard, [], {}), one.fields, {}
-                    )
-        return None
+        return pending if len(pending.missing) else pending.finish()
 
     def _batches_of(self, span: Span, rows: Any) -> Iterator[Any]:
         numbers, size = span.numbers[rows], self._derivation.batch_size
-        for own in (rows[numbers == number] for number in np.unique(numbers)):
-            yield from (own[start : start + size] for start in range(0, len(own), size))
+        for alike in (rows[numbers == number] for number in np.unique(numbers)):
+            yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
-    def _results(self, split: str, jobs: Iterable[tuple[Any, Span, Any]]) -> Any:
+    def _results(self, split: str, wanted: Iterable[tuple[Any, Span, Any]]) -> Any:
         """For each (tag, span, rows): the tag, the rows, their originals and their values."""
-        with closing(inputs.batches(self._derivation, split, jobs, self._threads)) as batches:
+        with closing(inputs.batches(self._derivation, split, wanted, self._threads)) as batches:
             for tag, rows, originals, batch in batches:
                 yield tag, rows, originals, self._call(batch, [one.key for one in originals])
 
@@ -188,7 +166,7 @@ class Computer:
 
     def _store(
         self,
-        draft: Draft,
+        pending: PendingShard,
         rows: list[int],
         originals: list[Original],
         values: list[Values],
@@ -196,6 +174,6 @@ class Computer:
     ) -> None:
         keys = [original.key for original in originals]
         self._fields = self._fields or results.fields_of(self._derivation, values, keys)
-        for own in zip(rows, originals, values, strict=True):
-            draft.add(*own, self._fields)
+        for example in zip(rows, originals, values, strict=True):
+            pending.add(*example, self._fields)
         advance(len(rows))

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gandata._base.errors import UsageError
-from gandata._convert.job import Job, Task
 from gandata._dataset.joins import Dataset
 from gandata._dataset.mixture import Mixture
+from gandata._format import placement
 from gandata._format.kinds import Field
 from gandata._format.schema import pictures_of
 from gandata._loader.output import Output, Size
@@ -19,6 +19,7 @@ from gandata._loader.shapes import shape_numbers
 from gandata._loader.tensors import Tensors
 from gandata._order.buckets import Sides
 from gandata._order.global_order import Integers
+from gandata._write.job import Job, Task
 
 
 class Span(NamedTuple):
@@ -73,7 +74,7 @@ class Derivation:
         return kept
 
     @cached_property
-    def recipe(self) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         """What, besides the function, decides the values. It is as JSON gives it back."""
         output = self.output
         # Other buckets only move some examples, whose digests then differ.
@@ -100,19 +101,18 @@ class Derivation:
     def spans(self) -> list[Span]:
         """One for each of the source's shards."""
         found, schema = [], self.output.schema | self.kept
-        made_of = [self.recipe, {n: [f.kind, f.names] for n, f in self.kept.items()}]
+        kept = {name: [field.kind, field.names] for name, field in self.kept.items()}
         for split, shards in self.source.first.splits.items():
             data, start = self.data(split), 0
-            numbers, buckets = shape_numbers(data, self.output)
+            all_numbers, buckets = shape_numbers(data, self.output)
             for place, shard in enumerate(shards):
-                own = numbers[start : start + shard.count]
-                sides = {number: buckets[number] for number in np.unique(own).tolist()}
+                numbers = all_numbers[start : start + shard.count]
+                sides = {number: buckets[number] for number in np.unique(numbers).tolist()}
                 checksums = [records.shards[place].sha256 for records in data.records(schema)]
-                shapes = [sides[number] for number in own.tolist()] if self.output.buckets else []
-                inputs = hashlib.sha256(
-                    json.dumps([shard.name, made_of, checksums, shapes]).encode()
-                )
-                task = Task(shard.name, split, (), inputs.hexdigest(), shard.count)
-                found.append(Span(task, start, own.tobytes(), sides))
+                shapes = [sides[n] for n in numbers.tolist()] if self.output.buckets else []
+                inputs = hashlib.sha256(json.dumps([shard.name, kept, checksums, shapes]).encode())
+                hashes = placement.hashes_of(place, len(shards))
+                task = Task(shard.name, split, (), inputs.hexdigest(), shard.count, hashes)
+                found.append(Span(task, start, numbers.tobytes(), sides))
                 start += shard.count
         return found

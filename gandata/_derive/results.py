@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gandata._base.console import say_once, some
+from gandata._base.console import some, warn
 from gandata._base.errors import DatasetError, UsageError
-from gandata._convert.render.chunks import Encoded
-from gandata._convert.render.gate import Gate
+from gandata._base.wording import flags
 from gandata._derive.derivation import Derivation
 from gandata._derive.inputs import Original
 from gandata._format.kinds import KINDS, Field, ImageField, NumberField, TextField, dtype_of
@@ -25,6 +24,8 @@ from gandata._sources.intake.texts import is_sentence
 from gandata._sources.settings import Settings
 from gandata._sources.source import NOWHERE
 from gandata._sources.values import Missing
+from gandata._write.chunks import Encoded
+from gandata._write.gate import Gate
 
 DIGEST = "inputs/function"  # in a file of rows
 Values = dict[str, Any]  # one example's, by field
@@ -107,9 +108,8 @@ def _usual_kind(name: str, value: Any, in_buckets: bool) -> str:
         is_class = kind == "text" or isinstance(value, (int, np.integer))
         return "class" if is_class else kind if kind == "tags" else "number"
     if kind == "tags" and any(is_sentence(str(tag)) for tag in value):
-        say_once(
-            f"{name} holds sentences, and becomes tags. For captions, add --kind {name}=texts."
-        )
+        fix = flags(kinds={name: "texts"})
+        warn(f"{name} holds sentences, and becomes tags. For captions, add {fix}.")
     return "ragged" if kind == "array" and in_buckets and np.ndim(value) > 1 else kind
 
 
@@ -208,8 +208,8 @@ def as_returned(stored: Values, fields: Schema) -> Values:
             values[name] = json.loads(stored[name])
         elif field.has_classes:
             ids = np.flatnonzero(stored[name]).tolist() if field.kind == "tags" else [stored[name]]
-            own = [n if n < 0 or field.names[n] == str(n) else field.names[n] for n in ids]
-            values[name] = own if field.kind == "tags" else own[0]
+            given = [n if n < 0 or field.names[n] == str(n) else field.names[n] for n in ids]
+            values[name] = given if field.kind == "tags" else given[0]
         else:
             values[name] = field.decode(stored[name])
     return values
@@ -219,7 +219,7 @@ def are_same(old: Sequence[Any], new: Sequence[Any], field: Field) -> bool:
     """Whether some examples' values of a field are no further apart than rounding puts them."""
     taken = intake(replace(field, names=()) if field.has_classes else field)
     try:
-        before, now = ([taken.public(_sound(taken.prepared(v))) for v in own] for own in (old, new))
+        before, now = ([taken.public(_sound(taken.prepared(v))) for v in run] for run in (old, new))
     except BadImage:
         return False
     if field.kind == "tags":
@@ -229,7 +229,7 @@ def are_same(old: Sequence[Any], new: Sequence[Any], field: Field) -> bool:
     pairs = zip(before, now, strict=True)
     if any(a.shape != b.shape or (a.size and a.dtype != b.dtype) for a, b in pairs):
         return False
-    exact, other = (np.concatenate([v.astype(float).ravel() for v in own]) for own in (before, now))
+    exact, other = (np.concatenate([v.astype(float).ravel() for v in run]) for run in (before, now))
     allowed = _rounding(np.append(exact, other), field.dtype) * np.linalg.norm(exact)
     return bool(np.linalg.norm(other - exact) <= allowed)
 

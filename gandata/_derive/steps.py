@@ -8,41 +8,41 @@ from typing import Any
 
 from gandata._base.errors import DatasetError
 from gandata._base.parallel import overlapped
-from gandata._convert import destination
-from gandata._convert.commit import commit
-from gandata._convert.job import Outline, Receipt, read_outline, taken_over, write_outline
-from gandata._convert.plan.census import class_names
-from gandata._derive import earlier, results
-from gandata._derive.compute import Computer, Draft
+from gandata._derive import results
+from gandata._derive.compute import Computer, PendingShard
 from gandata._derive.derivation import Derivation, Span
-from gandata._derive.earlier import Stored
+from gandata._derive.matching import Samples, Work, matches, paired
 from gandata._derive.results import Encoder
 from gandata._format.kinds import UNLABELLED, Field, field_from_json
 from gandata._format.manifest import Info, find_manifest
-
-Work = list[tuple[Span, list[Stored]]]
+from gandata._sources.source import class_names
+from gandata._write import destination
+from gandata._write.commit import commit
+from gandata._write.job import Outline, read_outline, taken_over, write_outline
+from gandata._write.receipts import Receipt
+from gandata._write.reuse import policy
+from gandata._write.reuse.earlier import Earlier
 
 
 def plan(derivation: Derivation, computer: Computer) -> Work:
     """Each shard to write, with the earlier shards whose values it may use."""
     job, spans = derivation.job, derivation.spans()
-    if not destination.check_free(job.dest):
-        destination.warn_about_foreign_files(job.dest)
-    stored = earlier.usable(derivation, spans, computer.recompute)
+    destination.check_new(job.dest)
+    samples = Samples(derivation, spans, computer.recompute)
+    earlier = policy.for_derivation(job, derivation.options, derivation.overwrite, samples)
     (job.work / "plan").delete_folder()  # which tells any writer of an earlier run to stop
     destination.claim_shards(job.dest, [span.task.name for span in spans])
-    work = list(zip(spans, earlier.overlapping(stored, spans), strict=True))
     _write_outline(derivation, spans, {})
-    return work
+    return paired(spans, earlier)
 
 
 def _write_outline(derivation: Derivation, spans: Sequence[Span], fields: dict[str, Field]) -> None:
-    gate, recipe = (
-        Encoder(derivation, fields).gate,
-        derivation.recipe | {"returned": sorted(fields)},
+    tasks, gate = [span.task for span in spans], Encoder(derivation, fields).gate
+    options, origin = (
+        derivation.options | {"returned": sorted(fields)},
+        derivation.source.as_origin(),
     )
-    outline = Outline([span.task for span in spans], gate, {"derive": recipe}, {}, [], False)
-    write_outline(derivation.job, replace(outline, origin=derivation.source.as_origin()))
+    write_outline(derivation.job, Outline(tasks, gate, options, origin=origin))
 
 
 def finish(derivation: Derivation, spans: Sequence[Span], receipts: Sequence[Receipt]) -> Info:
@@ -55,11 +55,8 @@ def finish(derivation: Derivation, spans: Sequence[Span], receipts: Sequence[Rec
         raise
     if any(map(results.is_unnamed, fields.values())):
         named = {name: _named(name, field, receipts) for name, field in fields.items()}
-        by_name = {receipt.shard.name: receipt.shard for receipt in receipts}
-        stored = (Stored(by_name[span.task.name], fields, {}) for span in spans)
-        pairs = overlapped(
-            lambda pair: _with_ids(derivation, *pair, named), zip(spans, stored, strict=True)
-        )
+        by_name = {receipt.shard.name: Earlier(receipt, fields) for receipt in receipts}
+        pairs = overlapped(lambda s: _with_ids(derivation, s, by_name[s.task.name], named), spans)
         (spans, receipts), fields = zip(*pairs, strict=True), named
     _write_outline(derivation, spans, fields)
     return commit(derivation.job, receipts)
@@ -69,9 +66,7 @@ def committed(derivation: Derivation) -> Info:
     """The dataset that another host or attempt has committed."""
     manifest = find_manifest(derivation.job.dest)
     is_ours = manifest and manifest.origin == derivation.source.as_origin()
-    if not (
-        manifest and is_ours and derivation.recipe.items() <= manifest.recipe["derive"].items()
-    ):
+    if not (manifest and is_ours and derivation.options.items() <= manifest.options.items()):
         raise taken_over(derivation.job, "The job")
     return manifest.info()
 
@@ -79,14 +74,15 @@ def committed(derivation: Derivation) -> Info:
 def _agreed(receipts: Sequence[Receipt]) -> dict[str, Field]:
     """The function's fields, which each host or worker has taken from its own first values."""
     found: dict[str, Any] = {}
-    for receipt in (receipt for receipt in receipts if receipt.shard.count):
-        own = {n: field_from_json(f) for n, f in sorted(receipt.derived["fields"].items())}
-        found = found or own
-        for name in (name for name in found | own if found.get(name) != own.get(name)):
-            a, b = (
-                f"{f.kind}, {f.describe()}" if f else "nothing"
-                for f in (found.get(name), own.get(name))
-            )
+    for receipt in receipts:
+        described = receipt.derived.fields if receipt.derived else {}
+        fields = {name: field_from_json(field) for name, field in sorted(described.items())}
+        found = found or fields
+        for name in (
+            name for name in found | fields if fields and found.get(name) != fields.get(name)
+        ):
+            both = found.get(name), fields.get(name)
+            a, b = (f"{f.kind}, {f.describe()}" if f else "nothing" for f in both)
             raise DatasetError(
                 f"The function returned {name} as ({b}) for {receipt.shard.name}, and as ({a}) "
                 "before. Make them agree, or name the kind in kinds."
@@ -97,21 +93,21 @@ def _agreed(receipts: Sequence[Receipt]) -> dict[str, Field]:
 def _named(name: str, field: Field, receipts: Sequence[Receipt]) -> Field:
     if not results.is_unnamed(field):
         return field
-    seen = {value for receipt in receipts for value in receipt.derived["seen"].get(name, ())}
+    seen = {value for r in receipts if r.derived for value in r.derived.seen.get(name, ())}
     if not (names := class_names(seen - {UNLABELLED}, (), "The function")):
         raise DatasetError(f"The function returned no class or tag for {name}, in any example.")
     return replace(field, names=names)
 
 
 def _with_ids(
-    derivation: Derivation, span: Span, stored: Stored, fields: dict[str, Field]
+    derivation: Derivation, span: Span, earlier: Earlier, fields: dict[str, Field]
 ) -> tuple[Span, Receipt]:
     """Write a shard again, now that its classes are known."""
     names = json.dumps([span.task.inputs, [field.names for field in fields.values()]])
     inputs = hashlib.sha256(names.encode()).hexdigest()
-    draft = Draft(derivation, span._replace(task=span.task._replace(inputs=inputs)))
-    for row, original, values, _ in earlier.matches(derivation, span, [stored]):
-        draft.add(row, original, values, fields)
-    if len(draft.missing):
+    pending = PendingShard(derivation, span._replace(task=span.task._replace(inputs=inputs)))
+    for row, original, values, _ in matches(derivation, span, [earlier]):
+        pending.add(row, original, values, fields)
+    if len(pending.missing):
         raise taken_over(derivation.job, span.task.name)
-    return draft.span, draft.finish()
+    return pending.span, pending.finish()

@@ -65,10 +65,13 @@ class Team:
             self._status |= news | {"time": time.time(), "is_last": is_last}
             if is_last:
                 self._quiet.set()
-            for attempts_left in (True, True, False):
-                with suppress(*[FileNotFoundError] * attempts_left):  # host 0 removed the folder
-                    own = self._work / f"hosts/{self._host}"
-                    return own.write(json.dumps(self._status).encode(), via=self._work)
+            file, status = self._work / f"hosts/{self._host}", json.dumps(self._status).encode()
+            for remaining in reversed(range(3)):
+                try:
+                    return file.write(status, via=self._work)
+                except FileNotFoundError:  # host 0 removed the folder meanwhile
+                    if not remaining:
+                        raise
 
     def _listen(self) -> list[dict[str, Any]]:
         files = (self._work / f"hosts/{host}" for host in self._others)

@@ -2,7 +2,7 @@
 
 A value is *stored* as a record holds it: bytes, an int or a tuple of floats. It is *decoded* into
 what `Reader` gives. A new kind is a class here, one in `_sources/intake`, and a case in
-`_load/parse.py`.
+`_tf/windows/parse.py`.
 """
 
 import itertools
@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,6 +24,8 @@ UNLABELLED = -1
 Features = Mapping[str, Sequence[Any]]
 
 _ENCODINGS = {"raw": "raw pixels", "png": "PNG", "jpeg": "JPEG", "mixed": "PNG and JPEG"}
+_NUMBER_TYPES = {"bool", "bfloat16", "float16", "float32", "float64"}
+_NUMBER_TYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _MOST_SHOWN = 2000  # bytes of a text, in a caption
 
 
@@ -32,7 +35,7 @@ def dtype_of(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-class Shaped(NamedTuple):
+class RaggedValue(NamedTuple):
     """An array's bytes, with the shape that its field doesn't give."""
 
     shape: tuple[int, ...]
@@ -68,11 +71,6 @@ class Field:
     def features(self, stored: Any, name: str) -> dict[str, Any]:
         """The reverse of `stored`."""
         return {name: stored}
-
-    @property
-    def version(self) -> int:
-        """The first version of the format that can hold it."""
-        return 2
 
     def fits(self, stored: Any) -> bool:
         """Whether a stored value is one of this field's. No picture is decoded to tell."""
@@ -141,8 +139,6 @@ class ImageField(Field):
             and self.shape[2:] in ((1,), (3,), (4,))
             and self.encoding in _ENCODINGS
             and not (self.encoding == "raw" and None in self.shape)
-            and len(self.scale) == 2
-            and all(type(number) is int for number in self.scale)
             and min(self.scale) == 1
         )
 
@@ -228,7 +224,6 @@ class TextField(Field):
 @dataclass(frozen=True)
 class TextsField(TextField):
     kind = "texts"
-    version = 3
     shape: tuple[int | None, ...] = (None,)
 
     def stored(self, features: Features, name: str) -> list[bytes]:
@@ -261,15 +256,7 @@ class ArrayField(Field):
 
     @property
     def is_sound(self) -> bool:
-        return self._holds_numbers and None not in self.shape
-
-    @property
-    def _holds_numbers(self) -> bool:
-        return self.dtype == "bfloat16" or np.dtype(self.dtype).kind in "buif"
-
-    @property
-    def version(self) -> int:
-        return 3 if self.dtype == "bfloat16" else 2
+        return self.dtype in _NUMBER_TYPES and None not in self.shape
 
     @property
     def nbytes(self) -> int:
@@ -291,32 +278,31 @@ class RaggedField(ArrayField):
     """With two or more axes it takes two features, as TFDS expects of such an array."""
 
     kind = "ragged"
-    version = 3
 
-    def stored(self, features: Features, name: str) -> Shaped:
+    def stored(self, features: Features, name: str) -> RaggedValue:
         if len(self.shape) > 1:
             [data] = features[f"{name}/value"]
-            return Shaped(tuple(features[f"{name}/shape"]), data)
+            return RaggedValue(tuple(features[f"{name}/shape"]), data)
         [data] = features[name]
-        return Shaped((len(data) // dtype_of(self.dtype).itemsize,) * len(self.shape), data)
+        return RaggedValue((len(data) // dtype_of(self.dtype).itemsize,) * len(self.shape), data)
 
-    def features(self, stored: Shaped, name: str) -> dict[str, Any]:
+    def features(self, stored: RaggedValue, name: str) -> dict[str, Any]:
         if len(self.shape) > 1:
             return {f"{name}/shape": list(stored.shape), f"{name}/value": stored.data}
         return {name: stored.data}
 
     def fits(self, stored: Any) -> bool:
-        has_rank = isinstance(stored, Shaped) and len(stored.shape) == len(self.shape)
+        has_rank = isinstance(stored, RaggedValue) and len(stored.shape) == len(self.shape)
         return has_rank and ArrayField((), stored.shape, self.dtype).fits(stored.data)
 
     @property
     def is_sound(self) -> bool:
-        return self._holds_numbers and not any(self.shape)
+        return self.dtype in _NUMBER_TYPES and not any(self.shape)
 
     def decode(self, stored: Any) -> Any:
         return np.frombuffer(bytearray(stored.data), dtype_of(self.dtype)).reshape(stored.shape)
 
-    def caption(self, stored: Shaped) -> str:
+    def caption(self, stored: RaggedValue) -> str:
         return str(stored.shape)
 
     def describe(self) -> str:
@@ -398,15 +384,15 @@ def field_to_json(field: Field) -> dict[str, Any]:
     return {"kind": field.kind} | asdict(field)
 
 
+def fields_to_json(fields: Mapping[str, Field]) -> dict[str, dict[str, Any]]:
+    return {name: field_to_json(field) for name, field in fields.items()}
+
+
 def field_from_json(described: Mapping[str, Any]) -> Field:
     """Raises KeyError, TypeError or ValueError if the description is unsound."""
     kind = KINDS[described["kind"]]
-    known: dict[str, Any] = {
-        name: type(usual)(described[name]) for name, usual in asdict(kind()).items()
-    }
-    field = kind(**known)
-    has_sides = all(side is None or (type(side) is int and side > 0) for side in known["shape"])
-    has_names = all(type(name) is str for name in field.names)
-    if not (has_sides and has_names and field.shape == known["shape"] and field.is_sound):
+    field = msgspec.convert({name: described[name] for name in asdict(kind())}, kind)
+    has_sides = all(side is None or side > 0 for side in field.shape)
+    if not (has_sides and field.shape == tuple(described["shape"]) and field.is_sound):
         raise ValueError(f"a field of kind {kind.kind} has an impossible description")
     return field

@@ -4,25 +4,29 @@ import enum
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast
+
+import msgspec
 
 from gandata._base.console import some
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import Advice, Message, for_files
 from gandata._format import kinds
 from gandata._format.kinds import ClassField, Field, ImageField, NumberField, TagsField
 from gandata._format.pixels import Shape, common_forms
 from gandata._format.schema import FIELD_NAME, Schema, cells, pictures_of
 from gandata._storage.location import Location
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "gandata.json"
 SKIPPED = "skipped.jsonl"
 WORK = ".gandata-work"
 SPLIT_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
 
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _Read = Callable[[Location], bytes | None]
 
 
@@ -60,45 +64,34 @@ class Reject(NamedTuple):
     """Something that was left out, and why."""
 
     key: str
-    reason: str
+    reason: str | Message
     split: str = ""
     cause: Cause = Cause.BAD
     field: str = ""  # the one at fault, unless that is the example's own image
-    advice: str = ""  # a flag that would keep the example
+    advice: Advice | None = None
+
+    @property
+    def row(self) -> tuple[str, str, str]:
+        """What `skipped.jsonl` says of it, which also gives the order there."""
+        return self.key, for_files(self.reason), self.split
 
 
 @dataclass(frozen=True)
 class Shard:
     name: str
-    count: int
-    bytes: int
+    count: Count
+    bytes: Count
     sha256: str
-    inputs: str
+    inputs: str  # a digest of the examples that it was made from, and of no option
     # What follows lets a later run keep this shard without decoding it.
     shape: Shape | None = None
     encoding: str | None = None
-    skipped: int = 0
+    skipped: Count = 0
     pictures: dict[str, tuple[Shape, str]] = field(default_factory=dict)  # besides `image`
-    defaults: dict[str, int] = field(default_factory=dict)  # how many got each field's default
+    defaults: dict[str, Count] = field(default_factory=dict)  # how many got each field's default
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "name" and value != {}}
-
-    @classmethod
-    def from_json(cls, name: str, entry: Mapping[str, Any]) -> "Shard":
-        shape = entry.get("shape")
-        return cls(
-            name,
-            _count(entry["count"]),
-            _count(entry["bytes"]),
-            str(entry["sha256"]),
-            str(entry["inputs"]),
-            None if shape is None else _shape(shape),
-            entry.get("encoding"),
-            _count(entry.get("skipped", 0)),
-            {n: (_shape(sides), str(e)) for n, (sides, e) in entry.get("pictures", {}).items()},
-            {name: _count(count) for name, count in entry.get("defaults", {}).items()},
-        )
 
 
 def stored_forms(shards: Sequence[Shard]) -> dict[str, tuple[Shape, str]]:
@@ -126,7 +119,8 @@ class Info:
     fields: dict[str, Field] = field(default_factory=dict, compare=False, repr=False)
 
 
-class Origin(NamedTuple):
+@dataclass(frozen=True)
+class Origin:
     """What a derived dataset was computed from."""
 
     fingerprint: str  # of its source
@@ -135,20 +129,26 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True)
+class RendererVersion:
+    """What, besides the options and the inputs, decides a picture's stored bytes."""
+
+    number: int  # of gandata's rendering, and 0 before format version 4
+    libraries: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Manifest:
     schema: Schema
-    recipe: dict[str, Any]
+    options: dict[str, Any]  # of `convert` or `derive`, as JSON gives them back
     splits: dict[str, tuple[Shard, ...]]
     skipped: int = 0
     origin: Origin | None = None
+    renderer: RendererVersion | None = None  # None if it was derived
+    version: int = FORMAT_VERSION
 
     @property
     def other_fields(self) -> dict[str, Field]:
         return {name: f for name, f in self.schema.items() if name not in ("image", "label")}
-
-    @property
-    def version(self) -> int:
-        return max((f.version for f in self.other_fields.values()), default=1) if self.image else 3
 
     @property
     def shards(self) -> list[Shard]:
@@ -171,7 +171,7 @@ class Manifest:
 
     @property
     def label_kind(self) -> str:
-        """What version 1 of the format calls the label's kind."""
+        """The kind that the manifest's top-level `label` has."""
         label = self.schema.get("label")
         return "none" if label is None else "class" if label.kind == "class" else "vector"
 
@@ -194,78 +194,113 @@ class Manifest:
             dict(self.schema),
         )
 
+    @property
+    def digest(self) -> str:
+        """Of all that decides how the shards' bytes are read. docs/format.md defines it."""
+        splits = {n: [(s.count, s.bytes, s.sha256) for s in self.splits[n]] for n in self.splits}
+        covered = {"fields": kinds.fields_to_json(self.schema), "splits": splits}
+        text = json.dumps(covered, sort_keys=True, separators=(",", ":"))
+        return hashlib.sha256(text.encode()).hexdigest()
+
     def to_bytes(self) -> bytes:
-        splits = {
-            name: {"shards": [shard.to_json() for shard in shards]}
-            for name, shards in self.splits.items()
-        }
         label = self.schema.get("label", Field())
         tags = {"tags": True} if isinstance(label, TagsField) else {}
-        fields = {name: kinds.field_to_json(described) for name, described in self.schema.items()}
         document = {
-            "format_version": self.version,
+            "format_version": FORMAT_VERSION,
             "shape": self.image and self.image.shape,
             "encoding": self.image and self.image.encoding,
             "label": {"kind": self.label_kind, "names": label.names, **tags},
-            **({"fields": fields} if self.version > 1 else {}),
-            "recipe": self.recipe,
-            **({"derived_from": self.origin._asdict()} if self.origin else {}),
+            "fields": kinds.fields_to_json(self.schema),
+            "options": self.options,
+            "renderer": self.renderer and asdict(self.renderer),
+            "derived_from": self.origin and asdict(self.origin),
             "skipped": self.skipped,
-            "splits": splits,
+            "splits": {n: {"shards": list(map(Shard.to_json, s))} for n, s in self.splits.items()},
+            "digest": self.digest,
         }
         return json.dumps(document, indent=1).encode() + b"\n"
 
 
-def _count(value: Any) -> int:
-    if type(value) is not int or not 0 <= value < 2**63:
-        raise ValueError(f"{value!r} is not a count")
-    return value
+class _Label(msgspec.Struct):
+    kind: Literal["class", "vector", "none"]
+    names: tuple[str, ...] = ()
+    tags: bool = False
 
 
-def _shape(sides: Sequence[Any]) -> Shape:
-    height, width, channels = sides
-    if _count(channels) not in (1, 3, 4):
-        raise ValueError(f"{channels} channels")
-    height, width = (None if side is None else _count(side) for side in (height, width))
-    return height, width, channels
+class _Split(msgspec.Struct):
+    shards: list[dict[str, Any]]
 
 
-def _from_json(document: Mapping[str, Any]) -> Manifest:
-    splits = {}
-    for split, body in document["splits"].items():
+class _Options(TypedDict, total=False):
+    """Those that gandata reads. The others are only compared and shown."""
+
+    size: tuple[Count, Count] | Literal["aspect buckets"] | None
+    pixel_range: tuple[float, float] | None
+    halves: dict[str, str]
+    defaults: dict[str, Any]
+    returned: list[str]
+
+
+class _Document(msgspec.Struct):
+    """A manifest as its file has it. Entries that are not listed here are ignored."""
+
+    format_version: int
+    shape: Shape | None
+    encoding: str | None
+    label: _Label
+    splits: dict[str, _Split]
+    options: dict[str, Any]
+    renderer: RendererVersion | None
+    fields: dict[str, dict[str, Any]] = {}
+    derived_from: Origin | None = None
+    skipped: Count = 0
+    digest: str = ""
+
+
+def _from_json(given: dict[str, Any]) -> Manifest:
+    if given["format_version"] < 4:  # one entry held both the options and the libraries
+        recipe = dict(given["recipe"])
+        renderer = {"number": 0, "libraries": recipe.pop("libraries", {})}
+        given["options"] = recipe.get("derive", recipe)
+        given["renderer"] = None if "derive" in recipe else renderer
+    document, splits = msgspec.convert(given, _Document), {}
+    msgspec.convert(document.options, _Options)
+    for split, body in document.splits.items():
         if not SPLIT_NAME.fullmatch(split):
             raise ValueError(f"{split!r} is not a split name")
-        entries = body["shards"]
-        splits[split] = tuple(
-            Shard.from_json(shard_name(split, number, len(entries)), entry)
-            for number, entry in enumerate(entries)
-        )
-    shape, encoding, schema = document["shape"], document["encoding"], dict[str, Field]()
-    if shape is not None or document["format_version"] < 3:
-        schema["image"] = ImageField(shape=_shape(shape), encoding=encoding)
-        if not schema["image"].is_sound:
-            raise ValueError(f"encoding {encoding!r} with shape {shape}")
-    kind, names = document["label"]["kind"], tuple(map(str, document["label"].get("names", ())))
-    if kind not in ("class", "vector", "none"):
-        raise ValueError(f"unknown label kind {kind!r}")
-    if kind != "none":
-        vector = TagsField if document["label"].get("tags") else NumberField
-        schema["label"] = ClassField(names) if kind == "class" else vector(names)
-    for name, described in document["fields"].items() if document["format_version"] > 1 else ():
+        total = len(body.shards)
+        named = [e | {"name": shard_name(split, n, total)} for n, e in enumerate(body.shards)]
+        splits[split] = msgspec.convert(named, tuple[Shard, ...])
+    schema, origin, version = _schema(document), document.derived_from, document.format_version
+    if origin and not schema.keys() >= set(document.options["returned"]):
+        raise ValueError("it lacks a field that its function returned")
+    manifest = Manifest(
+        schema, document.options, splits, document.skipped, origin, document.renderer, version
+    )
+    _check_pictures(manifest)
+    if version >= 4 and document.digest != manifest.digest:
+        raise ValueError("its fields or shards are not those that its digest was made from")
+    return manifest
+
+
+def _schema(document: _Document) -> dict[str, Field]:
+    """The top level describes `image` and `label`. From version 2 on, `fields` describes all."""
+    schema, label = dict[str, Field](), document.label
+    if document.shape is not None or document.format_version < 3:
+        image = {"shape": document.shape, "encoding": document.encoding}
+        schema["image"] = kinds.field_from_json(kinds.field_to_json(ImageField()) | image)
+    if label.kind != "none":
+        vector = TagsField if label.tags else NumberField
+        schema["label"] = (ClassField if label.kind == "class" else vector)(label.names)
+    if document.format_version == 1:
+        return schema
+    fields = {name: kinds.field_from_json(entry) for name, entry in document.fields.items()}
+    for name in ("image", "label", *fields):
         if not FIELD_NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not a field's name")
-        if schema.setdefault(name, field := kinds.field_from_json(described)) != field:
+        if name in ("image", "label") and schema.get(name) != fields.get(name):
             raise ValueError(f"it describes {name} in two ways")
-    skipped = _count(document.get("skipped", 0))
-    recipe = dict(document["recipe"])
-    if recipe.get("size") is not None:
-        _shape([*recipe["size"], 3])
-    if any(type(recipe.get(name, {})) is not dict for name in ("libraries", "fields", "halves")):
-        raise ValueError("its recipe has a value of the wrong type")
-    source = document.get("derived_from")
-    origin = source and Origin(source["fingerprint"], source["root"], dict(source["parts"]))
-    _check_pictures(manifest := Manifest(schema, recipe, splits, skipped, origin))
-    return manifest
+    return schema | fields
 
 
 def _check_pictures(manifest: Manifest) -> None:
@@ -286,7 +321,7 @@ def find_manifest(folder: Location, read: _Read = Location.read_if_there) -> Man
         return None
     try:
         document = json.loads(data)
-        if (version := _count(document["format_version"])) > FORMAT_VERSION:
+        if (version := msgspec.convert(document["format_version"], Count)) > FORMAT_VERSION:
             raise DatasetError(
                 f"{folder} has format version {version}, and this gandata reads up to "
                 f"version {FORMAT_VERSION}. Upgrade gandata."
@@ -323,6 +358,6 @@ def read_skipped(folder: Location) -> list[Reject]:
 
 
 def skipped_text(rejects: Iterable[Reject]) -> bytes:
-    rows = ({"key": r.key, "reason": r.reason, "split": r.split} for r in rejects)
+    rows = (dict(zip(("key", "reason", "split"), r.row, strict=True)) for r in rejects)
     lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     return "".join(lines).encode(errors="backslashreplace")

@@ -53,3 +53,8 @@ def deal(hashes: NDArray[np.uint64], shards: int) -> list[NDArray[np.intp]]:
     order = np.argsort(hashes, kind="stable")
     bounds = np.array([first_hash(number, shards) for number in range(1, shards)], np.uint64)
     return np.split(order, np.searchsorted(hashes[order], bounds))
+
+
+def hashes_of(number: int, total: int) -> tuple[int, int]:
+    """The first and the last place hash that a shard takes."""
+    return first_hash(number, total), first_hash(number + 1, total) - 1

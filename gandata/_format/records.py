@@ -108,6 +108,14 @@ def payloads(file: IO[bytes], size: int) -> Iterator[bytes]:
         offset += HEADER + length + FOOTER
 
 
+def salvaged(file: IO[bytes]) -> Iterator[bytes | None]:
+    """Each record, or None for a damaged one, for as long as their lengths are sound."""
+    with suppress(RecordError):
+        while (length := payload_length(file.read(HEADER))) <= MAX_RECORD:
+            payload = file.read(length)
+            yield payload if file.read(FOOTER) == _checksum(payload) else None
+
+
 def index_text(lengths: list[int]) -> bytes:
     """The index file of a shard whose framed records have these lengths."""
     offsets = itertools.accumulate(lengths, initial=0)
@@ -228,9 +236,9 @@ def decode_alike(payloads: Sequence[bytes]) -> list[dict[str, Sequence[Any]]]:
             int: lists.ints.value[:],
         }
         for kind, values in merged.items():
-            own = [name for name, some in first.items() if some and isinstance(some[0], kind)]
-            places = [name for name in own for _ in first[name]]
-            for name in own if len(values) == count * len(places) else ():
+            typed = [name for name, some in first.items() if some and isinstance(some[0], kind)]
+            places = [name for name in typed for _ in first[name]]
+            for name in typed if len(values) == count * len(places) else ():
                 at = places.index(name)
                 columns = (values[at + n :: len(places)] for n in range(len(first[name])))
                 features[name] = zip(*columns, strict=True)

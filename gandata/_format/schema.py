@@ -4,9 +4,11 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import flag
 from gandata._format import records
 from gandata._format.kinds import Field, ImageField, TextField
 
@@ -28,7 +30,7 @@ class Mismatch(DatasetError):
     def __str__(self) -> str:
         return (
             f"A record does not match the dataset: {self.problem}. Restore gandata.json if it "
-            "was edited, or else convert again with --overwrite."
+            f"was edited, or else convert again with {flag('overwrite', True)}."
         )
 
 
@@ -46,6 +48,11 @@ class Example(NamedTuple):
 
 def pictures_of(schema: Schema) -> dict[str, ImageField]:
     return {name: field for name, field in schema.items() if isinstance(field, ImageField)}
+
+
+def unlisted(schema: Schema) -> dict[str, Field]:
+    """The schema without its lists of classes and tags, which can be long."""
+    return {name: replace(f, names=()) if f.has_classes else f for name, f in schema.items()}
 
 
 def cells(schema: Schema) -> dict[str, int]:

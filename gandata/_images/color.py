@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
+from gandata._base.wording import flag
 from gandata._format.pixels import MODES, Pixels, to_array, to_image
 from gandata._images.errors import BadImage
 
@@ -32,7 +33,7 @@ def _to_8_bit(image: Image.Image, given: tuple[float, float] | None) -> Image.Im
     if not given and not 0 <= values.min() <= values.max() <= white:
         raise BadImage(
             f"its values run from {values.min()} to {values.max()}, outside 0 to {white}: "
-            "give --pixel-range"
+            "give " + flag("pixel_range")
         )
     if given:
         grey = scaled(values, *given)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from gandata._base.errors import DatasetError, import_extra
+from gandata._base.wording import Message, flag
 from gandata._format.pixels import Pixels, contiguous, to_array
 from gandata._images import color, png, sniff
 from gandata._images.errors import BadImage
@@ -35,21 +36,35 @@ _SWAPPED, _MIRRORED_X, _MIRRORED_Y = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 class Note(enum.Enum):
     """What the user should hear of an example that was converted all the same."""
 
-    DARK = "few of the 16 bits are used, so the result is dark. Give --pixel-range, as in 0:4095"
-    DEEP = "16 bits are reduced to 8. To accept that, or to choose the range, give --pixel-range"
-    DEPTH = "{name} has 16 bits, and keeps only 8. To keep them all, add: --kind {name}=mask"
-    PAGES = "only the first page or frame is kept. Save the others as files of their own"
-    BAND = "a fourth band that is not alpha is left out. --channels 4 keeps it"
-    LOSSY = "a mask is a JPEG, whose compression invents ids along its edges. Save masks as PNG"
-    ALPHA = "{name} has one colour, so its alpha channel is taken for its ids"
-    UNLISTED = "{name} has pixels that its table of ids lacks, and they got the default"
-    TURNED = (
-        "EXIF turns the photo and not {name}, which is taken to fit the photo once that is "
-        "upright. If it was drawn on the unturned pixels, give it the photo's EXIF orientation, "
-        "or leave the example out with --exclude"
-    )
-    LINES = "{name} has several lines. If each is a caption, add: --kind {name}=texts"
-    ROUNDED = "a whole number is too long for float32, and is rounded. The kind text keeps it"
+    # Files of rows hold these numbers.
+    DARK, DEEP, DEPTH, PAGES, BAND, LOSSY, ALPHA, UNLISTED, TURNED, LINES, ROUNDED = range(1, 12)
+
+    def about(self, name: str) -> str:
+        """The warning, for the field of that name."""
+        scale, example = flag("pixel_range"), Message("0:4095", "(0, 4095)")
+        mask, texts = (flag("kinds", {name: kind}) for kind in ("mask", "texts"))
+        return {
+            Note.DARK: f"few of the 16 bits are used, so the result is dark. "
+            f"Give {scale}, as in {example}",
+            Note.DEEP: f"16 bits are reduced to 8. To accept that, or to choose the range, "
+            f"give {scale}",
+            Note.DEPTH: f"{name} has 16 bits, and keeps only 8. To keep them all, add: {mask}",
+            Note.PAGES: "only the first page or frame is kept. "
+            "Save the others as files of their own",
+            Note.BAND: f"a fourth band that is not alpha is left out. "
+            f"{flag('channels', 4)} keeps it",
+            Note.LOSSY: "a mask is a JPEG, whose compression invents ids along its edges. "
+            "Save masks as PNG",
+            Note.ALPHA: f"{name} has one colour, so its alpha channel is taken for its ids",
+            Note.UNLISTED: f"{name} has pixels that its table of ids lacks, "
+            "and they got the default",
+            Note.TURNED: f"EXIF turns the photo and not {name}, which is taken to fit the photo "
+            "once that is upright. If it was drawn on the unturned pixels, give it the photo's "
+            f"EXIF orientation, or leave the example out with {flag('exclude')}",
+            Note.LINES: f"{name} has several lines. If each is a caption, add: {texts}",
+            Note.ROUNDED: "a whole number is too long for float32, and is rounded. "
+            "The kind text keeps it",
+        }[self]
 
 
 class Wanted(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gandata._base.wording import Advice
 from gandata._format.pixels import to_array
 from gandata._images import png
 from gandata._images.decode import Decoded, Note, forgiving, opened, turned
@@ -38,7 +39,7 @@ class MaskIds:
         if default is None:
             first = values[unlisted][0]
             shown = f"colour #{int(first):06X}" if self.by_color else f"value {first}"
-            raise BadImage(f"the table of ids lacks its {shown}", "--default {name}=ID")
+            raise BadImage(f"the table of ids lacks its {shown}", Advice("defaults", "ID"))
         result[unlisted] = default
         return decoded._replace(pixels=result[..., None], note=decoded.note or Note.UNLISTED)
 
@@ -67,7 +68,7 @@ def _one_channel(values: NDArray[Any]) -> NDArray[Any]:
     values = np.atleast_3d(values)
     if values.ndim != 3 or not values.size or (values != values[..., :1]).any():
         reason = "it has colours, and a mask has one id per pixel: store it as an image"
-        raise BadImage(reason, "--mask-ids {name}=COLOURS.csv")
+        raise BadImage(reason, Advice("mask_ids", "COLOURS.csv"))
     return values[..., :1]
 
 

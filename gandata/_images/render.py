@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gandata._base.wording import flag
 from gandata._format.kinds import ImageField
 from gandata._format.pixels import Dimensions, Pixels, Raw, encoding_of, to_array, to_image
 from gandata._images import color, encode, fit, resample
 from gandata._images.decode import Decoded, Note, Wanted, decode
 from gandata._images.errors import BadImage, TooSmall
 
-# The libraries that decide the stored bytes. The manifest records their versions.
+# The manifest records both. Raise the number whenever the same file and options give other bytes.
+RENDERER = 1
 LIBRARIES = ("pillow", resample.LIBRARY, "simplejpeg", "isal")
 
 # TensorFlow's decoders refuse more than this, and JPEG can't describe a longer side.
@@ -85,7 +87,9 @@ def half(decoded: Decoded, side: str) -> Decoded:
 def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rendered:
     width, height = decoded.size
     if rendering.min_size and min(width, height) < rendering.min_size:
-        raise TooSmall(f"smaller than --min-size {rendering.min_size}: {width}x{height}")
+        raise TooSmall(
+            "smaller than " + flag("min_size", rendering.min_size) + f": {width}x{height}"
+        )
 
     if isinstance(source, bytes) and rendering.encoding == "auto" and _can_keep(decoded, rendering):
         shape = height, width, rendering.channels
@@ -135,4 +139,4 @@ def _check_loadable(shape: Dimensions, encoding: str) -> None:
     height, width, channels = shape
     longest = _MAX_SIDE.get(encoding, _MAX_STORED_BYTES)
     if height * width * channels > _MAX_STORED_BYTES or max(height, width) > longest:
-        raise BadImage(f"{width}x{height} is too large for TensorFlow to load: add --size")
+        raise BadImage(f"{width}x{height} is too large for TensorFlow to load: add " + flag("size"))

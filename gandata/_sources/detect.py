@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from gandata._base.console import counted, some
 from gandata._base.errors import DatasetError, UsageError
 from gandata._base.parallel import overlapped
+from gandata._base.wording import flag
 from gandata._format.kinds import KINDS
 from gandata._format.manifest import WORK, read_manifest
 from gandata._sources.arrays import meaning
@@ -128,13 +129,15 @@ def checked(source: Source, options: Options) -> Source:
             raise UsageError(f"Patterns and extensions apply to image files, not to {source.kind}.")
         options.refuse(source.kind, "splits")
     for name in options.fields.keys() - source.schema.keys():
-        raise UsageError(f"--field {name}={options.fields[name]} does not apply to {source.kind}.")
+        given = flag("fields", {name: options.fields[name]})
+        raise UsageError(f"{given} does not apply to {source.kind}.")
     for name, kind in options.kinds.items():
+        given = flag("kinds", {name: kind})
         if name not in source.schema:
             known = some(list(source.schema))
-            raise UsageError(f"--kind {name}={kind}: there is no field {name}, only {known}.")
+            raise UsageError(f"{given}: there is no field {name}, only {known}.")
         if source.schema[name].kind != kind:
-            raise UsageError(f"--kind {name}={kind} does not apply to {source.kind}.")
+            raise UsageError(f"{given} does not apply to {source.kind}.")
     return source
 
 

@@ -13,8 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from gandata._base.console import say
+from gandata._base.console import warn
 from gandata._base.errors import UsageError, height_and_width, whole_number
+from gandata._base.wording import Message, field_flag, flag, flags
 from gandata._format.kinds import KINDS
 from gandata._format.manifest import SPLIT_NAME
 from gandata._format.schema import FIELD_NAME
@@ -102,34 +103,35 @@ def _range(name: str, value: Any) -> tuple[float, float]:
         low, high = map(float, value.split(":") if isinstance(value, str) else value)
         if math.isfinite(high - low) and low < high:
             return low, high
-    raise UsageError(f"--pixel-range takes LOW:HIGH, such as 0:4095, not {value!r}.")
+    form = Message("LOW:HIGH, such as 0:4095", "(low, high), such as (0, 4095)")
+    raise UsageError(f"{flag(name)} takes {form}, not {value!r}.")
 
 
 def _texts(name: str, value: Any) -> tuple[str, ...]:
     return tuple(map(str, [value] if isinstance(value, (str, int, os.PathLike)) else value or ()))
 
 
-def _by_field(flag: str, value: Any) -> dict[str, Any]:
+def _by_field(name: str, value: Any) -> dict[str, Any]:
     """From a dict, or from the command's NAME=VALUE."""
-    flagged = (text.split("=", 1) for text in _texts(flag, value))
+    flagged = (text.split("=", 1) for text in _texts(name, value))
     pairs: dict[str, Any] = {}
     for pair in value.items() if isinstance(value, Mapping) else flagged:
-        if len(pair) != 2 or (flag != "--default" and not str(pair[1])):
-            raise UsageError(f"{flag} takes NAME=VALUE, not {'='.join(pair)!r}.")
+        if len(pair) != 2 or (name != "defaults" and not str(pair[1])):
+            raise UsageError(f"{flag(name)} takes NAME=VALUE, not {'='.join(pair)!r}.")
         if pair[0] in pairs:
-            raise UsageError(f"{flag} is given twice for {pair[0]}.")
+            raise UsageError(f"{flag(name)} is given twice for {pair[0]}.")
         pairs[check_field_name(pair[0])] = pair[1]
     return pairs
 
 
 def _pairs(name: str, value: Any) -> dict[str, str]:
-    return {field: str(text) for field, text in _by_field(f"--{name[:-1]}", value).items()}
+    return {field: str(text) for field, text in _by_field(name, value).items()}
 
 
 def _defaults(name: str, value: Any) -> dict[str, Any]:
     """As JSON holds them, since the manifest records them."""
     try:
-        return dict(json.loads(json.dumps(_by_field("--default", value), default=_plain)))
+        return dict(json.loads(json.dumps(_by_field(name, value), default=_plain)))
     except (TypeError, AttributeError):
         raise UsageError(f"A default is a text, a number or a list, unlike {value!r}.") from None
 
@@ -139,7 +141,7 @@ def _plain(value: Any) -> Any:
 
 
 def _mask_ids(name: str, value: Any) -> dict[str, Any]:
-    tables = _by_field("--mask-ids", value).items()
+    tables = _by_field(name, value).items()
     return {field: dict(t) if isinstance(t, Mapping) else normalize(t) for field, t in tables}
 
 
@@ -213,14 +215,21 @@ class Options:
         values.update({n: values[n] or {} for n in ("fields", "kinds", "defaults", "mask_ids")})
         for name in self.mask_ids:
             if self.kinds.setdefault(name, "mask") != "mask" or name in ("image", "label"):
-                raise UsageError(f"--mask-ids needs a field that can be a mask, unlike {name}.")
+                raise UsageError(
+                    f"{flag('mask_ids')} needs a field that can be a mask, unlike {name}."
+                )
         for name, other in (("label", "label_column"), ("image", "file_column")):
             if name in self.columns:  # another way to say the same
                 if values[other]:
-                    raise UsageError(f"Give --field {name} or {_flag(other)}, not both.")
+                    raise UsageError(f"Give {field_flag(name)} or {flag(other)}, not both.")
                 column = self.fields.pop(name)
                 values[other] = (column,) if name == "label" else column
         self._check_together()
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        """From the arguments of a function that takes every option, and may take more."""
+        return cls(**{option.name: arguments[option.name] for option in dataclasses.fields(cls)})
 
     def _fields_from(self, *forms: str) -> dict[str, str]:
         return {
@@ -262,27 +271,26 @@ class Options:
 
     def _check_together(self) -> None:
         if self.fit != "crop" and not self.size:
-            raise UsageError(f"--fit {self.fit} needs --size.")
+            raise UsageError(f"{flags(fit=self.fit)} needs {flag('size')}.")
         if self.fit in ("shrink", "adm") and self.size and self.size[0] != self.size[1]:
             raise UsageError(
-                f"--fit {self.fit} takes one number as --size, not a width and a height."
+                f"{flags(fit=self.fit)} takes one number as {flag('size')}, not a width "
+                "and a height."
             )
         if self.encoding == "jpeg" and self.channels == 4:
-            raise UsageError("JPEG has no alpha channel. Use --encoding png, or --channels 3.")
+            raise UsageError(
+                f"JPEG has no alpha channel. Use {flags(encoding='png')}, or {flags(channels=3)}."
+            )
         if where := self.partners.get("image"):
-            raise UsageError(f"Name the examples' own files with --images {where!r}.")
+            raise UsageError(f"Name the examples' own files with {flags(images=where)}.")
         kinds_of_halves = {self.kinds.get(name, "image") for name in self.halves}
         if "label" in self.halves or kinds_of_halves - {"image", "mask"}:
             raise UsageError("Half of an image can only be a field of kind image or mask.")
         if self.quality != DEFAULT_QUALITY and self.encoding != "jpeg":
-            say("--quality has no effect without --encoding jpeg.")
+            warn(f"{flag('quality')} has no effect without {flags(encoding='jpeg')}.")
 
     def refuse(self, kind: str, *names: str) -> None:
         """An option that a source can't honour is an error, never ignored."""
         for name in names or ("labels", "file_column", "label_column"):
             if getattr(self, name):
-                raise UsageError(f"{_flag(name)} does not apply to {kind}.")
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+                raise UsageError(f"{flag(name)} does not apply to {kind}.")

@@ -6,6 +6,7 @@ from typing import Any
 
 from gandata._base.console import some
 from gandata._base.errors import UsageError
+from gandata._base.wording import flag
 from gandata._format.kinds import UNLABELLED, ClassField, Field
 from gandata._format.schema import Example, Schema
 from gandata._images.masks import MaskIds
@@ -51,8 +52,8 @@ class Settings:
 
     def check(self, schema: Schema) -> None:
         for name in sorted({*self.defaults, *self.mask_ids} - schema.keys()):
-            flag = "--default" if name in self.defaults else "--mask-ids"
-            raise UsageError(f"{flag}: there is no field {name}, only {some(list(schema))}.")
+            option = flag("defaults" if name in self.defaults else "mask_ids")
+            raise UsageError(f"{option}: there is no field {name}, only {some(list(schema))}.")
         for name in self.defaults:
             taken = self.intake(name, schema[name])
             if taken.default_hint is None:
@@ -72,7 +73,7 @@ def with_default(classes: tuple[str, ...], taken: Intake) -> tuple[str, ...]:
         if name in classes:
             continue
         if is_numbered and name.isdecimal() and str(int(name)) == name:
-            classes = numbered_classes(int(name) + 1, "--default").names
+            classes = numbered_classes(int(name) + 1, str(flag("defaults"))).names
         elif is_numbered or classes != names.class_order(classes):
             classes = (*classes, name)
         else:

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from gandata._base.errors import DatasetError
+from gandata._base.wording import flags
 from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
-from gandata._sources.values import Block
+from gandata._sources.values import Block, NamedId
 from gandata._storage.location import Location
 
 MAX_CLASSES = 10_000_000
@@ -47,7 +48,9 @@ class Several(list[Any]):
 
 def readings(trees: Iterable[Tree], contexts: Iterable[Any]) -> Iterator[tuple[Tree, Any]]:
     for tree, context in zip(trees, contexts, strict=True):
-        yield from ((tree, own) for own in (context if isinstance(context, Several) else [context]))
+        yield from (
+            (tree, stretch) for stretch in (context if isinstance(context, Several) else [context])
+        )
 
 
 class Parts(NamedTuple):
@@ -125,9 +128,23 @@ def numbered_classes(count: int, where: str, used: Iterable[Any] = ()) -> ClassF
     if count > MAX_CLASSES or (count > 1_000_000 and len(set(used)) < count // 100):
         raise DatasetError(
             f"{where} has the label {count - 1:,}, too large for a class id. "
-            "Number the classes from 0, give them as text, or add --kind label=number."
+            "Number the classes from 0, give them as text, or add "
+            f"{flags(kinds={'label': 'number'})}."
         )
     return ClassField(tuple(map(str, range(count))))
+
+
+def class_names(seen: set[Any], listed: tuple[str, ...], shown: str) -> tuple[str, ...]:
+    """`listed` is the list that the classes came from. Whole numbers stay the ids."""
+    texts = {value.name if isinstance(value, NamedId) else str(value) for value in seen}
+    if listed and texts <= set(listed):
+        return listed
+    by_id = {value.id if isinstance(value, NamedId) else value: value for value in seen}
+    if len(by_id) < len(seen) or not all(isinstance(number, int) for number in by_id):
+        return names.class_order(texts)
+    numbered = numbered_classes(max(by_id, default=-1) + 1, shown, by_id).names
+    named = {value.id: value.name for value in seen if isinstance(value, NamedId)}
+    return tuple(named.get(number, text) for number, text in enumerate(numbered))
 
 
 def check_class_ids(ids: Sequence[int], classes: int, where: str) -> None:

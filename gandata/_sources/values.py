@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gandata._base.wording import Advice, Message
 from gandata._format.pixels import Pixels, Raw
 from gandata._format.schema import Example
 from gandata._images.render import Rendered
@@ -23,16 +24,14 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 class Missing(NamedTuple):
     """Stands for a value that the source could not give, and makes its example a bad one."""
 
-    reason: str
+    reason: str | Message
     is_unwanted: bool = False  # left out on request, and so never a reason to stop
-    # A shard's digest covers the two above, and not these.
     is_absent: bool = False  # there is no file, row or cell, so a default may stand in
-    said: str = ""  # the reason for people, where that is better
-    advice: str = ""
+    advice: Advice | None = None
 
     @classmethod
-    def absent(cls, reason: str, said: str = "") -> "Missing":
-        return cls(reason, is_absent=True, said=said)
+    def absent(cls, reason: str) -> "Missing":
+        return cls(reason, is_absent=True)
 
 
 class Texts(tuple[str, ...]):

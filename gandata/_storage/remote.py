@@ -86,7 +86,7 @@ def is_bad_certificate(error: BaseException | None) -> bool:
     from urllib3.util.ssl_match_hostname import CertificateError
 
     while error and not isinstance(error, (ssl.SSLCertVerificationError, CertificateError)):
-        inner = (own for own in error.args if isinstance(own, BaseException))
+        inner = (cause for cause in error.args if isinstance(cause, BaseException))
         error = error.__cause__ or next(inner, None) or error.__context__
     return error is not None
 

@@ -66,9 +66,13 @@ def bucketing(
     lost = 1 - sides.prod(axis=1) / scaled_sizes(sizes, sides).prod(axis=1)
     is_enlarged, listed, samples = np.asarray((sizes < sides).any(axis=1)), [], []
     for number in np.unique(chosen).tolist():
-        own, (height, width) = np.flatnonzero(chosen == number), shapes[number]
-        listed.append({"height": height, "width": width} | _totals(lost[own], is_enlarged[own]))
-        samples.append([(split, position, shapes[number]) for position in own[:_SAMPLES].tolist()])
+        members, (height, width) = np.flatnonzero(chosen == number), shapes[number]
+        listed.append(
+            {"height": height, "width": width} | _totals(lost[members], is_enlarged[members])
+        )
+        samples.append(
+            [(split, position, shapes[number]) for position in members[:_SAMPLES].tolist()]
+        )
     worst = np.argsort(-lost, kind="stable")[: min(_WORST, np.count_nonzero(lost))]
     keys = data.columns(worst, select(data.schema, ["key"]))["key"] if len(worst) else []
     facts = {"split": split, **_totals(lost, is_enlarged), "shapes": listed}
@@ -87,7 +91,8 @@ def with_crop_shown(image: Image.Image, shape: Sides) -> Image.Image:
     """The image, darkened outside its centre crop."""
     factor = min(image.height / shape[0], image.width / shape[1])
     top, left = (
-        round((side - own * factor) / 2) for side, own in zip(image.size[::-1], shape, strict=True)
+        round((side - kept * factor) / 2)
+        for side, kept in zip(image.size[::-1], shape, strict=True)
     )
     shown = ImageEnhance.Brightness(image).enhance(0.3)
     shown.paste(image.crop((left, top, image.width - left, image.height - top)), (left, top))

@@ -1,11 +1,11 @@
 """What a dataset holds, from its manifest alone."""
 
-import shlex
 from collections import Counter
 from typing import Any
 
 from gandata._base.console import byte_size, columns, counted, printable
-from gandata._format.kinds import field_to_json
+from gandata._base.wording import flag
+from gandata._format.kinds import fields_to_json
 from gandata._format.manifest import Manifest, read_skipped
 from gandata._storage.location import Location
 
@@ -16,9 +16,16 @@ def facts(folder: Location, manifest: Manifest) -> dict[str, Any]:
     """The fields of `inspect --json`. They may be added to, never changed."""
     info, skipped = manifest.info(), read_skipped(folder) if manifest.skipped else []
     splits = {
-        name: {"count": info.splits[name], "shards": len(own), "bytes": sum(s.bytes for s in own)}
-        for name, own in manifest.splits.items()
+        name: {
+            "count": info.splits[name],
+            "shards": len(shards),
+            "bytes": sum(s.bytes for s in shards),
+        }
+        for name, shards in manifest.splits.items()
     }
+    recipe = {"derive": manifest.options}
+    if manifest.renderer:
+        recipe = manifest.options | {"libraries": manifest.renderer.libraries}
     return {
         "format_version": manifest.version,
         "splits": splits,
@@ -27,9 +34,9 @@ def facts(folder: Location, manifest: Manifest) -> dict[str, Any]:
         "label": manifest.label_kind,
         "classes": info.classes,
         "columns": manifest.schema["label"].names if manifest.label_kind == "vector" else (),
-        "fields": {name: field_to_json(field) for name, field in manifest.schema.items()},
+        "fields": fields_to_json(manifest.schema),
         "bytes": sum(shard.bytes for shard in manifest.shards),
-        "recipe": manifest.recipe,
+        "recipe": recipe,
         "skipped": [{"key": reject.key, "reason": reject.reason} for reject in skipped],
         "fingerprint": info.fingerprint,
     } | ({"derived_from": manifest.origin.fingerprint} if manifest.origin else {})
@@ -57,29 +64,20 @@ def overview(manifest: Manifest) -> list[tuple[str, str]]:
 
 def recipe_flags(manifest: Manifest) -> str:
     """The options that would make it again."""
+    given = {name: value for name, value in manifest.options.items() if value}
     if manifest.origin:
-        own = manifest.recipe["derive"].items()
-        arguments = ", ".join(f"{name}={v!r}" for name, v in own if v and name != "returned")
+        arguments = ", ".join(f"{name}={v!r}" for name, v in given.items() if name != "returned")
         return f"derived from {manifest.origin.fingerprint[:12]} with {arguments}"
-    given = {name: value for name, value in manifest.recipe.items() if value is not None}
-    libraries, halves = given.pop("libraries", {}), given.pop("halves", {})
-    defaults = given.pop("defaults", {})
-    for name in (
-        "fields",
-        "members",
-        "mask_ids",
-        *(() if manifest.image else ("channels", "encoding")),
-    ):
-        given.pop(name, None)
-    if isinstance(given.get("pixel_range"), list):
-        given["pixel_range"] = ":".join(map(str, given["pixel_range"]))
+    by_field = {"fields": given.pop("halves", {}), "defaults": given.pop("defaults", {})}
+    hidden = ["fields", "kinds", "members", "mask_ids", *(() if "size" in given else ["fit"])]
+    hidden += () if manifest.image else ("channels", "encoding")
+    if "pixel_range" in given:
+        given["pixel_range"] = "{}:{}".format(*given["pixel_range"])
     if "size" in given:
         given["size"] = "{1}x{0}".format(*given["size"])
-    else:
-        given.pop("fit", None)
-    flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in given.items())
-    flags += "".join(f" --field {name}={side}" for name, side in halves.items())
-    flags += "".join(f" --default {shlex.quote(f'{n}={value}')}" for n, value in defaults.items())
+    shown = {name: value for name, value in given.items() if name not in hidden} | by_field
+    flags = " ".join(flag(name, value).command for name, value in shown.items() if value)
+    libraries = manifest.renderer.libraries if manifest.renderer else {}
     versions = ", ".join(f"{name} {version}" for name, version in libraries.items())
     return flags + (f" ({versions})" if versions else "")
 

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from gandata._base.console import say, some
+from gandata._base.console import some, warn
 from gandata._base.errors import DatasetError, UsageError
-from gandata._format.kinds import UNLABELLED, TagsField, field_to_json
+from gandata._format.kinds import UNLABELLED, TagsField, fields_to_json
 from gandata._format.manifest import Manifest, read_manifest
 from gandata._format.schema import Example, Schema
 from gandata._images import encode
@@ -64,7 +64,7 @@ def export(path: str, dest: str, split: str | None, limit: int | None) -> int:
     splits = list(manifest.splits) if split is None else [split]
     for name in splits:
         manifest.split(name)
-    has_fields = manifest.version > 1 and not is_zip
+    has_fields = not is_zip and bool(manifest.other_fields or not manifest.image)
     to_files = partial(_as_files, is_zip)
     examples = map_examples(to_files, folder, manifest, splits, limit, "Exporting")
     place = _folder_places(manifest)
@@ -73,17 +73,16 @@ def export(path: str, dest: str, split: str | None, limit: int | None) -> int:
         for name, (key, _, fields) in examples:
             label, number = fields.get("label"), len(rows)
             stem = f"{number // 1000:05d}/img{number:08d}" if is_zip else place(name, key, label)
-            for own, data in fields.items():
-                if isinstance(data, bytes) and (has_fields or own == "image"):
-                    fields[own] = (
-                        ("" if own == "image" else f"fields/{own}/") + stem + _extension(data)
-                    )
-                    save(fields[own], data)
+            for field, data in fields.items():
+                if isinstance(data, bytes) and (has_fields or field == "image"):
+                    above = "" if field == "image" else f"fields/{field}/"
+                    fields[field] = above + stem + _extension(data)
+                    save(fields[field], data)
             rows.append((fields.get("image"), label))
             if has_fields:
                 described.append((key, name, fields))
         if has_fields:
-            schema = {name: field_to_json(field) for name, field in manifest.schema.items()}
+            schema = fields_to_json(manifest.schema)
             save(exported.TABLE, json.dumps({"fields": schema, "examples": described}).encode())
         if manifest.image:
             save(_TABLE, _table(manifest, rows, splits, is_zip))
@@ -93,14 +92,14 @@ def export(path: str, dest: str, split: str | None, limit: int | None) -> int:
 def _zip_split(manifest: Manifest, asked: str | None) -> str:
     height, width, _ = manifest.needs_image("StyleGAN's zip").shape
     if not height or height != width or height.bit_count() != 1:
-        say("StyleGAN itself needs square images of one size, a power of two. These are not.")
+        warn("StyleGAN itself needs square images of one size, a power of two. These are not.")
     if manifest.other_fields:
         others = some(list(manifest.other_fields))
-        say(f"StyleGAN's zip holds only images and labels. Export to a folder to keep {others}.")
+        warn(f"StyleGAN's zip holds only images and labels. Export to a folder to keep {others}.")
     if asked is not None:
         return asked
     if len(manifest.splits) > 1:
-        say("A zip holds one split: train, unless --split names another.")
+        warn("A zip holds one split: train, unless --split names another.")
         return "train"
     return next(iter(manifest.splits))
 

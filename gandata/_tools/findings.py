@@ -65,8 +65,8 @@ class Collector:
         ranks, digests = np.argsort(best_first), rows["digest"][best_first]
         _, firsts, kinds = np.unique(digests, return_index=True, return_inverse=True)
         twin = best_first[firsts][kinds][ranks]  # the best of the identical ones
-        size, own = self._sketches.tell() // max(1, len(rows)), np.arange(len(rows))
-        distinct, leader = np.flatnonzero((twin == own) & ~rows["is_blank"]), own.copy()
+        size, itself = self._sketches.tell() // max(1, len(rows)), np.arange(len(rows))
+        distinct, leader = np.flatnonzero((twin == itself) & ~rows["is_blank"]), itself.copy()
 
         def is_copy(both: Array, is_mirrored: bool = False) -> bool:
             a, b = (os.pread(self._sketches.fileno(), size, size * n) for n in both.tolist())
@@ -86,7 +86,7 @@ class Collector:
         groups = np.zeros(len(rows), int)
         groups[order] = np.cumsum(head[order] == order)
         examples = {name: order[has[order]] for name, has in zip(PROBLEMS, problems, strict=True)}
-        drops = (leader != own) | (splits != splits[head]) | rows["is_blank"]
+        drops = (leader != itself) | (splits != splits[head]) | rows["is_blank"]
         key_ends = np.append(0, rows["key_end"])
         self._keys.seek(0)
         return Findings(examples, groups, drops, splits, names, key_ends, self._keys.read())

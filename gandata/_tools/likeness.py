@@ -131,13 +131,13 @@ def masks_agree(a: NDArray[Any], b: NDArray[Any]) -> bool:
         return False
     small, large = sorted((a[..., 0], b[..., 0]), key=np.size)
     large = np.asarray(Image.fromarray(large).resize(small.shape[::-1], Image.Resampling.NEAREST))
-    for own, other in ((small, large), (large, small)):
+    for mask, other in ((small, large), (large, small)):
         around = sliding_window_view(np.pad(other, 1, "edge"), (3, 3))
-        moved = own != other
-        if not (around[moved] == own[moved][:, None, None]).any(axis=(1, 2)).all():
+        moved = mask != other
+        if not (around[moved] == mask[moved][:, None, None]).any(axis=(1, 2)).all():
             return False
         counts = [
-            np.bincount(pixels, minlength=ids[-1] + 1) for pixels in (own[moved], own.ravel())
+            np.bincount(pixels, minlength=ids[-1] + 1) for pixels in (mask[moved], mask.ravel())
         ]
         if (counts[0] > _MOST_MOVED * counts[1]).any():
             return False

@@ -122,7 +122,7 @@ def _classes(manifest: Manifest, found: Survey) -> Iterator[dict[str, Any]]:
     by_split = {split: found.class_counts.get(split, Counter()) for split in manifest.splits}
     peaks = {split: max(counts.values(), default=1) for split, counts in by_split.items()}
     for number in [*range(len(manifest.classes)), *([-1] if -1 in found.samples else [])]:
-        counts = {split: own[number] for split, own in by_split.items()}
+        counts = {split: by_class[number] for split, by_class in by_split.items()}
         yield {
             "name": manifest.schema["label"].caption(number),
             "counts": counts,

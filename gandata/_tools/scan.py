@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from gandata._base.console import progress
-from gandata._base.parallel import ordered_map
+from gandata._base.parallel import batched, ordered_map
 from gandata._base.pool import process_pool, usable_cores
 from gandata._format import shards
 from gandata._format.manifest import Manifest
@@ -39,14 +39,11 @@ def map_examples(
 
     def chunks() -> Iterator[tuple[str, list[bytes]]]:
         for split in splits:
-            chunk, size = [], 0
-            for payload in itertools.islice(stored_payloads(folder, manifest, split), limit):
-                chunk.append(payload)
-                size += len(payload) + 1024  # what is made of a tiny image may be larger than it
-                if size >= _CHUNK_BYTES:
-                    yield split, chunk
-                    chunk, size = [], 0
-            yield split, chunk
+            payloads = itertools.islice(stored_payloads(folder, manifest, split), limit)
+            # What is made of a tiny image may be larger than the image.
+            yield from (
+                (split, c) for c in batched(payloads, lambda p: len(p) + 1024, _CHUNK_BYTES)
+            )
 
     share = total / max(1, sum(counts.values()))
     workers = usable_cores() if share * sum(s.bytes for s in manifest.shards) > _WORTH_A_POOL else 1

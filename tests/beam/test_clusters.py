@@ -103,7 +103,7 @@ def test_nothing_stays_in_the_temporary_folder(pets, tmp_path, out, monkeypatch)
 def test_a_plain_job_spares_beam_its_extras_and_still_reaches_the_stores(pets, gcs, s3):
     script = """
 import sys, gandata
-from gandata._convert.beam.process import beam_process
+from gandata._beam.process import beam_process
 with beam_process(is_plain=True) as call:
     loaded = call(eval, "set(__import__('sys').modules)")
 assert not {"pandas", "boto3", "google.cloud.storage"} & loaded

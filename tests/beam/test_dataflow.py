@@ -13,10 +13,12 @@ import numpy as np
 import pytest
 
 import gandata
-from gandata._convert.beam import staging, transforms
-from gandata._convert.job import Job, Task
+from gandata._beam import staging, transforms
+from gandata._beam.graph import PlannedHere
+from gandata._beam.outcome import Caller
 from gandata._format import placement
 from gandata._storage.location import Location
+from gandata._write.job import Job, Task
 from gandata.beam import Convert
 from pipelines import convert_job
 from tests.integration.test_recipes import IMAGENET, blocks, imagenet  # noqa: F401
@@ -262,7 +264,9 @@ def test_the_job_graph_for_a_million_photos_is_under_a_megabyte():
         for n in range(shards)
     ]
     job = Job("id", Location("gs://out"), Location("gs://in"), False)
-    transforms.write_and_commit(pipeline := beam.Pipeline("FnApiRunner"), job, tasks)
+    transforms.write_and_commit(
+        pipeline := beam.Pipeline("FnApiRunner"), PlannedHere(job, tasks), Caller(job)
+    )
     assert shards == 4096 and graph_bytes(pipeline) < 10**6
 
 

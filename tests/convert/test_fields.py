@@ -271,9 +271,7 @@ def test_the_documented_layouts(name, tmp_path, monkeypatch):
         np.testing.assert_equal([found[n][field] for n in range(4)], list(values))
     if name in ("facades", "pairs", "hd", "DIV2K", "cityscapes"):
         assert list(gandata.info("out").splits.values()) == [3, 1]
-    version = json.loads((tmp_path / "out/gandata.json").read_text())["format_version"]
-    needs_3 = name in ("cached", "flickr8k", "val2017")
-    assert version == (3 if needs_3 else 1 if right.keys() == {"label"} else 2)
+    assert json.loads((tmp_path / "out/gandata.json").read_text())["format_version"] == 4
 
 
 @pytest.mark.parametrize(

@@ -20,12 +20,11 @@ import trustme
 
 import gandata
 from gandata import DatasetError
-from gandata._convert import commit
-from gandata._convert.render import pool
 from gandata._dataset.cache import Cache
 from gandata._format.manifest import find_manifest
 from gandata._storage import remote, s3
 from gandata._storage.location import Location
+from gandata._write import commit, pool
 from tests.storage.test_stores import only_s3, store  # noqa: F401
 from tests.support import servers
 from tests.support.batches import assert_same_batches, labels, take

@@ -79,7 +79,8 @@ def test_placement_and_bytes_are_frozen(out):
     source = np.stack([frozen_pixels(n) for n in range(5)]), ["cat", "dog"] * 2 + ["cat"]
     convert(source, out, shards=2)
     written = {name: data for name, data in contents(out).items() if not name.endswith(".labels")}
-    assert written == contents(FROZEN / "raw")
+    assert written | {"gandata.json": b""} == contents(FROZEN / "raw") | {"gandata.json": b""}
+    assert gandata.info(out) == gandata.info(FROZEN / "raw")
 
 
 JPEGS = {f"{n}.jpg": encoded(photo(16 + n, 16, n), "JPEG") for n in range(3)}
@@ -181,10 +182,10 @@ def test_the_manifest_has_no_path_and_a_dataset_can_move(pets, out, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": 4, "splits": 0}, "format version 4.*Upgrade"),
+        ({"format_version": 5, "splits": 0}, "format version 5.*Upgrade"),
         ({"splits": {"../x": {"shards": []}}}, "damaged"),
         ({"shape": [1]}, "damaged"),
-        ({"label": {}}, "no field 'kind'"),
+        ({"label": {}}, "missing required field `kind`"),
     ],
 )
 def test_bad_manifests(out, change, words):

@@ -28,15 +28,12 @@ def test_dali_reads_both_versions_with_their_labels(tmp_path):
         files[name] = encoded(pixels, "JPEG" if n % 2 else "PNG")
         files[f"{n:02d}/a.txt"] = "a caption"
     source, folders = write(tmp_path / "in", files), []
-    for version, fields in ((1, None), (2, {"caption": ".txt"})):
+    for name, fields in (("plain", None), ("captioned", {"caption": ".txt"})):
         for size in (None, 16):  # the files' own bytes, and raw pixels
-            folders.append(tmp_path / f"{version}-{size}")
+            folders.append(tmp_path / f"{name}-{size}")
             convert(source, folders[-1], fields=fields, size=size, shards=3)
             manifest = json.loads((folders[-1] / "gandata.json").read_text())
-            assert (manifest["format_version"], manifest["encoding"] == "raw") == (
-                version,
-                bool(size),
-            )
+            assert (manifest["encoding"] == "raw") == bool(size)
     convert(SAMPLE, tmp_path / "data/fashion")
     blocks = BLOCK.findall((ROOT / "docs/loading.md").read_text())
     [recipe] = [code for mark, _, code in blocks if mark == "needs DALI"]

@@ -245,25 +245,19 @@ def mirror(tmp_path, monkeypatch):
     """Serves the sample as fashion-mnist, and a small CIFAR as cifar10."""
     sets = {
         "fashion-mnist": {name: data for name, data in contents(SAMPLE).items() if "gz" in name},
-        "cifar10": {
-            "cifar-10-binary.tar.gz": awkward.tarred(cifar("10-bin")),
-            "cifar-10-python.tar.gz": awkward.tarred(cifar("10-py")),
-        },
+        "cifar10": {"cifar-10-python.tar.gz": awkward.tarred(cifar("10-py"))},
     }
     for name, files in sets.items():
         checksums = {file: hashlib.sha256(data).hexdigest() for file, data in files.items()}
-        for table in (downloads.SETS[name][1], downloads.EARLIER.get(name, {})):
-            for file in table:
-                monkeypatch.setitem(table, file, checksums[file])
+        for file in (table := downloads.SETS[name][1]):
+            monkeypatch.setitem(table, file, checksums[file])
 
     class Mirror(http.server.BaseHTTPRequestHandler):
-        requests, spoil, lacks = [], bytes, None
+        requests, spoil = [], bytes
 
         def do_GET(self):
             self.requests.append(self.path)
             _, name, file = self.path.split("/")
-            if file == Mirror.lacks:
-                return self.send_error(404)
             self.send_response(200)
             self.send_header("Content-Length", str(len(sets[name][file])))
             self.end_headers()
@@ -298,19 +292,6 @@ def test_offline_the_error_lists_the_files_to_fetch(mirror, tmp_path, monkeypatc
     error = cli("convert", "mnist", "out", status=1).stderr
     assert f"by hand into {tmp_path}/cache/mnist" in error
     assert all(f"/mnist/{file}\n" in error for file in downloads.SETS["mnist"][1])
-
-
-def test_cifar_comes_from_a_mirror_or_cache_with_either_layout(mirror, tmp_path, monkeypatch):
-    earlier = convert("cifar10", "a")
-    mirror.lacks = "cifar-10-binary.tar.gz"
-    with monkeypatch.context() as patch:
-        patch.setenv("GANDATA_CACHE", str(tmp_path / "new cache"))
-        assert convert("cifar10", "b") == earlier and mirror.requests[-1].endswith("python.tar.gz")
-    monkeypatch.delenv("GANDATA_MIRROR")
-    monkeypatch.setitem(
-        downloads.SETS, "cifar10", ("http://127.0.0.1:9/", downloads.SETS["cifar10"][1])
-    )
-    assert "is up to date" in cli("convert", "cifar10", "a").stdout
 
 
 def test_a_local_path_of_that_name_wins(mirror, pets):

@@ -391,7 +391,7 @@ def test_arrays_that_need_a_flag_name_it(tmp_path, out):
 
 def test_the_tools_on_a_dataset_without_pictures(tmp_path, out):
     info = convert([{"label": "ab"[n], "latent": np.ones(2) * n} for n in range(2)], out)
-    assert json.loads(cli("inspect", out, "--json").stdout)["format_version"] == 3
+    assert json.loads(cli("inspect", out, "--json").stdout)["format_version"] == 4
     for flags in (["--preview", "p.png"], ["--report", "r.html"], ["--findings", "f.csv"]):
         error = cli("inspect", out, flags[0], tmp_path / flags[1], status=1).stderr
         assert "needs pictures" in error and not (tmp_path / flags[1]).exists()

@@ -10,7 +10,7 @@ import sys
 
 import apache_beam.runners.portability.fn_api_runner  # noqa: F401  imported once, for all forks
 
-import gandata._convert.beam.transforms  # noqa: F401
+import gandata._beam.transforms  # noqa: F401
 from gandata._cli import main
 
 

@@ -17,13 +17,13 @@ import pytest
 
 import gandata
 from gandata import DatasetError
-from gandata._convert.beam import transforms
-from gandata._convert.commit import commit
-from gandata._convert.job import read_receipt
+from gandata._beam import transforms
 from gandata._convert.prepare import prepare
-from gandata._convert.render.write import write_shard
 from gandata._sources.options import Options
 from gandata._storage.location import Location
+from gandata._write.commit import commit
+from gandata._write.receipts import read_receipt
+from gandata._write.shards import write_shard
 from gandata.beam import Convert
 from tests.support import awkward, servers
 from tests.support.helpers import (
@@ -239,7 +239,7 @@ def test_every_bundle_run_twice(pets, tmp_path, out):
 
 
 def planned(source, dest, **given):
-    return prepare(source, Location.of(dest), Options(**given), "local", False)
+    return prepare(source, Location.of(dest), Options(**given), "local")
 
 
 @pytest.mark.parametrize("overwriting", [False, True])
@@ -266,7 +266,7 @@ def test_a_straggler_from_an_earlier_job_cannot_spoil_the_dataset(pets, out):
 
     with pytest.raises(DatasetError, match="another run has taken over"):
         write_shard(earlier.job, earlier.outline.tasks[0], overtaken)
-    assert read_receipt(earlier.job, earlier.outline.tasks[0]) is None
+    assert read_receipt(earlier.job.receipt_file(earlier.outline.tasks[0].inputs)) is None
     assert gandata.info(out).shape == (8, 8, 3) and cli("verify", out)
 
 

@@ -19,6 +19,7 @@ from gandata._images import encode
 from gandata.beam import Write
 from tests.support.every_kind import npy
 from tests.support.helpers import (
+    ROOT,
     cli,
     contents,
     convert,
@@ -172,8 +173,9 @@ WRONG_DESCRIPTIONS = {
 
 
 @pytest.mark.parametrize(("name", "change"), WRONG_DESCRIPTIONS.values(), ids=WRONG_DESCRIPTIONS)
-def test_a_wrong_manifest_gives_a_dataset_error(with_fields, out, name, change):
-    shutil.copytree(with_fields(), out)
+def test_a_wrong_manifest_gives_a_dataset_error(out, name, change):
+    """Before version 4 there is no digest, so only the records can tell."""
+    shutil.copytree(ROOT / "tests/frozen/v2/every-kind", out)
     manifest = json.loads((out / "gandata.json").read_text())
     manifest["fields"][name] |= change
     write(out, {"gandata.json": json.dumps(manifest)})

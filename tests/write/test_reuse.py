@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from gandata import DatasetError
-from gandata._convert.render import renderer
+from gandata._write import renderer
 from tests.derive.test_derive import Killed
 from tests.support.helpers import contents, convert, encoded, flip_byte, photo, write
 

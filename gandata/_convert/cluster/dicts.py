@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gandata._base.console import say_collected
+from gandata._base.console import pass_on
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import advised, flags
 from gandata._convert.cluster.parts import Found, with_files_read
-from gandata._convert.plan.census import unlisted
-from gandata._convert.render.gate import fill_in
-from gandata._convert.request import Request
+from gandata._convert.cluster.regroup import Regrouping
+from gandata._convert.conversion import Conversion
 from gandata._format import placement
 from gandata._format.kinds import ClassField
 from gandata._format.manifest import Reject
-from gandata._format.schema import Example, Schema
+from gandata._format.schema import Example, Schema, unlisted
 from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
 from gandata._sources.formats.iterables import Shaper, as_row, optional_columns
@@ -26,12 +26,13 @@ from gandata._sources.source import Unused
 from gandata._sources.tables.exclusion import Excluded
 from gandata._sources.values import Undecided
 from gandata._storage.location import Location
+from gandata._write.gate import fill_in
 
 _PLAIN = (type(None), str, int, float, np.number, np.bool_)
 
 
 @dataclass(frozen=True)
-class Origin:
+class Upstream:
     """What a `Read` knows of its source, and plain dicts can't carry."""
 
     schema: Schema = field(default_factory=dict)
@@ -40,23 +41,25 @@ class Origin:
     excluded: Excluded = field(default_factory=lambda: Excluded({}))
 
 
-def as_dicts(found: Found, root: Location, request: Request) -> Iterator[dict[str, Any] | None]:
+def as_dicts(
+    found: Found, root: Location, conversion: Conversion
+) -> Iterator[dict[str, Any] | None]:
     """It gives None for each example that is skipped."""
-    say_collected(found.said)
-    request.settings.check(found.schema)
-    intakes = {name: request.settings.intake(name, f) for name, f in found.schema.items()}
+    pass_on(found.said)
+    conversion.settings.check(found.schema)
+    intakes = {name: conversion.settings.intake(name, f) for name, f in found.schema.items()}
     for item in with_files_read(root, (i for i in found.items if not isinstance(i, Unused))):
         values = None
         try:
             if isinstance(item, Reject):
-                if not request.excluded.mentions(item.key):
+                if not conversion.excluded.mentions(item.key):
                     raise BadImage(item.reason, item.advice)
-            elif not request.excluded.holds(item.key, item.split):
+            elif not conversion.excluded.holds(item.key, item.split):
                 values = _as_dict(item, intakes)
         except BadImage as reason:
-            if request.options.on_error != "skip":
-                other = reason.advice and f" or add {reason.advice},"
-                advice = f"Fix it,{other} or add --on-error skip."
+            if conversion.options.on_error != "skip":
+                other = f" or add {advised([reason.advice])}," if reason.advice else ""
+                advice = f"Fix it,{other} or add {flags(on_error='skip')}."
                 raise DatasetError(f"{item.key}: {reason}. {advice}") from None
         yield values
 
@@ -73,17 +76,15 @@ def _as_dict(example: Example, intakes: dict[str, Intake]) -> dict[str, Any]:
     return values
 
 
-def from_dicts(
-    items: Iterable[Any], origin: Origin, request: Request, root: Location
-) -> Iterator[Found]:
+def from_dicts(upstream: Upstream, job: Regrouping, items: Iterable[Any]) -> Iterator[Found]:
     """Classes stay names, since a user's step may have added some."""
-    options = request.options
-    shaped = (_shaped(item, origin.schema, request, root) for item in items)
+    options = job.conversion.options
+    shaped = (_shaped(item, upstream.schema, job.conversion, job.root) for item in items)
     # A findings table may name the split that `holdout` gives, which `Read` could not know.
     kept = (
         (described, example)
         for described, example in shaped
-        if not origin.excluded.holds(example.key, placement.split_of(example, options.holdout))
+        if not upstream.excluded.holds(example.key, placement.split_of(example, options.holdout))
         or not options.holdout
     )
     for (schema, blank), group in itertools.groupby(kept, lambda pair: pair[0]):
@@ -91,16 +92,16 @@ def from_dicts(
 
 
 def _shaped(
-    item: Any, known: Schema, request: Request, root: Location
+    item: Any, known: Schema, conversion: Conversion, root: Location
 ) -> tuple[tuple[Schema, frozenset[str]], Example]:
     """The schema that one dict suggests, the fields for which it has None, and its example."""
     if not isinstance(item, Mapping) or (row := as_row(item)).get("key") is None:
         raise UsageError(f"Write takes dicts that have a key, and got {str(item)[:80]}.")
-    options, hints = request.options, unlisted(known)
+    options, hints = conversion.options, unlisted(known)
     if known.get("label") == ClassField():
         del hints["label"]
     named = dict.fromkeys([*options.named_columns, *optional_columns(options)])
-    shaper = Shaper.of(named | row, hints, options, request.settings, root)
+    shaper = Shaper.of(named | row, hints, options, conversion.settings, root)
     example, blank = shaper.example(row, "train", None), set()
     schema = {name: known[name] if f == hints.get(name) else f for name, f in shaper.schema.items()}
     for name, column in shaper.columns.items():

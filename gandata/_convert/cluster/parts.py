@@ -1,15 +1,15 @@
-"""Reading a source on the workers: plain functions, which `beam/transforms.py` chains."""
+"""Reading a source on the workers: plain functions, and the chain of them."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from gandata._base.console import Tally, collecting
 from gandata._base.errors import DatasetError, UsageError
-from gandata._convert.destination import temporary_folder
-from gandata._convert.render.gate import with_contents
+from gandata._base.parallel import batched
+from gandata._beam.graph import Chain, Step
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
 from gandata._sources import detect
@@ -20,8 +20,11 @@ from gandata._sources.settings import with_default_classes
 from gandata._sources.source import Item, PartReader, Parts, Source, Unused, one_by_one, readings
 from gandata._sources.values import byte_count
 from gandata._storage.location import Location, PathLike, normalize
+from gandata._write.destination import temporary_folder
+from gandata._write.gate import with_contents
 
-_EXAMPLES_PER_BUNDLE, _BYTES_PER_BUNDLE = 256, 16 << 20
+_BYTES_PER_BUNDLE = 16 << 20
+_LEAST_WEIGHT = _BYTES_PER_BUNDLE // 256  # so a bundle has at most 256 examples
 
 
 class Reading(NamedTuple):
@@ -58,13 +61,25 @@ class Reading(NamedTuple):
     def size(self) -> int:
         return sum(file.size for file in self.parts.tree.files) if self.parts else 0
 
+    def chain(self) -> Chain:
+        """It gives `Found`. The work is spread by part, or else after one worker has listed it."""
+        if self.parts is None:
+            return Chain([Step("List", partial(read_whole, reading=self), "spread")])
+        reader = self.parts.reader
+        steps = [
+            Step("Survey", partial(survey, reader=reader), "group"),
+            Step("Settle", partial(settle, reader=reader, known=self.schema), "spread"),
+            Step("Read", partial(read_part, reader=reader, options=self.options)),
+        ]
+        return Chain(steps, list(enumerate(self.parts.each())), self.size)
+
 
 class Found(NamedTuple):
     """What a worker reads, with the schema that its examples have."""
 
     schema: Schema
     items: list[Example | Reject | Unused]
-    said: Mapping[str, Any] = {}  # a `Tally` of warnings, on their way to the launcher
+    said: Mapping[Any, Any] = {}  # a `Tally` of warnings, on their way to the launcher
     blank: frozenset[str] = frozenset()  # the fields whose kinds are guesses from None
 
 
@@ -98,15 +113,13 @@ def read_whole(_: None, reading: Reading) -> Iterator[Found]:
 
 
 def _bundles(schema: Schema, items: Iterable[Item], earlier: Tally) -> Iterator[Found]:
-    remaining = one_by_one(items)
+    def weigh(item: Item) -> int:
+        return max(_LEAST_WEIGHT, byte_count(item) if isinstance(item, Example) else 0)
+
+    bundles = batched(one_by_one(items), weigh, _BYTES_PER_BUNDLE)
     while True:
-        bundle, size = [], 0
         with collecting() as said:
-            for item in itertools.islice(remaining, _EXAMPLES_PER_BUNDLE):
-                bundle.append(item)
-                size += byte_count(item) if isinstance(item, Example) else 0
-                if size > _BYTES_PER_BUNDLE:
-                    break
+            bundle = next(bundles, [])
         said.merge(earlier)
         if not bundle and not said:
             return

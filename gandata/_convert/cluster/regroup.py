@@ -11,25 +11,20 @@ import pickle
 import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from gandata._base.console import collecting, counted, say
 from gandata._base.errors import DatasetError
-from gandata._convert import destination
+from gandata._beam.graph import Chain, PlannedByWorkers, Step
 from gandata._convert.cluster.parts import Found, with_files_read
-from gandata._convert.commit import commit
-from gandata._convert.job import LAST_HASH, Job, Receipt, Task, outline_of, write_outline
-from gandata._convert.plan import changes, choices, digest, entries, planner
+from gandata._convert.conversion import Conversion
+from gandata._convert.plan import choices, digest, planner
 from gandata._convert.plan.census import Census
-from gandata._convert.plan.entries import ROW
-from gandata._convert.render.renderer import Renderer
-from gandata._convert.render.write import write_shard
-from gandata._convert.request import Request
 from gandata._format import placement
 from gandata._format.manifest import Info, find_manifest, in_usual_order, shard_name
 from gandata._format.schema import Example
@@ -37,14 +32,21 @@ from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
 from gandata._sources.values import byte_count
 from gandata._storage.location import Location
+from gandata._write import destination, entries
+from gandata._write.commit import commit
+from gandata._write.entries import ROW
+from gandata._write.job import LAST_HASH, Job, Task, outline_of, write_outline
+from gandata._write.receipts import Receipt
+from gandata._write.renderer import Renderer
+from gandata._write.reuse import policy
+from gandata._write.shards import write_shard
 
 
 @dataclass(frozen=True)
 class Regrouping:
-    request: Request
+    conversion: Conversion
     root: Location  # what the examples' files are relative to
     source_bytes: int  # 0 if it is unknown
-    has_launcher: bool = False  # which reads the outcome
     is_by_name: bool = False  # classes come by name, even where the schema lists them
     counts_files: bool = False  # the examples were files, whose sizes set the shard count
 
@@ -59,10 +61,21 @@ class Regrouping:
 
     @property
     def job(self) -> Job:
-        return Job(self.request.id, self.request.dest, self.root)
+        return Job(self.conversion.id, self.conversion.dest, self.root)
 
-    def reporting(self) -> AbstractContextManager[None]:
-        return self.job.reporting() if self.has_launcher else nullcontext()
+    def graph(self, reading: Chain) -> PlannedByWorkers:
+        steps = [
+            Step("Render", partial(render, job=self), "group"),
+            Step("Spool", partial(write_spool, job=self), "group"),
+            Step("Plan", partial(plan_shards, regrouping=self), "spread"),
+        ]
+        planning = reading._replace(steps=reading.steps + steps)
+        return PlannedByWorkers(self.job, planning, write_regrouped, self.commit)
+
+    def commit(self, written: Sequence[tuple[Job, Receipt]]) -> Info:
+        if not written:
+            raise DatasetError(f"{self.conversion.shown} has no images to convert.")
+        return commit(written[0][0], [receipt for _, receipt in written])
 
 
 def _index_name(split: str, number: int) -> str:
@@ -71,20 +84,20 @@ def _index_name(split: str, number: int) -> str:
 
 def render(found: Found, job: Regrouping) -> Iterator[tuple[str, bytes]]:
     """Step 1."""
-    request, examples, measures = job.request, [], []
+    conversion, examples, measures = job.conversion, [], []
     count = sum(isinstance(item, Example) for item in found.items)
     census = Census.of(found.schema, count, job.is_by_name, found.blank)
     census.said.merge(found.said)
     for item in found.items:
         if isinstance(item, Example):
-            example = census.placed(item, request)
+            example = census.placed(item, conversion)
             measures.append(digest.measures(digest.described(example)))
             examples.append(digest.with_evidence(example, measures[-1]))
             census.add(example, _local_size(example, census, job) or measures[-1][0])
         else:
-            census.add_other(item, request)
+            census.add_other(item, conversion)
     shapes = {None} if "image" in found.schema else set()
-    renderer, group = choices.gate_for(request, found.schema, shapes).renderer, ""
+    renderer, group = choices.gate_for(conversion, found.schema, shapes).renderer, ""
     # A user's paths, unlike the source's, need not lead anywhere on another worker.
     travelling = examples if job.root.path else with_files_read(job.root, examples)
     for example, measured in zip(travelling, measures, strict=True):
@@ -137,16 +150,15 @@ def write_spool(grouped: tuple[str, Iterable[bytes]], job: Regrouping) -> list[t
 
 def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> list[Any]:
     """Step 3. It gives the job and a task for each shard."""
-    census, written, request = Census(), set(), regrouping.request
-    for name, own in gathered[1]:
-        census.merge(own)
+    census, written, conversion = Census(), set(), regrouping.conversion
+    for name, partial_census in gathered[1]:
+        census.merge(partial_census)
         written.add(name)
-    census.rejects.sort()
-    options, dest, old = request.options, request.dest, find_manifest(request.dest)
-    job = replace(regrouping.job, replaces=bool(old), rewrites=options.overwrite and bool(old))
+    census.rejects.sort(key=lambda reject: reject.row)
+    options, dest, job = conversion.options, conversion.dest, regrouping.job
 
     def task(split: str, number: int = 0, total: int = 1) -> Task:
-        low, high = placement.first_hash(number, total), placement.first_hash(number + 1, total) - 1
+        low, high = placement.hashes_of(number, total)
         ranges = range(regrouping.range_of(low), regrouping.range_of(high) + 1)
         indexes = tuple(name for n in ranges if (name := _index_name(split, n)) in written)
         return Task(shard_name(split, number, total), split, indexes, hashes=(low, high))
@@ -154,7 +166,7 @@ def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> 
     splits, tasks = in_usual_order(census.counts), []
     first = (e for split in splits[:1] for e in entries.planned_examples(job, task(split)))
     with collecting() as said:
-        outline = planner.choose(request, job.root, census, first)
+        outline = planner.choose(conversion, job.root, census, first)
         if census.unlabelled and "label" in outline.gate.schema.keys() - options.defaults.keys():
             say(f"{counted(census.unlabelled, 'image')} had no class, and got the label -1.")
         if census.unused:
@@ -164,11 +176,9 @@ def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> 
         total = choices.shard_count(split, outline.gate, census, options)
         limit = _highest_kept(job, task(split), options.limit) if options.limit else LAST_HASH
         tasks += [task(split, number, total)._replace(limit=limit) for number in range(total)]
-    outline = replace(outline, tasks=tasks, may_differ=options.overwrite, said=census.said)
-    if old and not options.overwrite and (change := changes.recipe_change(old, outline)):
-        raise destination.taken(dest, change)
+    outline = replace(outline, tasks=tasks, said=census.said)
+    job, outline, _ = policy.for_conversion(job, outline, find_manifest(dest), options.overwrite)
     names = [task.name for task in tasks]
-    destination.check_free(dest)
     destination.claim_shards(dest, names)
     destination.remove_abandoned(dest, names)
     for name, _ in list((job.work / "plan").listing()):
@@ -185,20 +195,9 @@ def _highest_kept(job: Job, whole_split: Task, limit: int) -> int:
     return int(lowest[-1])
 
 
-def write_regrouped(job: Job, task: Task) -> Receipt:
+def write_regrouped(planned: tuple[Job, Task]) -> tuple[Job, Receipt]:
     """Step 4."""
+    job, task = planned
     rows = np.concatenate([np.zeros(0, ROW), *(r for _, r in entries.planned_rows(job, task))])
-    inputs = digest.shard_inputs(task.name, outline_of(job).made_of, rows)
-    return write_shard(job, task._replace(inputs=inputs, count=len(rows)))
-
-
-def commit_regrouped(job: Regrouping, written: Sequence[tuple[Job, Receipt]]) -> Info:
-    with job.reporting(), collecting() as said:
-        if not written:
-            raise DatasetError(f"{job.request.shown} has no images to convert.")
-        info = commit(written[0][0], [receipt for _, receipt in written])
-    for note in () if job.has_launcher else said:
-        say(note)
-    if job.has_launcher:
-        job.job.report(notes=list(said))
-    return info
+    inputs = digest.shard_inputs(task.name, digest.of_schema(outline_of(job).gate), rows)
+    return job, write_shard(job, task._replace(inputs=inputs, count=len(rows)))

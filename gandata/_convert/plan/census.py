@@ -7,21 +7,22 @@ from typing import Any
 
 from gandata._base.console import Tally, counted, some
 from gandata._base.errors import DatasetError
-from gandata._convert.request import Request
+from gandata._base.wording import flag
+from gandata._convert.conversion import Conversion
 from gandata._format import placement
 from gandata._format.kinds import UNLABELLED, Field
 from gandata._format.manifest import Cause, Reject
 from gandata._format.pixels import Dimensions, Raw
-from gandata._format.schema import Example, Schema
+from gandata._format.schema import Example, Schema, unlisted
 from gandata._sources.files import names
 from gandata._sources.files.tree import File
 from gandata._sources.intake.labels import multi_hot
 from gandata._sources.settings import with_default
-from gandata._sources.source import Unused, numbered_classes
-from gandata._sources.values import Block, Missing, NamedId, Tags, Undecided, byte_count
+from gandata._sources.source import Unused, class_names
+from gandata._sources.values import Block, Missing, Tags, Undecided, byte_count
 
 _BITS = ({0, 1}, {"0", "1"})
-_EXCLUDED = Missing("excluded by --exclude", is_unwanted=True)
+_EXCLUDED = Missing("excluded by " + flag("exclude"), is_unwanted=True)
 
 # For each field: its name, its description without classes, and whether the values show its kind.
 Signature = tuple[tuple[str, Field, bool], ...]
@@ -59,11 +60,11 @@ class Census:
             classes={(n, f.kind): set() for n, f in with_classes.items() if by_name or not f.names},
         )
 
-    def placed(self, example: Example, request: Request) -> Example:
+    def placed(self, example: Example, conversion: Conversion) -> Example:
         """The example in its final split, and marked if it is excluded."""
         key, given_split, fields = example
-        split = placement.split_of(example, request.options.holdout)
-        if request.excluded.holds(key, given_split, split):
+        split = placement.split_of(example, conversion.options.holdout)
+        if conversion.excluded.holds(key, given_split, split):
             self.excluded.add(key)
             fields = fields | {"image": _EXCLUDED}
         return Example(key, split, fields)
@@ -94,11 +95,11 @@ class Census:
         self.source_bytes[block.split] += size
         self.unlabelled += block.columns.get("label", ()).count(UNLABELLED)
 
-    def add_other(self, item: Reject | Unused, request: Request) -> None:
+    def add_other(self, item: Reject | Unused, conversion: Conversion) -> None:
         if isinstance(item, Unused):
             for name in item.names:
                 self.unused.add(names.extension(name), name)
-        elif request.excluded.mentions(item.key):
+        elif conversion.excluded.mentions(item.key):
             self.excluded.add(item.key)
             self.rejects.append(item._replace(cause=Cause.UNWANTED))
         else:
@@ -132,9 +133,9 @@ class Census:
         """The fields whose values get their ids only from `schema`."""
         return frozenset(n for n, f in self._usual().items() if (n, f.kind) in self.classes)
 
-    def schema(self, request: Request) -> dict[str, Field]:
+    def schema(self, conversion: Conversion) -> dict[str, Field]:
         """The fields that most examples have, with the classes and tags that were seen."""
-        schema, shown, settings = {}, request.shown, request.settings
+        schema, shown, settings = {}, conversion.shown, conversion.settings
         for name, usual in self._usual().items():
             found = self.listed.get(name, ()) if usual.has_classes else usual.names
             if (seen := self.classes.get((name, usual.kind))) is not None:
@@ -161,21 +162,3 @@ class Census:
                 votes[name][guess] += self.signatures[signature] * is_shown
         usual = max(ranked, key=lambda s: layouts[frozenset(n for n, *_ in s)], default=())
         return {name: votes[name].most_common(1)[0][0] for name, *_ in usual}
-
-
-def unlisted(schema: Schema) -> dict[str, Field]:
-    """The schema without its lists of classes and tags, which can be long."""
-    return {name: replace(f, names=()) if f.has_classes else f for name, f in schema.items()}
-
-
-def class_names(seen: set[Any], listed: tuple[str, ...], shown: str) -> tuple[str, ...]:
-    """`listed` is the list that the classes came from. Whole numbers stay the ids."""
-    texts = {value.name if isinstance(value, NamedId) else str(value) for value in seen}
-    if listed and texts <= set(listed):
-        return listed
-    by_id = {value.id if isinstance(value, NamedId) else value: value for value in seen}
-    if len(by_id) < len(seen) or not all(isinstance(number, int) for number in by_id):
-        return names.class_order(texts)
-    numbered = numbered_classes(max(by_id, default=-1) + 1, shown, by_id).names
-    named = {value.id: value.name for value in seen if isinstance(value, NamedId)}
-    return tuple(named.get(number, text) for number, text in enumerate(numbered))

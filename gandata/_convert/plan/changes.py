@@ -1,52 +1,24 @@
-"""How a planned dataset differs from the finished one in DEST, in words."""
+"""How a plan's examples differ from those of the finished dataset in DEST, in words."""
 
-import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from gandata._base.console import counted
 from gandata._base.errors import DatasetError
-from gandata._convert.job import Outline, Task
-from gandata._convert.plan.entries import ROW, Rows
-from gandata._convert.render.previous import SOURCE
 from gandata._format.manifest import Manifest, Shard, read_skipped
 from gandata._format.placement import place_hash
 from gandata._format.rows import read_rows
 from gandata._format.schema import from_payload
 from gandata._format.shards import read_shard
 from gandata._storage.location import Location
-
-OTHER_INPUTS = "the source's files or labels have changed"
-OTHER_SHARDS = "it has other splits or shard counts"
+from gandata._write.entries import ROW, Rows
+from gandata._write.job import Task
+from gandata._write.reuse.pictures import SOURCE
+from gandata._write.reuse.policy import OTHER_INPUTS
 
 _MOST_SCANNED = 10**9  # bytes, of a dataset that has no files of rows
-
-
-def _shown(setting: Any) -> str:
-    is_size = isinstance(setting, list)
-    return "x".join(map(str, setting[::-1])) if is_size else json.dumps(setting)
-
-
-def recipe_change(old: Manifest, new: Outline) -> str | None:
-    """What in its options makes the planned dataset differ from the finished one."""
-    if old.origin:
-        return "it was made by gandata.derive"
-    for name in new.recipe | old.recipe:
-        if (before := old.recipe.get(name)) != (value := new.recipe.get(name)):
-            if name in ("fields", "halves"):
-                return "it was made with another choice of --field or --kind"
-            return f"it was made with {name} {_shown(before)}, not {_shown(value)}"
-    is_same = [shard.name for shard in old.shards] == [task.name for task in new.tasks]
-    return None if is_same else OTHER_SHARDS
-
-
-def input_change(old: Manifest, new: Outline) -> str | None:
-    schemas = old.schema, new.gate.schema
-    before, now = ({name: (f.kind, f.names) for name, f in s.items()} for s in schemas)
-    return OTHER_INPUTS if before != now or not new.has_inputs_of(old) else None
 
 
 def example_change(

@@ -1,4 +1,4 @@
-"""The choices that follow from the options and a census: the encoding, the recipe, the shards."""
+"""The choices that follow from the options and a census: the encoding, the renderer, the shards."""
 
 import hashlib
 import importlib.metadata
@@ -8,36 +8,40 @@ from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import Any
 
-from gandata._base.console import byte_size, say
+from gandata._base.console import byte_size, warn
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import flag, flags
+from gandata._convert.conversion import Conversion
 from gandata._convert.plan.census import Census
-from gandata._convert.render.gate import Gate
-from gandata._convert.request import Request
 from gandata._format import placement
-from gandata._format.kinds import ImageField, field_to_json
+from gandata._format.kinds import ImageField
+from gandata._format.manifest import RendererVersion
 from gandata._format.pixels import Dimensions
 from gandata._format.schema import Schema
-from gandata._images.render import LIBRARIES, Rendering
+from gandata._images.render import LIBRARIES, RENDERER, Rendering
 from gandata._sources.intake import intake
 from gandata._sources.intake.texts import is_sentence
 from gandata._sources.options import Options
+from gandata._write.gate import Gate
 
 _MOST_FOR_TAGS = 4096  # bytes in a record that are never worth a warning
 _LARGEST_RAW = 128 * 128
 _BYTES_PER_SAMPLE = {"raw": 1.0, "png": 0.65, "auto": 0.65, "jpeg": 0.22}  # of typical photos
 
 
-def gate_for(request: Request, schema: Schema, shapes: Collection[Dimensions | None]) -> Gate:
+def gate_for(conversion: Conversion, schema: Schema, shapes: Collection[Dimensions | None]) -> Gate:
     """Its pictures' scales and its arrays' shapes are still to be measured."""
-    options, shown, fields = request.options, request.shown, dict(schema)
+    options, shown, fields = conversion.options, conversion.shown, dict(schema)
     found = {shape[2] if shape else schema["image"].shape[2] or 3 for shape in shapes}
     if not options.channels and len(found) > 1:
         raise DatasetError(
-            f"{shown} mixes images of {sorted(found)} channels. Choose with --channels."
+            f"{shown} mixes images of {sorted(found)} channels. Choose with {flag('channels')}."
         )
     channels, encoding = options.channels or min(found, default=3), _encoding(options, shapes)
     if encoding == "jpeg" and channels == 4:
-        raise UsageError(f"{shown} has an alpha channel, and JPEG has none. Add --channels 3.")
+        raise UsageError(
+            f"{shown} has an alpha channel, and JPEG has none. Add {flags(channels=3)}."
+        )
     for name, field in schema.items():
         if type(field) is ImageField and (options.channels or name in options.halves):
             fields[name] = replace(field, shape=(None, None, channels))
@@ -51,7 +55,7 @@ def gate_for(request: Request, schema: Schema, shapes: Collection[Dimensions | N
         options.min_size,
         options.pixel_range,
     )
-    return Gate(fields, rendering, options.halves, request.settings)
+    return Gate(fields, rendering, options.halves, conversion.settings)
 
 
 def _encoding(options: Options, shapes: Collection[Dimensions | None]) -> str:
@@ -70,29 +74,26 @@ def copies_only(gate: Gate, census: Census) -> bool:
     return not (gate.others or gate.halves) and all(map(gate.rendering.copies, census.shapes))
 
 
-def recipe(gate: Gate, census: Census, options: Options) -> dict[str, Any]:
-    """The manifest's record of how the dataset is made. `inputs` digests it."""
-    used = LIBRARIES if "image" in gate.schema and not copies_only(gate, census) else ()
+def recorded_options(gate: Gate, options: Options) -> dict[str, Any]:
+    """The options that decide the records, with `channels` and `encoding` as they were settled."""
     has_text = any(intake(field).holds_text for field in gate.schema.values())
-    tables = {name: sorted(table.ids.items()) for name, table in gate.settings.mask_ids.items()}
-    libraries = {name: importlib.metadata.version(name) for name in used}
-    found = asdict(gate.rendering)
-    del found["cell"], found["pixel_range"]
-    found |= {"holdout": options.holdout, "limit": options.limit, "libraries": libraries}
-    # What later releases added is left out while it has its default.
-    added = {
-        "fields": {name: field_to_json(replace(f, names=())) for name, f in gate.others.items()},
-        "halves": gate.halves,
-        "pixel_range": options.pixel_range,
+    tables = {name: repr(sorted(t.ids.items())) for name, t in gate.settings.mask_ids.items()}
+    found = {name: value for name, value in asdict(gate.rendering).items() if name != "cell"} | {
+        "holdout": options.holdout,
+        "limit": options.limit,
         "text_encoding": options.text_encoding if has_text else None,
+        "kinds": {name: field.kind for name, field in gate.others.items()},
+        "halves": gate.halves,
         "members": options.members,
         "defaults": options.defaults,
-        "mask_ids": {
-            n: hashlib.sha256(repr(t).encode()).hexdigest()[:16] for n, t in tables.items()
-        },
+        "mask_ids": {n: hashlib.sha256(t.encode()).hexdigest()[:16] for n, t in tables.items()},
     }
-    found |= {name: value for name, value in added.items() if value}
     return dict(json.loads(json.dumps(found)))
+
+
+def renderer_version(gate: Gate, census: Census) -> RendererVersion:
+    used = LIBRARIES if "image" in gate.schema and not copies_only(gate, census) else ()
+    return RendererVersion(RENDERER, {name: importlib.metadata.version(name) for name in used})
 
 
 def warn_about_tags(gate: Gate, census: Census) -> None:
@@ -101,15 +102,17 @@ def warn_about_tags(gate: Gate, census: Census) -> None:
     for name, field in gate.schema.items():
         if field.kind != "tags":
             continue
-        fix = "--field tags=COLUMN --kind tags=texts" if name == "label" else f"--kind {name}=texts"
+        fix = flags(kinds={name: "texts"})
+        if name == "label":
+            fix = flags(fields={"tags": "COLUMN"}, kinds={"tags": "texts"})
         sentences = list(filter(is_sentence, field.names))
         if 2 * len(sentences) > len(field.names) and name not in gate.settings.asked_for:
-            say(
+            warn(
                 f"{name} holds sentences such as {sentences[0][:60]!r}, and each becomes a tag. "
                 f"To keep them as captions, add: {fix}"
             )
         elif (size := 4 * len(field.names)) > max(_MOST_FOR_TAGS, 2 * image_bytes):
-            say(
+            warn(
                 f"The {len(field.names):,} tags of {name} take {byte_size(size)} in every record, "
                 f"{byte_size(size * census.counts.total())} in all. To store only each example's "
                 f"own, as text, add: {fix}"

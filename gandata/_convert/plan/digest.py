@@ -1,6 +1,7 @@
 """A shard's `inputs`: the digest that tells whether a finished shard is still up to date.
 
-Changing any value computed here would make every existing dataset stale. A test pins them.
+It covers the examples, and neither the options, the renderer nor the wording of a message. Changing
+any value computed here makes every existing dataset count as changed.
 """
 
 import hashlib
@@ -13,9 +14,11 @@ import numpy as np
 from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
+from gandata._format.kinds import Field
 from gandata._format.schema import Example
 from gandata._sources.files.tree import File
 from gandata._sources.values import EVIDENCE, Block, Missing, Undecided, row_key
+from gandata._write.gate import Gate
 
 _MARSHAL_VERSION = 2  # the last that gives equal bytes for equal values
 _OVERHEAD = 16  # counted in each example's length
@@ -25,8 +28,6 @@ def described(example: Example) -> bytes:
     """Bytes that change whenever the example does."""
     fields = dict(example.fields)
     image, label = fields.pop("image", None), fields.pop("label", None)
-    if isinstance(image, File):
-        image = _evidence(image)
     others = [{name: _plain(fields[name]) for name in sorted(fields)}] if fields else []
     return marshal.dumps((example.key, _plain(label), _plain(image), *others), _MARSHAL_VERSION)
 
@@ -63,9 +64,9 @@ def _plain(value: Any) -> Any:
         return value
     match value:
         case File():
-            return list(value[1:])
+            return _evidence(value)
         case Missing():
-            return {"reason": value.reason, "is_unwanted": value.is_unwanted}
+            return {"is_unwanted": value.is_unwanted, "is_absent": value.is_absent}
         case Undecided():
             return _plain(value.value)
     return tuple(map(_plain, value))
@@ -76,7 +77,16 @@ def measures(description: bytes) -> tuple[int, int]:
     return _OVERHEAD + len(description), crc32c(description)
 
 
-def shard_inputs(name: str, made_of: dict[str, Any], rows: NDArray[np.void]) -> str:
-    digest = hashlib.sha256(json.dumps([name, made_of], sort_keys=True).encode())
+def of_schema(gate: Gate) -> str:
+    """What the source as a whole settles: the fields' shapes, and the ids of named classes."""
+    named = [gate.schema.get(name, Field()).names for name in sorted(gate.by_name)]
+    measured = {
+        name: (f.kind, f.shape, f.dtype, getattr(f, "scale", 1)) for name, f in gate.others.items()
+    }
+    return hashlib.sha256(json.dumps([named, measured], sort_keys=True).encode()).hexdigest()
+
+
+def shard_inputs(name: str, schema_digest: str, rows: NDArray[np.void]) -> str:
+    digest = hashlib.sha256(f"{name} {schema_digest}".encode())
     digest.update(np.array([rows["size"], rows["place"], rows["checksum"]], "<u8").tobytes())
     return digest.hexdigest()

@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from gandata._base.console import columns, counted
-from gandata._convert import destination
+from gandata._convert.conversion import Conversion
 from gandata._convert.plan.census import Census
-from gandata._convert.request import Request
 from gandata._format import placement
 from gandata._format.kinds import ClassField, NumberField
 from gandata._format.manifest import Info, Manifest, Reject, in_usual_order
@@ -21,34 +20,35 @@ from gandata._sources.options import Options
 from gandata._sources.source import one_by_one
 from gandata._sources.values import Missing, Texts
 from gandata._storage.location import Location, PathLike
+from gandata._write import destination
 
 _SHOWN = 3  # examples of each split
 
 
 def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
-    request = Request.of(Location.of(dest).absolute(), options, "The source")
+    conversion = Conversion.of(Location.of(dest).absolute(), options, "The source")
     firsts, problems = defaultdict[str, list[Example]](list), list[Reject]()
     kept = defaultdict[str, list[tuple[int, bool]]](list)  # heaps, if there is a limit
     with destination.temporary_folder() as scratch:
-        source = detect.open_source(path, request.dest, options, scratch)
+        source = detect.open_source(path, conversion.dest, options, scratch)
         census = Census.of(source.schema)
         for item in one_by_one(source.items):
             if not isinstance(item, Example):
-                census.add_other(item, request)
+                census.add_other(item, conversion)
                 continue
-            census.add(example := census.placed(item, request), 0)
+            census.add(example := census.placed(item, conversion), 0)
             is_wanted = example.fields is item.fields
             _sample(kept[example.split], example.key, is_wanted, options.limit)
             if is_wanted:
                 firsts[example.split] += [example][: _SHOWN - len(firsts[example.split])]
                 missing = ((n, v) for n, v in item.fields.items() if isinstance(v, Missing))
                 problems += [
-                    Reject(item.key, f"{name}: {value.said or value.reason}")
+                    Reject(item.key, f"{name}: " + value.reason)
                     for name, value in missing
                     if not (value.is_absent and name in options.defaults)
                 ]
-    request.excluded.warn_about_unmatched(census.excluded)
-    schema, problems = census.schema(request), census.rejects + problems
+    conversion.excluded.warn_about_unmatched(census.excluded)
+    schema, problems = census.schema(conversion), census.rejects + problems
     splits = {split: sum(wanted for _, wanted in kept[split]) for split in in_usual_order(kept)}
     rows = [("splits", ", ".join(f"{name} {count:,}" for name, count in splits.items()))]
     for name, field in schema.items():
@@ -58,7 +58,7 @@ def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
     text = f"Found {source.kind}. Nothing was written.\n{columns(rows)}"
     text += f"\nFor example:\n{columns(shown)}"
     if problems:
-        listed = columns([(problem.key, problem.reason) for problem in problems[:10]])
+        listed = columns([(problem.key, str(problem.reason)) for problem in problems[:10]])
         text += f"\n{counted(len(problems), 'problem')}, such as:\n{listed}"
     return text, expected_info(schema, splits)
 

@@ -3,30 +3,32 @@
 Nothing outside the work folder is touched.
 """
 
-import hashlib
 import itertools
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
-from gandata._base.console import counted, say, some
+from gandata._base.console import counted, some, warn
 from gandata._base.errors import DatasetError, UsageError
-from gandata._convert import destination
-from gandata._convert.commit import list_rejects, remedies
-from gandata._convert.job import Job, Outline, Task, with_receipts, write_outline
+from gandata._base.wording import flag, flags
+from gandata._beam.graph import PlannedHere
+from gandata._convert.conversion import Conversion
 from gandata._convert.plan import changes, choices, digest, sampling
 from gandata._convert.plan.census import Census
 from gandata._convert.plan.spool import Spool
-from gandata._convert.render.gate import with_contents
-from gandata._convert.request import Request
-from gandata._format.kinds import Field
 from gandata._format.manifest import Cause, Manifest, find_manifest, in_usual_order, shard_name
 from gandata._format.schema import Example, from_payload
 from gandata._format.shards import read_shard
 from gandata._sources.files.tree import File
 from gandata._sources.source import NOWHERE, Item, Source
 from gandata._storage.location import Location
+from gandata._write import destination
+from gandata._write.commit import list_rejects, remedies
+from gandata._write.gate import with_contents
+from gandata._write.job import Job, Outline, Task, write_outline
+from gandata._write.receipts import with_receipts
+from gandata._write.reuse import policy
 
 
 @dataclass(frozen=True)
@@ -37,82 +39,86 @@ class Plan:
     census: Census
     repeats: bool  # DEST holds this very dataset already
 
+    @property
+    def graph(self) -> PlannedHere:
+        return PlannedHere(self.job, self.outline.tasks)
 
-def plan(source: Source, request: Request, scratch: Location, cloud: bool) -> Plan:
+
+def plan(source: Source, conversion: Conversion, scratch: Location, cloud: bool) -> Plan:
     """`cloud` says that the workers can reach only `gs://`."""
-    dest, options, root = request.dest, request.options, source.root
+    dest, options, root = conversion.dest, conversion.options, source.root
     old = find_manifest(dest)
     if cloud and root.scheme != "gs":
-        source = replace(source, items=(_reachable(root, i, request.shown) for i in source.items))
-    spool = Spool(scratch / "spool", source, request)
+        source = replace(
+            source, items=(_reachable(root, i, conversion.shown) for i in source.items)
+        )
+    spool = Spool(scratch / "spool", source, conversion)
     census, dealt = spool.census, {}
-    outline = choose(request, root, census, spool.first(sampling.MOST_TRIED))
+    outline = choose(conversion, root, census, spool.first(sampling.MOST_TRIED))
+    schema_digest = digest.of_schema(outline.gate)
     for split in in_usual_order(census.counts):
         total = choices.shard_count(split, outline.gate, census, options)
         for number, rows in enumerate(spool.deal(split, total)):
             name = shard_name(split, number, total)
-            inputs = digest.shard_inputs(name, outline.made_of, rows)
+            inputs = digest.shard_inputs(name, schema_digest, rows)
             dealt[Task(name, split, (f"{split}.{number}.index",), inputs, len(rows))] = rows
+    job = Job(conversion.id, dest, root if census.has_files or outline.gate.others else NOWHERE)
+    count = partial(changes.example_change, dest, dealt=dealt, excluded=census.excluded)
     outline = replace(outline, tasks=list(dealt))
-    change = old and (changes.recipe_change(old, outline) or changes.input_change(old, outline))
-    if old and change and not options.overwrite:
-        if change in (changes.OTHER_INPUTS, changes.OTHER_SHARDS):
-            change = changes.example_change(dest, old, dealt, census.excluded) or change
-        raise destination.taken(dest, change)
-    if old and options.holdout and change:
+    job, outline, is_same = policy.for_conversion(job, outline, old, options.overwrite, count)
+    if old and options.holdout and not is_same:
         _warn_about_moved_keys(dest, old, spool)
-    is_same = old is not None and not change
-    root = root if census.has_files or outline.gate.others else NOWHERE
-    job = Job(request.id, dest, root, old is not None, rewrites=is_same and options.overwrite)
-    if not destination.check_free(dest):
-        destination.warn_about_foreign_files(dest)
+    destination.check_new(dest)
     with _replacing_plans(job):
         kept = with_receipts(job, outline.tasks)
-        destination.remove_abandoned(dest, [t.name for t in kept], [t.inputs for t in kept])
+        destination.remove_abandoned(
+            dest, [t.name for t in kept], [job.stem(t.inputs) for t in kept]
+        )
         destination.claim_shards(dest, [task.name for task in dealt])
         spool.write_plans(job, dealt)
         write_outline(job, outline)
     return Plan(job, outline, source.kind, census, repeats=is_same and not options.overwrite)
 
 
-def choose(request: Request, root: Location, census: Census, first: Iterable[Example]) -> Outline:
+def choose(
+    conversion: Conversion, root: Location, census: Census, first: Iterable[Example]
+) -> Outline:
     """All that follows from the census and the first examples, except the tasks."""
-    options = request.options
-    request.excluded.warn_about_unmatched(census.excluded)
-    _check(request, census)
-    gate = choices.gate_for(request, census.schema(request), census.shapes)
+    options = conversion.options
+    conversion.excluded.warn_about_unmatched(census.excluded)
+    _check(conversion, census)
+    gate = choices.gate_for(conversion, census.schema(conversion), census.shapes)
     if options.size and "image" not in gate.schema:
         raise UsageError(
-            f"--size needs pictures, and the examples have only {some([*gate.schema])}."
+            f"{flag('size')} needs pictures, and the examples have only {some([*gate.schema])}."
         )
     choices.warn_about_tags(gate, census)
     gate = sampling.measure(replace(gate, by_name=census.by_name), root, first, options)
     _ = gate.renderer.renderings  # a size that can't keep the pictures aligned is refused here
-    made_of = recipe = choices.recipe(gate, census, options)
-    if gate.by_name:  # a value that names its class gets its id from the whole list
-        classes = json.dumps([gate.schema.get(n, Field()).names for n in sorted(gate.by_name)])
-        made_of = recipe | {"classes": hashlib.sha256(classes.encode()).hexdigest()}
-    return Outline([], gate, recipe, made_of, census.rejects, options.on_error == "skip")
+    made = choices.recorded_options(gate, options), choices.renderer_version(gate, census)
+    return Outline([], gate, *made, census.rejects, options.on_error == "skip")
 
 
-def _check(request: Request, census: Census) -> None:
-    options, shown = request.options, request.shown
+def _check(conversion: Conversion, census: Census) -> None:
+    options, shown = conversion.options, conversion.shown
     bad = [reject for reject in census.rejects if reject.cause is Cause.BAD]
     if bad and options.on_error != "skip":
         raise DatasetError(
             f"{shown} has {counted(len(bad), 'problem')} with labels or layout:\n"
-            f"{list_rejects(bad, request.dest)}\n"
+            f"{list_rejects(bad, conversion.dest)}\n"
             + remedies(bad, "Fix them", would_leave_any=bool(census.counts))
         )
     if not census.counts:
-        why = f" For example:\n{list_rejects(bad[:5], request.dest)}\n" if bad else ""
+        why = f" For example:\n{list_rejects(bad[:5], conversion.dest)}\n" if bad else ""
         fix = remedies(bad, "Fix them", would_leave_any=False) if bad else ""
         raise DatasetError(f"{shown} has no images to convert.{why}{fix}")
     if options.holdout and "train" not in census.counts:
         splits = ", ".join(census.counts)
-        raise UsageError(f"--holdout needs a train split to take from. {shown} gives {splits}.")
+        raise UsageError(
+            f"{flag('holdout')} needs a train split to take from. {shown} gives {splits}."
+        )
     if options.holdout and "validation" not in census.counts:
-        say(f"With so few images, --holdout {options.holdout} moves none to validation.")
+        warn(f"With so few images, {flags(holdout=options.holdout)} moves none to validation.")
 
 
 def _warn_about_moved_keys(dest: Location, old: Manifest, spool: Spool) -> None:
@@ -122,10 +128,11 @@ def _warn_about_moved_keys(dest: Location, old: Manifest, spool: Spool) -> None:
             payloads = itertools.islice(read_shard(dest / shard.name, shard), 50)
             keys = [from_payload(payload, "train", {}).key for payload in payloads]
             if not any(map(spool.holds, keys)):
-                say(
-                    f"The keys have changed: the source no longer has {keys[0]}. So --holdout may "
-                    "move images that were trained on to validation. A pattern such as --images "
-                    "'{label}/*' gives keys that stay the same as folders are added."
+                warn(
+                    f"The keys have changed: the source no longer has {keys[0]}. So "
+                    f"{flag('holdout')} may move images that were trained on to validation. A "
+                    f"pattern such as {flags(images='{label}/*')} gives keys that stay the same "
+                    "as folders are added."
                 )
 
 

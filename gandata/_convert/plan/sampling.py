@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._base.console import say
-from gandata._convert.render.gate import Gate
-from gandata._convert.render.renderer import scale_of
+from gandata._base.console import warn
+from gandata._base.wording import flags
 from gandata._format.kinds import Field, ImageField
 from gandata._format.pixels import Raw
 from gandata._format.schema import Example
@@ -22,6 +21,8 @@ from gandata._sources.intake import intake
 from gandata._sources.options import Options
 from gandata._sources.values import Fill
 from gandata._storage.location import Location
+from gandata._write.gate import Gate
+from gandata._write.renderer import scale_of
 
 _SAMPLES, MOST_TRIED = 7, 200
 _MOST_IDS = 40  # a grey picture with more levels than this is taken for a real one
@@ -49,9 +50,9 @@ def measure(gate: Gate, root: Location, examples: Iterable[Example], options: Op
     for name, field in measured.items():
         seen = samples[name][:_SAMPLES]
         if seen and name not in options.kinds and all(s.looks_like_a_mask for s in seen):
-            say(
-                f"{name} looks like a mask. Add --kind {name}=mask to keep its ids exact, "
-                f"or --kind {name}=image."
+            warn(
+                f"{name} looks like a mask. Add {flags(kinds={name: 'mask'})} to keep its ids "
+                f"exact, or {flags(kinds={name: 'image'})}."
             )
         measured[name] = statistics.mode([s.field for s in seen if s.field] or [field])
     return replace(gate, schema=gate.schema | measured)

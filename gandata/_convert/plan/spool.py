@@ -9,25 +9,30 @@ import numpy as np
 
 from gandata._base.console import progress
 from gandata._base.parallel import appending, overlapped
-from gandata._convert.job import Job, Task
-from gandata._convert.plan import digest, entries
+from gandata._convert.conversion import Conversion
+from gandata._convert.plan import digest
 from gandata._convert.plan.census import Census
-from gandata._convert.plan.entries import ROW, Rows, check_keys, decode_entry, entries_at
-from gandata._convert.request import Request
 from gandata._format import placement
 from gandata._format.manifest import in_usual_order
 from gandata._format.schema import Example
 from gandata._sources.source import Source, one_by_one
 from gandata._sources.values import Block
 from gandata._storage.location import Location
+from gandata._write import entries
+from gandata._write.entries import ROW, Rows, check_keys, decode_entry, entries_at
+from gandata._write.job import Job, Task
 
 
 class Spool:
-    def __init__(self, file: Location, source: Source, request: Request) -> None:
-        self._file, self._limit, self.census = file, request.options.limit, Census.of(source.schema)
+    def __init__(self, file: Location, source: Source, conversion: Conversion) -> None:
+        self._file, self._limit, self.census = (
+            file,
+            conversion.options.limit,
+            Census.of(source.schema),
+        )
         self._rows: dict[str, array[int]] = defaultdict(lambda: array("Q"))
         is_plain = source.schema.keys() <= {"image", "label"} and not self.census.classes
-        keeps_blocks = is_plain and not (request.options.holdout or request.excluded.splits)
+        keeps_blocks = is_plain and not (conversion.options.holdout or conversion.excluded.splits)
         with (
             progress("Reading", None) as advance,
             file.create(sync=False) as stream,
@@ -35,13 +40,13 @@ class Spool:
         ):
             for item in source.items if keeps_blocks else one_by_one(source.items):
                 if isinstance(item, Example):
-                    self._add_example(self.census.placed(item, request))
+                    self._add_example(self.census.placed(item, conversion))
                     advance(1)
                 elif isinstance(item, Block):
                     self._add_block(item)
                     advance(len(item.pixels))
                 else:
-                    self.census.add_other(item, request)
+                    self.census.add_other(item, conversion)
 
     def _add_example(self, example: Example) -> None:
         measured = digest.measures(digest.described(example))
@@ -64,9 +69,9 @@ class Spool:
         rows = np.frombuffer(self._rows[split], ROW)
         if self._limit:
             rows = rows[np.argsort(rows["limit"], kind="stable")[: self._limit]]
-        for own in map(rows.take, placement.deal(rows["place"], shards)):
-            check_keys(self._file, split, own)
-            yield own
+        for dealt in map(rows.take, placement.deal(rows["place"], shards)):
+            check_keys(self._file, split, dealt)
+            yield dealt
 
     def holds(self, key: str) -> bool:
         wanted = placement.place_hash(key)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from gandata._base.console import say
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import flag
 from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._images import color
 from gandata._images.decode import pixels_of
@@ -145,7 +146,7 @@ def _range(array: Array, where: str) -> tuple[int, int]:
     raise DatasetError(
         f"{where} has pixels from {low:g} to {high:g}, so its scale is not clearly 0..255, 0..1 "
         "or -1..1. Undo any normalisation, and pass uint8: np.rint(255 * x).astype(np.uint8) "
-        "for x in 0..1. Or give --pixel-range."
+        f"for x in 0..1. Or give {flag('pixel_range')}."
     )
 
 

@@ -14,9 +14,10 @@ from typing import IO, Any
 
 from isal import igzip
 
-from gandata._base.console import counted, say
+from gandata._base.console import counted, warn
 from gandata._base.errors import DatasetError, parsing
 from gandata._base.parallel import appending
+from gandata._base.wording import flag
 from gandata._sources.files import names
 from gandata._sources.files.tar_headers import header_stream
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, File, Tree, locate, read_file
@@ -192,9 +193,10 @@ def _finished(shown: str, files: dict[str, File], links: dict[str, str]) -> Iter
             raise DatasetError(f"{shown}: {names.clean(name)} links to {target}, which it lacks.")
         found += linked
     if unreadable := [names.clean(f.name) for f in found if _UNDECODED.search(f.name)]:
-        say(
+        warn(
             f"{shown} has {counted(len(unreadable), 'name')} in another encoding, such as "
-            f"{unreadable[0]}. Name it with --text-encoding, as in cp932, gbk, cp866 or cp437.",
+            f"{unreadable[0]}. Name it with {flag('text_encoding')}, as in cp932, gbk, "
+            "cp866 or cp437.",
             topic="names in another encoding",
         )
     for file in found:

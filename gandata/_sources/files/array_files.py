@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gandata._base.console import some
 from gandata._base.errors import DatasetError, parsing
+from gandata._base.wording import Advice
 from gandata._format.kinds import dtype_of
 from gandata._images.errors import BadImage
 from gandata._sources.files import memory_maps
@@ -67,7 +68,7 @@ def _chosen(found: Collection[str], member: str | None, extension: str) -> str:
     if member in found or (member is None and len(found) == 1):
         return member or min(found)
     lacks = f", and no {member}" if member else ""
-    advice = f"--field {{name}}=.{extension}:{min(found, default='NAME')}"
+    advice = Advice("fields", f".{extension}:{min(found, default='NAME')}")
     raise BadImage(f"it holds the arrays {some(sorted(found))}{lacks}", advice)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 
 from gandata._base.console import say
 from gandata._base.errors import DatasetError
@@ -29,8 +28,6 @@ _FASHION_MNIST = (
 )
 _CIFAR_10 = "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce"
 _CIFAR_100 = "85cd44d02ba6437773c5bbd22e183051d648de2e7d6b014e1ef29b855ba677a7"
-_CIFAR_10_BINARY = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
-_CIFAR_100_BINARY = "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"
 
 SETS: dict[str, tuple[str, dict[str, str]]] = {
     "mnist": (_CVDF, dict(zip(_IDX_FILES, _MNIST, strict=True))),
@@ -38,32 +35,17 @@ SETS: dict[str, tuple[str, dict[str, str]]] = {
     "cifar10": (_KERAS, {"cifar-10-python.tar.gz": _CIFAR_10}),
     "cifar100": (_KERAS, {"cifar-100-python.tar.gz": _CIFAR_100}),
 }
-# Caches and mirrors may hold CIFAR's binary layout, which gives the same dataset.
-EARLIER = {
-    "cifar10": {"cifar-10-binary.tar.gz": _CIFAR_10_BINARY},
-    "cifar100": {"cifar-100-binary.tar.gz": _CIFAR_100_BINARY},
-}
 
 
 def fetch(name: str) -> str:
     """The cached archive or folder of a named set."""
     import pooch
 
-    (base, checksums), earlier = SETS[name], EARLIER.get(name)
+    base, checksums = SETS[name]
     if mirror := os.environ.get("GANDATA_MIRROR"):
         base = f"{mirror.rstrip('/')}/{name}/"
     cache = os.environ.get("GANDATA_CACHE") or pooch.os_cache("gandata")
     folder = os.path.join(os.path.expanduser(cache), name)
-    cached = set(os.listdir(folder)) if os.path.isdir(folder) else set()
-    if earlier and not cached & checksums.keys() and (mirror or cached & earlier.keys()):
-        with suppress(DatasetError):
-            return _fetch(base, earlier, folder)
-    return _fetch(base, checksums, folder)
-
-
-def _fetch(base: str, checksums: dict[str, str], folder: str) -> str:
-    import pooch
-
     pooch.get_logger().setLevel("WARNING")
     http = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=30)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gandata._base.console import some
+from gandata._base.wording import Advice, Message
 from gandata._format.kinds import Field
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example
@@ -15,7 +16,7 @@ from gandata._sources.values import Missing
 
 
 @dataclass
-class Draft:
+class SourceDraft:
     """Each list has one item per example."""
 
     files: list[File]
@@ -25,8 +26,8 @@ class Draft:
     classes: list[str]  # by folder or pattern; "" is none
     schema: dict[str, Field] = field(default_factory=dict)
     columns: dict[str, list[Any]] = field(default_factory=dict)
-    left_out: dict[int, str] = field(default_factory=dict)  # why, by the example's number
-    advice: dict[int, str] = field(default_factory=dict)  # a flag that would keep one of those
+    left_out: dict[int, str | Message] = field(default_factory=dict)  # why, by the example's number
+    advice: dict[int, Advice] = field(default_factory=dict)  # what would keep one of those
     stray_rows: list[Reject] = field(default_factory=list)
 
     def add(self, name: str, described: Field, values: list[Any]) -> None:
@@ -56,4 +57,4 @@ def only_file(found: list[File], wanted: str, on_disk: str = "") -> File | Missi
         return found[0]
     if found:
         return Missing(f"it could be any of {some([file.name for file in found], 3)}")
-    return Missing.absent(f"there is no file {wanted}", f"there is no file {on_disk or wanted}")
+    return Missing.absent(f"there is no file {on_disk or wanted}")

@@ -1,18 +1,18 @@
 """Warnings about files that look like fields. Nothing here changes what is converted."""
 
 import re
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 
-from gandata._base.console import counted, say, some
+from gandata._base.console import counted, some, warn
+from gandata._base.wording import flags
 from gandata._images import sniff
 from gandata._images.decode import size_of, strict_pillow
 from gandata._images.errors import BadImage
 from gandata._sources.files import names
-from gandata._sources.files.draft import Draft
+from gandata._sources.files.draft import SourceDraft
 from gandata._sources.files.layout import Place
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.options import RESERVED
@@ -34,8 +34,8 @@ def warn_about_files_beside_images(images: Sequence[File], others: Sequence[File
     counts = Counter(names.extension(name) for name in beside if names.stem(name) in stems)
     if found := [extension for extension, count in counts.items() if 10 * count >= len(images)]:
         kinds = " and ".join(f"{counts[extension]:,} .{extension}" for extension in found)
-        flags = " ".join(f"--field {_BESIDE[extension]}=.{extension}" for extension in found)
-        say(f"Not using {kinds} files beside the images. To store them, add: {flags}", topic=flags)
+        fix = flags(fields={_BESIDE[extension]: f".{extension}" for extension in found})
+        warn(f"Not using {kinds} files beside the images. To store them, add: {fix}", topic=fix)
 
 
 def warn_about_samples_of_several_pictures(images: Sequence[File]) -> None:
@@ -50,29 +50,27 @@ def warn_about_samples_of_several_pictures(images: Sequence[File]) -> None:
     if len(parts) > 1 and 2 * count >= len(samples):
         _, *others = sorted(parts, key=lambda end: (end.count("."), not _MAIN.search(end), end))
         fields = {(names.words(end)[:-1] or ["target"])[0]: end for end in others}
-        flags = " ".join(
-            f"--field {RESERVED.get(n, n)}={shlex.quote(e)}" for n, e in fields.items()
-        )
-        say(
+        fix = flags(fields={RESERVED.get(name, name): end for name, end in fields.items()})
+        warn(
             f"Files of one name end in {some(parts)}, and are read as separate images. "
-            f"To keep them in one example, add: {flags}",
-            topic=flags,
+            f"To keep them in one example, add: {fix}",
+            topic=fix,
         )
 
 
-def warn_about_numbered_folders(draft: Draft) -> None:
+def warn_about_numbered_folders(draft: SourceDraft) -> None:
     """A downloader such as img2dataset starts a new folder every few thousand files."""
     if len(set(draft.classes)) > 1 and all(map(_DOWNLOADED.search, draft.keys)):
         above = draft.keys[0].split("/")[:-2]
         pattern = "".join("{split}/" if names.split_of_folder(part) else "*/" for part in above)
-        say(
+        warn(
             f"The folders {some(sorted(set(draft.classes)), 2)} are taken for classes, but look "
-            f"like a downloader's. For no classes, add: --images '{pattern}*/*'",
+            f"like a downloader's. For no classes, add: {flags(images=pattern + '*/*')}",
             topic="numbered folders",
         )
 
 
-def warn_about_parallel_folders(tree: Tree, draft: Draft) -> None:
+def warn_about_parallel_folders(tree: Tree, draft: SourceDraft) -> None:
     """Folders of one split that hold the same file names may be pairs, and not classes."""
     stems: dict[tuple[str, str], dict[str, File]] = defaultdict(dict)
     for key, split, file in zip(draft.keys, draft.splits, draft.files, strict=True):
@@ -88,11 +86,11 @@ def warn_about_parallel_folders(tree: Tree, draft: Draft) -> None:
             if _are_pairs(tree, (first, second), stems[first, split], stems[second, split]):
                 images, other = _patterns(first, second)
                 name = "segmentation" if _is(_MASKS, second) else "target"
-                kind = f" --kind {name}=mask" if name == "segmentation" else ""
-                say(
+                kinds = {name: "mask"} if name == "segmentation" else {}
+                fix = flags(images=images, fields={name: other}, kinds=kinds)
+                warn(
                     f"{first}/ and {second}/ hold the same file names, and are read as separate "
-                    f"images. If they are pairs, add: --images {shlex.quote(images)} "
-                    f"--field {name}={shlex.quote(other)}{kind}"
+                    f"images. If they are pairs, add: {fix}"
                 )
                 return
 
@@ -141,17 +139,17 @@ def warn_about_unused_folders(places: Mapping[str, Place], wrapping: str, has_ta
         parts = ["{split}" if names.split_of_folder(p) else "*" for p in ignored[0].split("/")]
         place = -1 if parts[-1] == "*" else 0
         parts[place] = parts[place].replace("*", "{label}")
-        say(
+        warn(
             f"The splits in {counted(len(ignored), 'folder')} go unused: {some(ignored, 3)}. "
-            f"Say what the folders mean, as in --images '{'/'.join(parts)}/*'"
+            f"Say what the folders mean, as in {flags(images='/'.join(parts) + '/*')}"
         )
         return
     below = Counter(place[:2] for place in folders.values() if place.label and not has_table)
     if merged := [folder for folder, place in folders.items() if below[place[:2]] > 1]:
         above = "{split}/" if names.split_of_folder(merged[0].partition("/")[0]) else ""
-        say(
+        warn(
             f"{counted(len(merged), 'folder')} count as the class above them: {some(merged, 3)}. "
-            f"To make each a class of its own, add: --images '{above}{{label}}/*'"
+            f"To make each a class of its own, add: {flags(images=above + '{label}/*')}"
         )
 
 
@@ -163,7 +161,7 @@ def warn_about_unsupported(tree: Tree, images: Sequence[File], others: Sequence[
         found += [file.name for file in bare]
     stems = {names.stem(file.name) for file in images} if found else set()
     if found := [name for name in found if names.stem(name) not in stems]:
-        say(
+        warn(
             f"Passing over {counted(len(found), 'image')} of a kind that is not supported: "
             f"{some(found, 3)}. Save them as PNG, or decode them in a Python iterable.",
             topic=f"unsupported .{names.extension(found[0])}",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gandata._base.console import say, some
 from gandata._base.errors import DatasetError
+from gandata._base.wording import flag
 from gandata._sources.files import names
 
 NO_CLASS = "beside the class folders, so it has no class"
@@ -137,7 +138,7 @@ def _splits(keys: Sequence[str], shown: str, has_table: bool) -> tuple[list[str]
                 f"{shown} has folders named like splits ({some(sorted(found or mentioned))}) "
                 f"beside others ({some(others)}), so they could be splits or classes. "
                 "Name them train, validation and test, give one folder as the source, "
-                "or label each image with --labels."
+                f"or label each image with {flag('labels')}."
             )
         found |= {folder: mentioned.get(folder, "train") for folder in others}
         say("Splits by folder: " + some([f"{folder} is {found[folder]}" for folder in others]))

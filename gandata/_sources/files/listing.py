@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gandata._base.console import progress, say, some
+from gandata._base.console import progress, some, warn
 from gandata._base.errors import DatasetError, UsageError
 from gandata._format.manifest import MANIFEST, WORK
 from gandata._sources.files import archives, names
@@ -53,7 +53,7 @@ def _walk(root: str, dest: str) -> Iterator[File]:
     while pending:
         relative, trail = pending.pop()
         if relative and os.path.isdir(f"{root}{relative}/{WORK}"):
-            say(f"Leaving out {relative[1:]}, where a convert has begun.")
+            warn(f"Leaving out {relative[1:]}, where a convert has begun.")
             continue
         with os.scandir(root + relative) as entries:
             for entry in entries:
@@ -96,6 +96,6 @@ def _without_datasets(files: list[File]) -> list[File]:
     """Earlier output that sits among the source's files is not part of the source."""
     nested = tuple(f.name.removesuffix(MANIFEST) for f in files if f.name.endswith("/" + MANIFEST))
     if nested and (rest := [file for file in files if not file.name.startswith(nested)]):
-        say(f"Leaving out the gandata datasets in {some(nested)}")
+        warn(f"Leaving out the gandata datasets in {some(nested)}")
         return rest
     return files

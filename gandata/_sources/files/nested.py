@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gandata._base.console import progress
 from gandata._base.errors import DatasetError
+from gandata._base.wording import flag
 from gandata._images import sniff
 from gandata._sources.files import archives, names, patterns
 from gandata._sources.files.patterns import Pattern
@@ -39,7 +40,7 @@ def named_by(texts: Iterable[str], tree: Tree, inner: list[File]) -> list[File]:
     roots = patterns.roots_of(tree.files)
     texts = map(as_folders, texts)
     folders = [text[: slash.start()] for text in texts for slash in re.finditer("/", text)]
-    tests = [Pattern(folder, "--images").match for folder in folders]
+    tests = [Pattern(folder, flag("images")).match for folder in folders]
     return [f for f in inner if any(t(folder_for(f), len(root)) for t in tests for root in roots)]
 
 

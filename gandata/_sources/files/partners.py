@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gandata._base.console import counted, say, some
+from gandata._base.console import counted, some, warn
 from gandata._base.errors import UsageError
+from gandata._base.wording import field_flag, flag, flags
 from gandata._sources.files import names, nested, patterns
-from gandata._sources.files.draft import Draft, only_file
+from gandata._sources.files.draft import SourceDraft, only_file
 from gandata._sources.files.patterns import Pattern
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import intake, kind_of_file, new_field
@@ -27,7 +28,7 @@ class Partners:
         self._where = where = nested.as_folders(where) if "{" in where else where
         self._files: dict[Any, list[File]] = defaultdict(list)
         self._roots, is_pattern = patterns.roots_of(images), re.search("[{*]", where)
-        self._pattern = Pattern(where if is_pattern else f"**/*{where}", f"--field {name}")
+        self._pattern = Pattern(where if is_pattern else f"**/*{where}", field_flag(name))
         self._variables, self._spellings = self._pattern.variables, dict[str, str]()
         if not is_pattern:
             for file in tree.files:
@@ -40,9 +41,10 @@ class Partners:
                 if "split" in values:
                     self._spellings[values["split"]] = values[patterns.SPELLED_SPLIT]
         else:
+            example = flags(images="A/{id}", fields={"target": "B/{id}"})
             raise UsageError(
-                f"--field {name}={where} must be tied to the images: each {{name}} in it must "
-                "be in every --images too, as in --images 'A/{id}' --field target='B/{id}'."
+                f"{flags(fields={name: where})} must be tied to the images: each {{name}} in it "
+                f"must be in every {flag('images')} too, as in {example}."
             )
 
     def check_any(self) -> None:
@@ -68,7 +70,7 @@ class Partners:
     def files(self) -> Iterator[File]:
         return itertools.chain.from_iterable(self._files.values())
 
-    def add_to(self, draft: Draft, options: Options) -> None:
+    def add_to(self, draft: SourceDraft, options: Options) -> None:
         name, where = self._name, self._where
         first = next(self.files).name if self._variables else where
         kind = options.kinds.get(name) or kind_of_file(first, name)
@@ -77,12 +79,12 @@ class Partners:
             used.update(found := self.of(image, ties))
             wanted = where.format_map(ties) if self._variables else names.stem(image.name) + where
             values.append(only_file(found, wanted, "" if found else self._on_disk(image, ties)))
-        own = intake(field, text_encoding=options.text_encoding)
+        taken = intake(field, text_encoding=options.text_encoding)
 
         def value(file: File | Missing) -> Any:
-            return file if isinstance(file, Missing) else own.of_file(file, self._tree.read)
+            return file if isinstance(file, Missing) else taken.of_file(file, self._tree.read)
 
         draft.add(name, field, list(self._tree.root.each(value, values)))
         if unused := [file.name for file in self.files if file not in used]:
             files = f"{counted(len(unused), 'file')} of {name}"
-            say(f"No image goes with {files}: {some(unused, 3)}", topic=f"unused {name}")
+            warn(f"No image goes with {files}: {some(unused, 3)}", topic=f"unused {name}")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gandata._base.console import some
 from gandata._base.errors import UsageError
+from gandata._base.wording import Message
 from gandata._images import sniff
 from gandata._sources.files import layout, names
 from gandata._sources.files.tree import File
@@ -19,7 +20,7 @@ _MOST_COMPARED = 20_000
 
 
 class Pattern:
-    def __init__(self, text: str, option: str) -> None:
+    def __init__(self, text: str, option: str | Message) -> None:
         self.text, self._option = text.removeprefix("./"), option
         self._tokens = _TOKEN.findall(self.text)
         self.variables = [t[1:-1] for t in dict.fromkeys(self._tokens) if t[0] == "{" and t[1:]]

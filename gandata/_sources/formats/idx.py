@@ -9,7 +9,7 @@ import zlib
 
 import numpy as np
 
-from gandata._base.console import say
+from gandata._base.console import warn
 from gandata._base.errors import DatasetError, parsing
 from gandata._format.kinds import ClassField
 from gandata._format.pixels import Pixels
@@ -104,7 +104,7 @@ def as_source(
     for split in images:
         check_class_ids(ids.get(split, ()), len(label.names), tree.shown)
         if split not in labels:
-            say(f"{tree.shown} has no labels for its {split} images.")
+            warn(f"{tree.shown} has no labels for its {split} images.")
     grey = {split: array[..., None] for split, array in images.items()}
     return Source(kind, from_splits(grey, label, ids), labelled_by(label))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gandata._base.console import counted
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import flag
 from gandata._format.kinds import UNLABELLED, Field, NumberField
 from gandata._format.schema import Example, Schema
 from gandata._sources.files import layout, names, nested
@@ -42,7 +43,7 @@ class _Archives:
         """The first and the last image of each folder, which is enough to show the layout."""
         listed = nested.opened(tree, tree.files)
         for table in filter(is_usual_table, listed.files):
-            fix = "Take it out, and give it as --labels."
+            fix = f"Take it out, and give it as {flag('labels')}."
             raise UsageError(f"{listed.where(table)} is a table within an archive. {fix}")
         ends = tuple(where.lower() for where in self.options.partners.values())
         images = image_files.separate(listed)[0] if listed.files else []
@@ -57,8 +58,8 @@ class _Archives:
         has_label = "label" in self.options.partners
         wrapping, places = layout.read_layout(paths, nested.shard_folders(files), shown, has_label)
         has_classes = not has_label and any(place.label for place in places.values())
-        owns = ({folder: places[folder] for folder in map(names.folder_of, own)} for own in surveys)
-        contexts = [(Layout(wrapping, own), has_classes) for own in owns]
+        held = ({f: places[f] for f in map(names.folder_of, survey)} for survey in surveys)
+        contexts = [(Layout(wrapping, by_folder), has_classes) for by_folder in held]
         label = new_field("label", self.options.kinds.get("label", "class"))
         return {"label": label} if has_classes else {}, contexts
 

@@ -1,17 +1,17 @@
 """Image files in folders or an archive, labelled by their folders or by tables."""
 
 import itertools
-import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from gandata._base.console import counted, say, some
+from gandata._base.console import counted, some, warn
 from gandata._base.errors import DatasetError
+from gandata._base.wording import Advice, Message, flag, flags
 from gandata._format.kinds import ClassField
 from gandata._format.manifest import Reject
 from gandata._images import sniff
 from gandata._sources.files import array_files, hints, layout, names, nested, patterns
-from gandata._sources.files.draft import Draft
+from gandata._sources.files.draft import SourceDraft
 from gandata._sources.files.layout import Layout
 from gandata._sources.files.partners import Partners
 from gandata._sources.files.patterns import Pattern
@@ -23,15 +23,9 @@ from gandata._sources.tables.splits import apply_splits
 
 KIND = "image files"
 
-_SIDECARS = (
-    "txt",
-    "json",
-    "xml",
-    "caption",
-    "cls",
-    *array_files.EXTENSIONS,
-)  # never sniffed remotely
-_ADVICE = {layout.NO_CLASS: "--default label=CLASS"}
+# In an object store, files with these extensions are not read to see whether they are images.
+_SIDECARS = ("txt", "json", "xml", "caption", "cls", *array_files.EXTENSIONS)
+_ADVICE: dict[str | Message, Advice] = {layout.NO_CLASS: Advice("defaults", "CLASS", "label")}
 _ARCHIVES = ("zip", "tar", "tgz", "7z", "rar", "zst")
 
 
@@ -44,7 +38,7 @@ def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
             return Source(KIND, [Unused([file.name for file in others])], {})
         raise DatasetError(_nothing_found(tree))
     tables = join.Tables(tree, images, others, options)
-    wanted = [Pattern(nested.as_folders(text), "--images") for text in options.images]
+    wanted = [Pattern(nested.as_folders(text), flag("images")) for text in options.images]
     tied = set.intersection(*({*pattern.variables} for pattern in wanted)) if wanted else set()
     partners = [Partners(n, where, tree, images, tied) for n, where in options.partners.items()]
     for partner in () if given else partners:
@@ -70,9 +64,9 @@ def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
     unused = [file for file in others if file not in used and not tables.is_used(file)]
     unused = [file for file in unused if tree.root + file.path not in lists]
     if inner := [file.name for file in nested.archives_in(unused)]:
-        say(
+        warn(
             f"Not opening {counted(len(inner), 'archive')} beside the images: {some(inner, 3)}. "
-            f"Unpack them, or name them as in --images {shlex.quote(inner[0] + '/**/*')}",
+            f"Unpack them, or name them as in {flags(images=inner[0] + '/**/*')}",
             topic="unopened archives",
         )
     hints.warn_about_unsupported(tree, draft.files, unused)
@@ -82,7 +76,7 @@ def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
         used.update(draft.files)
         unused += [file for file in images if file not in used]
     rejects = draft.stray_rows + [
-        Reject(draft.keys[n], why, advice=_ADVICE.get(why, draft.advice.get(n, "")))
+        Reject(draft.keys[n], why, advice=_ADVICE.get(why, draft.advice.get(n)))
         for n, why in draft.left_out.items()
     ]
     items: Iterable[Item] = itertools.chain(
@@ -97,7 +91,7 @@ def _choose(
     wanted: list[Pattern],
     partners: list[Partners],
     named: set[File],
-) -> Draft:
+) -> SourceDraft:
     """The files that are examples. One that holds a field of another example is none."""
     files, keys, ties = images, [file.name for file in images], [dict[str, str]()] * len(images)
     if wanted:
@@ -109,8 +103,8 @@ def _choose(
         files, keys, ties = map(list, zip(*found, strict=True))
     taken = set(named)
     for partner in partners:
-        for file, own in zip(files, ties, strict=True):
-            taken.update(other for other in partner.of(file, own) if other is not file)
+        for file, tie in zip(files, ties, strict=True):
+            taken.update(other for other in partner.of(file, tie) if other is not file)
     if taken:
         kept = [file not in taken for file in files]
         columns: Any = files, keys, ties
@@ -119,12 +113,12 @@ def _choose(
         raise DatasetError(
             f"Every image of {tree.shown} is a field of another, so none is an example."
         )
-    splits = [own.get("split", "train") for own in ties]
-    return Draft(files, keys, splits, ties, [own.get("label", "") for own in ties])
+    splits = [tie.get("split", "train") for tie in ties]
+    return SourceDraft(files, keys, splits, ties, [tie.get("label", "") for tie in ties])
 
 
 def _read_folders(
-    tree: Tree, draft: Draft, options: Options, has_label: bool, given: Layout | None
+    tree: Tree, draft: SourceDraft, options: Options, has_label: bool, given: Layout | None
 ) -> None:
     """Without patterns, the folders give the keys, the splits and the classes."""
     paths, has_table = draft.keys, has_label or bool(options.splits)
@@ -143,13 +137,14 @@ def _read_folders(
         hints.warn_about_unused_folders(by_folder, wrapping, has_label)
     is_unlabelled = not has_label and not any(draft.classes)
     if options.holdout and wrapping and tree.files[0].offset < 0 and is_unlabelled:
-        say(
+        warn(
             f"Keys omit {wrapping}, the only folder. A second folder would change every key, and "
-            "so which images --holdout picks. To keep the keys stable, add: --images '{label}/*'"
+            f"so which images {flag('holdout')} picks. To keep the keys stable, add: "
+            + flags(images="{label}/*")
         )
 
 
-def _warn_about_classes_missing_from_train(draft: Draft) -> None:
+def _warn_about_classes_missing_from_train(draft: SourceDraft) -> None:
     """A class that train lacks is more often misspelled than meant."""
     label = draft.schema.get("label")
     if not isinstance(label, ClassField) or "train" not in draft.splits:
@@ -157,7 +152,7 @@ def _warn_about_classes_missing_from_train(draft: Draft) -> None:
     ids = draft.columns["label"]
     others = set(ids) - {n for n, split in zip(ids, draft.splits, strict=True) if split == "train"}
     if lacking := [name for number, name in enumerate(label.names) if number in others]:
-        say(
+        warn(
             f"These classes are in another split but not in train: {some(lacking)}",
             topic="classes not in train",
         )

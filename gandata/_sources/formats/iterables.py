@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gandata._base.console import say, some
+from gandata._base.console import some, warn
 from gandata._base.errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, TagsField
 from gandata._format.schema import Example, Schema, pictures_of
@@ -76,7 +76,7 @@ def read(source: Any, declared: Schema, root: Location, options: Options) -> Sou
     for name, column in shaper.columns.items():
         is_deep = isinstance(value := seen[column], Image.Image) and value.mode.startswith("I")
         if is_deep and not options.pixel_range and name not in options.kinds:
-            say(f"{(Note.DEEP if name == 'image' else Note.DEPTH).value.format(name=name)}.")
+            warn(f"{(Note.DEEP if name == 'image' else Note.DEPTH).about(name)}.")
     examples = (shaper.example(row, split, n) for split, n, row in itertools.chain(first, rows))
     return Source("examples", examples, shaper.schema, root)
 
@@ -208,7 +208,7 @@ class Shaper:
             fields["image"] = Missing(f"it has {some(extra)}, which the first example lacks")
         for name, value in fields.items() if position is not None else ():
             if isinstance(value, Missing):
-                fields[name] = value._replace(reason=f"{value.reason} (example {position:,})")
+                fields[name] = value._replace(reason=value.reason + f" (example {position:,})")
         return Example(_text(key), split, fields)
 
     def _value(self, taken: Intake, row: dict[str, Any], column: str) -> Any:

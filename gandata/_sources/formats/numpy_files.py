@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from gandata._base.console import say, some
+from gandata._base.console import some, warn
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import flag
 from gandata._sources.arrays import meaning
 from gandata._sources.arrays.rows import Array
 from gandata._sources.files import array_files, memory_maps, names
@@ -36,10 +37,10 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     for (role, split), candidates in found.items():
         listed = some(list(candidates))
         if not role:
-            say(f"Not using the arrays {listed}. --label-column picks one as labels.")
+            warn(f"Not using the arrays {listed}. {flag('label_column')} picks one as labels.")
         elif len(candidates) > 1:
             fix = (
-                "Choose with --label-column."
+                f"Choose with {flag('label_column')}."
                 if role == "labels"
                 else f"Join them, or keep one. {each}"
             )
@@ -47,10 +48,14 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
         chosen[role][split] = next(iter(candidates.values()))
     images, labels = chosen["images"], chosen["labels"]
     if options.label_column and not labels:
-        raise UsageError(f"--label-column: {shown} has no array {some(options.label_column)}.")
+        raise UsageError(
+            f"{flag('label_column')}: {shown} has no array {some(options.label_column)}."
+        )
     if options.labels:
         if len(images) > 1 or options.labels[1:]:
-            raise UsageError(f"--labels fits one array of images, and {shown} has {len(images)}.")
+            raise UsageError(
+                f"{flag('labels')} fits one array of images, and {shown} has {len(images)}."
+            )
         data = tree.root.elsewhere(options.labels[0]).read()
         labels = dict.fromkeys(images, memory_maps.from_bytes(data, options.labels[0]))
     if not images or labels.keys() - images.keys():

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._base.console import say, some
+from gandata._base.console import some, warn
 from gandata._base.errors import DatasetError, parsing
 from gandata._format.kinds import KINDS, UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._format.manifest import Reject
@@ -78,7 +78,7 @@ def _warn_about_merged(files: list[File]) -> None:
             stems[split].setdefault(_SERIAL.sub("", file.base_name), file.name)
     for split, kinds in stems.items():
         if len(kinds) > 1:
-            say(
+            warn(
                 f"{some(list(kinds.values()), 3)} all go to the split {split}. To separate them, "
                 "name each like SPLIT-00000-of-00001.parquet."
             )
@@ -157,15 +157,15 @@ class _Files:
 
     def settle(self, files: list[File], surveys: list[Any]) -> tuple[Schema, list[Any]]:
         splits = [_config_and_split(file.name)[1] for file in files]
-        firsts = source.first_rows(splits, [sum(s.rows for s in own) for own, _ in surveys])
+        firsts = source.first_rows(splits, [sum(s.rows for s in groups) for groups, _ in surveys])
         cells = list(set().union(*(seen for _, seen in surveys)))
         label, values = self._meaning(cells) if cells else (Field(), [])
         ids = dict(zip(cells, values, strict=True)) if isinstance(label, ClassField) else {}
         contexts = []
         for split, first, (stretches, seen) in zip(splits, firsts, surveys, strict=True):
-            own = {cell: ids[cell] for cell in seen} if ids else {}
+            cell_ids = {cell: ids[cell] for cell in seen} if ids else {}
             contexts.append(
-                Several((split, first + s.first, s.groups, label, own) for s in stretches)
+                Several((split, first + s.first, s.groups, label, cell_ids) for s in stretches)
             )
         return {"label": label} if cells else {}, contexts
 

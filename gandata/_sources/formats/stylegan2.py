@@ -45,8 +45,8 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
                 if planes.ndim != 4 or planes.shape[1] not in (1, 3, 4):
                     raise ValueError(f"an image has the shape {features['shape']}")
                 if labels is None or count < len(labels):
-                    own = {"label": labels[count : count + 1]} if labels and label.names else {}
-                    yield from row_blocks("train", planes.transpose(0, 2, 3, 1), own, count)
+                    columns = {"label": labels[count : count + 1]} if labels and label.names else {}
+                    yield from row_blocks("train", planes.transpose(0, 2, 3, 1), columns, count)
                 count += 1
         if labels is not None and count != len(labels):
             raise DatasetError(f"{where} has {count:,} images for {len(labels):,} labels.")

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._format.kinds import Field, Shaped, dtype_of
+from gandata._base.wording import Advice
+from gandata._format.kinds import Field, RaggedValue, dtype_of
 from gandata._images.errors import BadImage
 from gandata._sources.files.array_files import load_array
 from gandata._sources.intake.base import Intake
@@ -41,7 +42,7 @@ class Array(Intake):
         is_alike = (array.dtype.name, array.ndim) == (self.field.dtype, len(self.field.shape))
         if not (is_alike and has_shape):
             reason = f"it is {array.dtype.name} {array.shape}, and the others are "
-            advice = "--kind {name}=ragged" if is_alike else ""
+            advice = Advice("kinds", "ragged") if is_alike else None
             raise BadImage(reason + self.field.describe(), advice)
         return array.astype(dtype_of(self.field.dtype)).tobytes()
 
@@ -57,8 +58,8 @@ class Ragged(Array):
         described = replace(self.field, shape=(None,) * array.ndim, dtype=array.dtype.name)
         return described if array.size else None
 
-    def stored(self, value: bytes) -> Shaped:
+    def stored(self, value: bytes) -> RaggedValue:
         array, rank = self.public(value), len(self.field.shape)
         if not array.size and rank:
-            return Shaped(array.shape if array.ndim == rank else (0,) * rank, b"")
-        return Shaped(array.shape, self._bytes(array, has_shape=True))
+            return RaggedValue(array.shape if array.ndim == rank else (0,) * rank, b"")
+        return RaggedValue(array.shape, self._bytes(array, has_shape=True))

@@ -13,10 +13,7 @@ from gandata._images.decode import Note
 from gandata._images.errors import BadImage
 from gandata._images.masks import MaskIds
 from gandata._sources.files.tree import File
-from gandata._sources.values import (
-    Fill,
-    Missing,
-)
+from gandata._sources.values import Fill, Missing
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Intake:
         try:
             return self._prepared(value)
         except BadImage as reason:
-            return Missing(str(reason), advice=reason.advice)
+            return Missing(reason.reason, advice=reason.advice)
         except (ValueError, TypeError, OverflowError, OSError):
             shape, kind = getattr(value, "shape", None), type(value).__name__
             shown = repr(value)[:60] if shape is None else f"a {kind} of shape {shape}"

@@ -39,7 +39,7 @@ class _ReadEarly(Intake):
         try:
             return self._of_text(text_of_file(read(file), self.text_encoding))
         except BadImage as reason:
-            return Missing(str(reason))
+            return Missing(reason.reason)
 
     def _of_text(self, text: str) -> Any:
         return self.prepared(text)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
+from gandata._base.wording import flag
 from gandata._format.kinds import ImageField
 from gandata._format.pixels import Raw, to_array
 from gandata._images import color, encode
@@ -16,10 +17,7 @@ from gandata._images.render import Rendered
 from gandata._sources.files.array_files import load_array
 from gandata._sources.intake.arrays import Array
 from gandata._sources.intake.base import Intake
-from gandata._sources.values import (
-    Fill,
-    Missing,
-)
+from gandata._sources.values import Fill, Missing
 
 
 class Picture(Intake):
@@ -40,8 +38,9 @@ class Picture(Intake):
         pixels = np.atleast_3d(value)
         if not is_pixels(pixels) or not pixels.size:
             raise BadImage(
-                f"an image must be uint8 and HWC, or have --pixel-range, "
-                f"and this is {pixels.dtype} {np.shape(value)}"
+                "an image must be uint8 and HWC, or have "
+                + flag("pixel_range")
+                + f", and this is {pixels.dtype} {np.shape(value)}"
             )
         return Raw(pixels.shape, pixels.tobytes())
 

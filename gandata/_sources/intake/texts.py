@@ -7,15 +7,13 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from gandata._base.wording import Advice, flag
 from gandata._images.decode import Note
 from gandata._images.errors import BadImage
 from gandata._sources import list_cells
 from gandata._sources.files.tree import File
 from gandata._sources.intake.base import Intake
-from gandata._sources.values import (
-    Missing,
-    Texts,
-)
+from gandata._sources.values import Missing, Texts
 
 MAX_TEXT = 4 << 20
 TOO_LONG = "over the limit of 4 MiB for a text"
@@ -84,7 +82,7 @@ class SeveralTexts(Text):
 
     def stored(self, value: Any) -> list[bytes]:
         if not (texts := self.public(value)):
-            raise BadImage("it has no text", "--default {name}=")
+            raise BadImage("it has no text", Advice("defaults", ""))
         return list(map(str.encode, texts))
 
     def note(self, stored: Any) -> None:
@@ -106,4 +104,5 @@ def text_of_file(data: bytes, encoding: str | None) -> str:
     try:
         return data.decode(encoding or "utf-8").removeprefix("\ufeff").replace("\r\n", "\n").strip()
     except UnicodeDecodeError:
-        raise BadImage(f"it is not {encoding or 'UTF-8'} text: give --text-encoding") from None
+        problem = f"it is not {encoding or 'UTF-8'} text: give "
+        raise BadImage(problem + flag("text_encoding")) from None

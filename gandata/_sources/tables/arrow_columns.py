@@ -1,14 +1,14 @@
 """What the columns of a Parquet file hold, by their types and by Hugging Face's metadata."""
 
 import json
-import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from gandata._base.console import say, some
+from gandata._base.console import some, warn
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import Message, field_flag, flag, flags
 from gandata._format.kinds import KINDS, Field
 from gandata._sources.files import names
 from gandata._sources.options import RESERVED, Options
@@ -84,7 +84,7 @@ class Columns:
         self.types = {str(column.name): _plain(column.type) for column in table.schema_arrow}
         self.classes, self._where, self._options = class_names(table), where, options
 
-    def _check(self, option: str, wanted: list[str]) -> None:
+    def _check(self, option: Message, wanted: list[str]) -> None:
         if unknown := some([repr(column) for column in wanted if column not in self.types]):
             known = some(list(self.types), 50)
             raise UsageError(f"{option}: {self._where} has no column {unknown}. It has {known}.")
@@ -106,7 +106,7 @@ class Columns:
         return "class" if column in self.classes else "text" if _is_text(held) else "number"
 
     def field(self, name: str) -> Field:
-        self._check(f"--field {name}", [column := self._options.columns[name]])
+        self._check(field_flag(name), [column := self._options.columns[name]])
         kind = self._options.kinds.get(name) or self.usual_kind(column)
         return KINDS[kind](self.classes.get(column, ()) if kind in ("class", "tags") else ())
 
@@ -114,7 +114,9 @@ class Columns:
         found = [column for column, held in self.types.items() if _is_picture(held)]
         where, asked = self._where, self._options.file_column
         if asked and asked not in found:
-            raise UsageError(f"--file-column: {where} has images in: {some(found) or 'no column'}.")
+            raise UsageError(
+                f"{flag('file_column')}: {where} has images in: {some(found) or 'no column'}."
+            )
         if not found:
             raise DatasetError(f"{where} has no column of images ({some(list(self.types))}).")
         wanted = [asked] if asked else ["image", "img"]
@@ -122,7 +124,8 @@ class Columns:
         if len(chosen) > 1:
             raise DatasetError(
                 f"{where} has several columns of images ({some(found)}). Choose with "
-                "--file-column, or store the others with --field NAME=COLUMN."
+                f"{flag('file_column')}, or store the others with "
+                f"{flags(fields={'NAME': 'COLUMN'})}."
             )
         return chosen[0]
 
@@ -130,19 +133,18 @@ class Columns:
         asked: list[str] = []
         for name in self._options.label_column:
             asked += [name] if name in self.types else name.split(",")
-        self._check("--label-column", asked)
+        self._check(flag("label_column"), asked)
         usual = self._free(name for name in _LABELS if name in self.types)
         found = asked or usual[:1] or self._free(self.classes)
         if len(found) > 1 and not asked:
-            where, fix = self._where, "Choose with --label-column."
+            where, fix = self._where, f"Choose with {flag('label_column')}."
             raise DatasetError(f"{where} has several columns of classes ({some(found)}). {fix}")
         return found
 
     def warn_about_unused(self, used: set[str]) -> None:
         if unused := [column for column in self.types if column not in used]:
-            fields = {c: RESERVED.get(c, "_".join(names.words(c))) for c in unused[:3]}
-            flags = " ".join(f"--field {name}={shlex.quote(c)}" for c, name in fields.items())
-            say(
-                f"Not using the columns {some(unused)}. --label-column picks labels, "
-                f"and others are stored with: {flags}"
+            fields = {RESERVED.get(c, "_".join(names.words(c))): c for c in unused[:3]}
+            warn(
+                f"Not using the columns {some(unused)}. {flag('label_column')} picks labels, "
+                f"and others are stored with: {flags(fields=fields)}"
             )

@@ -21,11 +21,11 @@ def grid_of(document: dict[str, Any]) -> Grid:
     """A row has its image's columns, the annotation's own, and its category's name."""
     images, annotations = document["images"], document["annotations"]
     of_image = [name for name in _keys(images) if name not in ("id", "file_name")]
-    own = [name for name in _keys(annotations) if name not in _OUTLINES]
+    keys = [name for name in _keys(annotations) if name not in _OUTLINES]
     categories = {str(c["id"]): _cell(c.get("name")) for c in document.get("categories") or ()}
-    has_categories = bool(categories) and "category_id" in own and "category" not in own
+    has_categories = bool(categories) and "category_id" in keys and "category" not in keys
     header = ["file_name", *of_image]
-    header += [f"annotation_{name}" if name in header else name for name in own]
+    header += [f"annotation_{name}" if name in header else name for name in keys]
     described = {}
     for image in images:
         name = image.get("file_name") or names.base_name(image.get("coco_url", ""))
@@ -35,7 +35,7 @@ def grid_of(document: dict[str, Any]) -> Grid:
         annotations[number] = None  # so that its memory serves the rows
         image_id = str(annotation["image_id"])
         start = described.get(image_id) or [f"image_id {image_id}", *[""] * len(of_image)]
-        cells = start + [_cell(annotation.get(name)) for name in own]
+        cells = start + [_cell(annotation.get(name)) for name in keys]
         if has_categories:
             category = annotation.get("category_id")
             cells.append(categories.get(str(category), _cell(category)))

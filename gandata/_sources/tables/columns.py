@@ -2,13 +2,13 @@
 
 import itertools
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gandata._base.console import say, some
+from gandata._base.console import some, warn
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import Message, field_flag, flag, flags
 from gandata._format.schema import FIELD_NAME
 from gandata._sources.files import names
 from gandata._sources.options import RESERVED, Options
@@ -61,14 +61,16 @@ def plain(header: str) -> str:
     return re.sub(r"[\W_]", "", header.lower())
 
 
-def choose_columns(table: Table, matches: Counter[int], options: Options) -> Table:
+def choose_columns(
+    table: Table, matches: Counter[int], options: Options, has_labels: bool
+) -> Table:
     """`matches` counts, for each column, the images that its cells name."""
     for name, column in options.columns.items():
-        table.field_columns[name] = _column(table, column, f"--field {name}")
+        table.field_columns[name] = _column(table, column, field_flag(name))
         if options.kinds.get(name) in ("image", "mask") and len(matches) > 1:
             del matches[table.field_columns[name][0]]
     if options.file_column:
-        table.file_column = _column(table, options.file_column, "--file-column")[0]
+        table.file_column = _column(table, options.file_column, flag("file_column"))[0]
     elif not table.grid.is_coco:
         table.file_column = _file_column(table, matches)
     table.split_column = _split_column(table)
@@ -76,30 +78,32 @@ def choose_columns(table: Table, matches: Counter[int], options: Options) -> Tab
     in_pattern = any("{label}" in pattern for pattern in options.images) and not is_for_labels
     if options.label_column:
         if "label" in options.partners:
-            raise UsageError("The labels come from files, so --label-column does not apply.")
-        asked = (_column(table, name, "--label-column") for name in options.label_column)
+            raise UsageError(
+                f"The labels come from files, so {flag('label_column')} does not apply."
+            )
+        asked = (_column(table, name, flag("label_column")) for name in options.label_column)
         table.label_columns = list(itertools.chain(*asked))
-    elif "label" not in options.partners and not in_pattern:
+    elif has_labels and "label" not in options.partners and not in_pattern:
         table.label_columns = _label_columns(table, "texts" in options.kinds.values())
     return table
 
 
 def unused_fields(table: Table) -> str:
-    """The flags that would store the table's unused columns of captions and of pictures."""
-    flags = []
+    """The options that would store the table's unused columns of captions and of pictures."""
     if table.grid.is_coco:
         has_captions = any(table.header[column] == "caption" for column in table.unused)
-        return "--field caption=caption --kind caption=texts" if has_captions else ""
+        fix = flags(fields={"caption": "caption"}, kinds={"caption": "texts"})
+        return fix if has_captions else ""
+    fields, kinds, images = {}, {}, table.cells_of(table.file_column)
     for column in table.unused:
         header, cells = table.header[column], table.cells_of(column)
         is_taken = header in ("image", "label", *RESERVED)
         name = header if FIELD_NAME.fullmatch(header) and not is_taken else f"field{column + 1}"
-        own = table.cells_of(table.file_column)
-        if cells and all(map(names.is_image, cells)) and cells != own:
-            flags.append(f"--field {name}={shlex.quote(header)} --kind {name}=image")
+        if cells and all(map(names.is_image, cells)) and cells != images:
+            fields[name], kinds[name] = header, "image"
         elif cells and (plain(header) in ("text", "caption", "prompt") or _is_caption(cells)):
-            flags.append(f"--field {name}={shlex.quote(header)}")
-    return " ".join(flags)
+            fields[name] = header
+    return flags(fields=fields, kinds=kinds)
 
 
 def _counts_rows(cells: list[str]) -> bool:
@@ -129,7 +133,7 @@ def _split_column(table: Table) -> int | None:
     return None
 
 
-def _column(table: Table, name: str, option: str) -> list[int]:
+def _column(table: Table, name: str, option: Message) -> list[int]:
     """A column by its name or number; or all the parts of a JSON list."""
     header, shown = table.header, table.file.shown
     found = [i for i, cell in enumerate(header) if cell == name]
@@ -140,7 +144,7 @@ def _column(table: Table, name: str, option: str) -> list[int]:
         return found
     if name.isdecimal() and 1 <= int(name) <= len(header):
         return [int(name) - 1]
-    if "," in name and option != "--file-column":
+    if "," in name and option != flag("file_column"):
         return [i for part in name.split(",") for i in _column(table, part.strip(), option)]
     raise UsageError(f"{option}: {shown} has no column {name!r}. It has {some(header, 50)}.")
 
@@ -163,9 +167,10 @@ def _file_column(table: Table, matches: Counter[int]) -> int:
         likely = list(filter(test, likely)) or likely
     if any(cells[column] != cells[likely[0]] for column in likely[1:] for _, cells in rows):
         found = some([table.header[column] for column in likely])
+        another = flags(fields={"NAME": "COLUMN"}, kinds={"NAME": "image"})
         raise DatasetError(
             f"{table.file.shown} names images in several columns ({found}). Choose one with "
-            "--file-column. To store another, add --field NAME=COLUMN --kind NAME=image."
+            f"{flag('file_column')}. To store another, add {another}."
         )
     return likely[0]
 
@@ -179,14 +184,15 @@ def _is_the_images_own(table: Table, column: int) -> bool:
 
 
 def _label_columns(table: Table, has_several_rows: bool) -> list[int]:
-    header, shown, fix = table.header, table.file.shown, "Choose another with --label-column."
+    header, shown = table.header, table.file.shown
+    fix = f"Choose another with {flag('label_column')}."
     if table.grid.is_coco:
         return [column for column in table.unused if header[column] == "category"]
     candidates, named = [], []
     for column in table.unused:
         name, cells = plain(header[column]), table.cells_of(column)
         if name == "label" and not cells:
-            say(f"The column {header[column]} of {shown} is empty. {fix}")
+            warn(f"The column {header[column]} of {shown} is empty. {fix}")
             return []
         is_trailing = not header[column] and column > table.file_column
         is_remark = _NEVER_LABELS.fullmatch(name) and not is_trailing
@@ -203,7 +209,7 @@ def _label_columns(table: Table, has_several_rows: bool) -> list[int]:
             candidates.remove(column)
         elif len(candidates) == 1:
             why = "only counts the rows, so each image gets a class of its own"
-            say(f"The column {header[column]} of {shown} {why}. {fix}")
+            warn(f"The column {header[column]} of {shown} {why}. {fix}")
 
     def is_numeric(column: int) -> bool:
         values = [parse_number(cell, table.grid.decimal_comma) for cell in table.cells_of(column)]
@@ -214,5 +220,6 @@ def _label_columns(table: Table, has_several_rows: bool) -> list[int]:
         return candidates
     raise DatasetError(
         f"{shown} has several columns that could be the label "
-        f"({some([header[column] for column in candidates], 12)}). Choose with --label-column."
+        f"({some([header[column] for column in candidates], 12)}). "
+        f"Choose with {flag('label_column')}."
     )

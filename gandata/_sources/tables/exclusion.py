@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gandata._base.console import counted, printable, say, some
+from gandata._base.console import counted, printable, some, warn
 from gandata._base.errors import DatasetError
+from gandata._base.wording import flag
 from gandata._sources.files import names
 from gandata._sources.options import Options
 from gandata._sources.tables.grid import Row
@@ -35,7 +36,10 @@ class Excluded(NamedTuple):
     def warn_about_unmatched(self, matched: Iterable[str]) -> None:
         known = set(map(_listed, matched))
         if rest := [key for key in self.splits if key not in known]:
-            say(f"--exclude has {counted(len(rest), 'key')} that the source lacks: {some(rest, 3)}")
+            warn(
+                f"{flag('exclude')} has {counted(len(rest), 'key')} that the source lacks: "
+                f"{some(rest, 3)}"
+            )
 
 
 def _listed(key: str) -> str:
@@ -68,5 +72,5 @@ def _from_findings(path: str, header: list[str], rows: list[Row]) -> Excluded:
             marked.setdefault(_listed(row["key"]), set()).add(row.get("split", ""))
     if both := [key for key, splits in dropped.items() if splits & kept.get(key, set())]:
         images = counted(len(both), "image")
-        say(f"{path} has both yes and no for {images}, so they are dropped: {some(both, 3)}")
+        warn(f"{path} has both yes and no for {images}, so they are dropped: {some(both, 3)}")
     return Excluded(dropped)

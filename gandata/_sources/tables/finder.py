@@ -8,7 +8,7 @@ from functools import cached_property
 from gandata._base.console import some
 from gandata._images import sniff
 from gandata._sources.files import layout, names
-from gandata._sources.files.draft import Draft
+from gandata._sources.files.draft import SourceDraft
 from gandata._sources.files.tree import File
 
 
@@ -56,8 +56,8 @@ class Finder:
                 self._by_folder[trail] = defaultdict(list)
                 for number in found:
                     parts = self._paths[number][len(self._wrapping) :].lower().split("/")
-                    own = parts[-depth] if len(parts) >= depth else ""
-                    self._by_folder[trail][own].append(number)
+                    folder = parts[-depth] if len(parts) >= depth else ""
+                    self._by_folder[trail][folder].append(number)
             shallow += self._by_folder[trail].get("", [])
             found, trail = self._by_folder[trail].get(folder, []), (*trail, folder)
         return shallow + found
@@ -101,7 +101,7 @@ class Finder:
 
 
 def example_finder(
-    find: Callable[[str], list[int]], images: Sequence[File], draft: Draft
+    find: Callable[[str], list[int]], images: Sequence[File], draft: SourceDraft
 ) -> Callable[[str, str | None], tuple[int | None, str]]:
     """From a row's name and split to its example's number, or to the problem with the name.
 

@@ -51,7 +51,9 @@ def _without_count(grid: Grid) -> Grid:
     return grid
 
 
-def find_table(file: TableFile, find: Find, options: Options) -> Table | Grid:
+def find_table(
+    file: TableFile, find: Find, options: Options, has_labels: bool = True
+) -> Table | Grid:
     """The table; or the bare grid if there are no rows in it."""
     scored = [(grid, _matches(grid, find)) for grid in map(_without_count, file.readings())]
     if not any(grid.rows for grid, _ in scored):
@@ -71,7 +73,8 @@ def find_table(file: TableFile, find: Find, options: Options) -> Table | Grid:
         raise DatasetError(f"{shown} lists images on several sheets ({some(sheets)}). Keep one.")
     header, rows = _header_and_rows(grid, columns.likely_file_columns(matches), find, shown)
     has_legend = header[0] == "1" and grid.rows[0][1][0].startswith("#")
-    return columns.choose_columns(Table(file, grid, header, rows, has_legend), matches, options)
+    table = Table(file, grid, header, rows, has_legend)
+    return columns.choose_columns(table, matches, options, has_labels)
 
 
 def _header_and_rows(

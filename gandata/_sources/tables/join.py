@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
-from gandata._base.console import say, some
+from gandata._base.console import say, some, warn
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import Advice, flag, flags
 from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
 from gandata._format.manifest import SPLIT_NAME, Reject
 from gandata._sources import list_cells
 from gandata._sources.files import layout, names
-from gandata._sources.files.draft import Draft, only_file
+from gandata._sources.files.draft import SourceDraft, only_file
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import intake, names_files, new_field, prepared
 from gandata._sources.intake.texts import is_sentence
@@ -38,12 +39,12 @@ def _table_files(tree: Tree, others: list[File], options: Options) -> list[Table
         return [TableFile.given("label table", p, tree.root, tree.text_encoding) for p in paths]
     if found := [TableFile.within(tree, file) for file in others if is_usual_table(file)]:
         return found
-    without = "images without a label table (give one with --labels)"
+    without = f"images without a label table (give one with {flag('labels')})"
     options.refuse(without, "file_column", "label_column")
     for name, column in options.columns.items():
         raise UsageError(
-            f"--field {name}={column} names a column, and there is no table. Give one with "
-            "--labels, or name files by a pattern ('B/{id}') or an extension (.txt)."
+            f"{flags(fields={name: column})} names a column, and there is no table. Give one with "
+            f"{flag('labels')}, or name files by a pattern ('B/{{id}}') or an extension (.txt)."
         )
     return []
 
@@ -83,24 +84,24 @@ class Tables:
         except NotLabels as error:
             if file.asked_for or options.label_column or options.file_column or options.columns:
                 raise
-            say(f"Not using a table: {error}")
+            warn(f"Not using a table: {error}")
             return
         grid = found.grid if isinstance(found, Table) else found
         if grid.hints is not None:
             self._hints = grid.hints
-        flags = unused_fields(found) if isinstance(found, Table) else ""
-        offer = flags and f" To store its other columns, add: {flags}"
+        others = unused_fields(found) if isinstance(found, Table) else ""
+        offer = others and f" To store its other columns, add: {others}"
         if isinstance(found, Table) and (found.label_columns or found.field_columns):
             self._tables.append(found)
-            if flags:
-                say(f"{file.shown} is used only in part.{offer}")
+            if others:
+                warn(f"{file.shown} is used only in part.{offer}")
         elif grid.hints is None and file.asked_for:
             if not grid.rows:
                 raise DatasetError(f"{file.shown} has no rows.")
-            fix = f"Name one with --label-column.{offer}"
+            fix = f"Name one with {flag('label_column')}.{offer}"
             raise DatasetError(f"{file.shown} has no column of labels. {fix}")
         elif grid.hints is None:
-            say(f"{file.shown} has no column of labels, so it is not used.{offer}")
+            warn(f"{file.shown} has no column of labels, so it is not used.{offer}")
 
     def _find(self, cell: str, file: TableFile) -> list[int]:
         """A table that was asked for speaks first of the images below its own folder."""
@@ -124,7 +125,7 @@ class Tables:
             self._field_files[cell, base] = only_file(found, repr(cell))
         return self._field_files[cell, base]
 
-    def add_to(self, draft: Draft) -> None:
+    def add_to(self, draft: SourceDraft) -> None:
         if self._hints:
             _apply_hints(self._hints, draft, self._files[0].base)
         if not self._tables:
@@ -140,7 +141,7 @@ class Tables:
         for n, entry in entries.items():
             draft.splits[n] = entry.split or draft.splits[n]
 
-    def _join(self, draft: Draft) -> dict[int, Entry]:
+    def _join(self, draft: SourceDraft) -> dict[int, Entry]:
         """Each example's row. A row for a file that is no example is passed over."""
         entries: dict[int, Entry] = {}
         for table in self._tables:
@@ -168,7 +169,7 @@ class Tables:
                     self._add_row(draft, number, first, entry)
         return {number: entry for number, entry in entries.items() if number not in draft.left_out}
 
-    def _add_row(self, draft: Draft, number: int, first: Entry, entry: Entry) -> None:
+    def _add_row(self, draft: SourceDraft, number: int, first: Entry, entry: Entry) -> None:
         """A further row that conflicts with the first, or that comes from another table."""
         before, now = _says(first), _says(entry)
         differing = [n for n in before | now if before.get(n) != now.get(n)]
@@ -182,7 +183,7 @@ class Tables:
             )
             for name in differing[:1]:
                 has_words = name != "label" and any(map(is_sentence, now.get(name, ())))
-                draft.advice[number] = f"--kind {name}={'texts' if has_words else 'tags'}"
+                draft.advice[number] = Advice("kinds", "texts" if has_words else "tags", name)
 
     def _gathers(self, name: str, table: Table) -> bool:
         columns = table.label_columns if name == "label" else table.field_columns[name]
@@ -202,7 +203,7 @@ class Tables:
                 found[number] = type(given[0])(itertools.chain(*given))
         return found
 
-    def _add_labels(self, draft: Draft, entries: dict[int, Entry]) -> None:
+    def _add_labels(self, draft: SourceDraft, entries: dict[int, Entry]) -> None:
         tables = [table for table in self._tables if table.label_columns]
         shown = some([table.file.shown for table in tables], 3)
         say(f"Labels come from {shown}, column {some(tables[0].label_names)}.")
@@ -226,11 +227,13 @@ class Tables:
                 values[number] = Missing.absent("no row in the label table")
                 if not has_default and number not in draft.left_out:
                     draft.left_out[number] = values[number].reason
-                    draft.advice[number] = f"--default label={intake(label).default_hint}"
+                    draft.advice[number] = Advice(
+                        "defaults", intake(label).default_hint or "", "label"
+                    )
         if label.names or label.kind == "tags":
             draft.add("label", label, [values.get(n, UNLABELLED) for n in range(len(draft.keys))])
 
-    def _add_field(self, draft: Draft, name: str, entries: dict[int, Entry]) -> None:
+    def _add_field(self, draft: SourceDraft, name: str, entries: dict[int, Entry]) -> None:
         rows = [[e.row[column] for column in e.table.field_columns[name]] for e in entries.values()]
         is_list = self._tables[0].is_list(name)
         joined = [vectors.as_cell(row) if is_list else row[0] for row in rows]
@@ -258,8 +261,8 @@ class Tables:
         else:
             values = [prepared(field, cell) for _, cell in cells]
             if name not in self._options.kinds and texts and all(map(names.is_image, texts)):
-                fix = f"For the pictures, add: --kind {name}=image"
-                say(f"{name} holds file names, and is stored as text. {fix}")
+                fix = f"For the pictures, add: {flags(kinds={name: 'image'})}"
+                warn(f"{name} holds file names, and is stored as text. {fix}")
         given, no_row = (
             dict(zip(entries, values, strict=True)),
             Missing.absent("no row in the table"),
@@ -286,7 +289,7 @@ def _shown(entry: Entry) -> str:
     return (some(cells) or "nothing") + (f" in {split}" if split else "")
 
 
-def _apply_hints(hints: dict[str, Any], draft: Draft, base: str) -> None:
+def _apply_hints(hints: dict[str, Any], draft: SourceDraft, base: str) -> None:
     """An export records what its folder names can't."""
     if hints.get("channels") in (1, 3, 4):
         draft.schema["image"] = ImageField(shape=(None, None, int(hints["channels"])))

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._base.console import say, some
+from gandata._base.console import some, warn
 from gandata._base.errors import DatasetError, UsageError
+from gandata._base.wording import flag, flags
 from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._sources import list_cells
 from gandata._sources.files import names
@@ -18,6 +19,7 @@ from gandata._sources.tables.columns import LABEL_HEADERS, Table, plain
 from gandata._sources.tables.vectors import arrays
 from gandata._sources.values import Numbers, parse_number
 
+_AS_TAGS = flag("kinds", {"label": "tags"})
 _MISSING = re.compile(r"(?i)#?n/?a|nan|null|none")  # among numbers; among names they are names
 
 
@@ -58,7 +60,9 @@ def labels_of(
     if kind == "tags" and not is_list:
         return TagsField(), [prepared(TagsField(), entry.cells[0]) for entry in entries]
     if kind == "class" and is_list:
-        raise UsageError(f"A class is one column, not {some(columns)}. Choose with --label-column.")
+        raise UsageError(
+            f"A class is one column, not {some(columns)}. Choose with {flag('label_column')}."
+        )
     texts = {entry.cells[0] for entry in entries} - {""}
     if kind in (None, "number") and not is_list and list_cells.kind_of(texts) == "array":
         return _listed_vectors(entries, columns[0])
@@ -86,9 +90,9 @@ def _warn_about_lists(texts: set[str]) -> None:
         return bool("|" in text or (parts[1:] and texts & {*parts}) or list_cells.kind_of({text}))
 
     if first := min(filter(is_list, texts), default=None):
-        say(
+        warn(
             f"The label {first[:60]!r} looks like a list, but is taken for one class. "
-            "For several tags per image, add: --kind label=tags"
+            f"For several tags per image, add: {_AS_TAGS}"
         )
 
 
@@ -99,14 +103,14 @@ def _warn_about_spellings(texts: set[str]) -> None:
         words = unicodedata.normalize("NFKC", text).casefold().rstrip(".").split()
         spellings.setdefault(" ".join(words), []).append(repr(text[:60]))
     if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-        say(f"These labels look alike, but are taken for different classes: {some(alike)}.")
+        warn(f"These labels look alike, but are taken for different classes: {some(alike)}.")
 
 
 def _warn_about_commas(texts: set[str]) -> None:
     if first := min((text for text in texts if "," in text), default=None):
-        say(
+        warn(
             f"The label {first[:60]!r} is taken for one number with a decimal comma. "
-            "For several ids per image, add: --kind label=tags"
+            f"For several ids per image, add: {_AS_TAGS}"
         )
 
 
@@ -116,7 +120,7 @@ def _listed_vectors(entries: Sequence[Entry], column: str) -> tuple[Field, list[
     if len(sizes) > 1:
         raise DatasetError(
             f"The lists in column {column} hold {sizes[0]} to {sizes[-1]} numbers, and a vector "
-            "label has one length. If they are the ids of tags, add: --kind label=tags"
+            f"label has one length. If they are the ids of tags, add: {_AS_TAGS}"
         )
     label = NumberField(tuple(f"{column}[{n}]" for n in range(max(sizes, default=1))))
     return label, [prepared(label, row) for row in rows]
@@ -156,11 +160,12 @@ def _vector(entry: Entry, columns: tuple[str, ...]) -> Numbers:
     for name, cell in zip(columns, entry.cells, strict=True):
         value = parse_number(cell, entry.table.grid.decimal_comma)
         if value is None:
-            offer = "" if any(entry.cells) else " To keep it, add: --default label=NUMBER"
+            keep = flags(defaults={"label": "NUMBER"})
+            offer = "" if any(entry.cells) else f" To keep it, add: {keep}"
             raise DatasetError(
                 f"{entry.table.file.shown}, line {entry.line}: column {name} has "
                 f"{repr(cell) if cell else 'no value'}, and a vector label takes only numbers. "
-                f"Correct it, or choose other columns with --label-column.{offer}"
+                f"Correct it, or choose other columns with {flag('label_column')}.{offer}"
             )
         values.append(value)
     return Numbers(values)

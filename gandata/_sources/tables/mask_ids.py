@@ -6,6 +6,7 @@ from typing import Any
 
 from gandata._base.console import some
 from gandata._base.errors import DatasetError
+from gandata._base.wording import flag
 from gandata._images.masks import MAX_ID, MaskIds
 from gandata._sources.tables.columns import plain
 from gandata._sources.tables.grid import Row
@@ -33,7 +34,9 @@ def read_mask_ids(given: str | Mapping[Any, Any], root: Location, encoding: str 
     else:
         entries = [_of_pair(key, number) for key, number in given.items()]
     if len({is_color for _, is_color, *_ in entries}) != 1:
-        raise DatasetError("--mask-ids needs at least one row, and either colours or values.")
+        raise DatasetError(
+            f"{flag('mask_ids')} needs at least one row, and either colours or values."
+        )
     ids, named = dict[int, int](), dict[int, str]()
     for where, _, key, number, name in entries:
         if not 0 <= number <= MAX_ID:

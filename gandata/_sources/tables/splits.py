@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from gandata._base.errors import DatasetError
+from gandata._base.wording import flag, flags
 from gandata._format.manifest import Reject
 from gandata._sources.files import names
-from gandata._sources.files.draft import Draft
+from gandata._sources.files.draft import SourceDraft
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.options import Options
 from gandata._sources.tables.columns import FILE_HEADER, SPLIT_HEADERS, Table, plain
@@ -17,25 +18,27 @@ from gandata._sources.tables.text import TableFile
 _NUMBERED = {"0": "train", "1": "validation", "2": "test"}
 
 
-def apply_splits(tree: Tree, images: list[File], draft: Draft, options: Options) -> None:
+def apply_splits(tree: Tree, images: list[File], draft: SourceDraft, options: Options) -> None:
     finder = Finder([file.name for file in images])
     example_of = example_finder(finder.find, images, draft)
     given: dict[int, str] = {}
     for split, path in options.splits:
         file = TableFile.given("list of splits", path, tree.root, options.text_encoding)
         rows = _listed(file, split, finder) if split else _tabled(file, finder)
-        for line, name, own in rows:
+        for line, name, named in rows:
             number, problem = example_of(name, None)
             if problem:
                 where = f"{names.base_name(path)}, line {line}"
                 draft.stray_rows.append(Reject(name, f"{where}: {problem}"))
-            elif number is not None and given.setdefault(number, own) != own:
-                draft.left_out[number] = f"it is listed for both {given[number]} and {own}"
+            elif number is not None and given.setdefault(number, named) != named:
+                draft.left_out[number] = f"it is listed for both {given[number]} and {named}"
     # With only a list for test, the rest stay where they are.
     listed = set(given.values())
     for number, split in enumerate(draft.splits):
         if number not in given and split in listed:
-            draft.left_out.setdefault(number, f"--splits lists {split}, but not this image")
+            draft.left_out.setdefault(
+                number, flag("splits") + f" lists {split}, but not this image"
+            )
         draft.splits[number] = given.get(number, split)
 
 
@@ -55,7 +58,7 @@ def _tabled(file: TableFile, finder: Finder) -> Iterator[tuple[int, str, str]]:
     def split_of(cell: str) -> str | None:
         return _NUMBERED.get(cell.removesuffix(".0")) or names.split_of_value(cell)
 
-    table = find_table(file, finder.find, Options(fields={"label": ".none"}))  # no labels
+    table = find_table(file, finder.find, Options(), has_labels=False)
     columns: list[int] = []
     if isinstance(table, Table):
         columns = [c for c in table.unused if all(split_of(row[c]) for _, row in table.rows)]
@@ -64,7 +67,7 @@ def _tabled(file: TableFile, finder: Finder) -> Iterator[tuple[int, str, str]]:
     if not isinstance(table, Table) or len(columns) != 1:
         raise DatasetError(
             f"{file.shown} needs just one column of splits: their names, or 0, 1 and 2. "
-            f"If it lists one split's files, give it as --splits train={file.shown}"
+            f"If it lists one split's files, give it as {flags(splits={'train': file.shown})}"
         )
     for line, row in table.rows:
         yield line, row[table.file_column], split_of(row[columns[0]]) or ""

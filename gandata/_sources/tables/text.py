@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gandata._base.console import say
+from gandata._base.console import warn
 from gandata._base.errors import DatasetError
+from gandata._base.wording import flag
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake.texts import MAX_TEXT, TOO_LONG
@@ -60,11 +61,14 @@ class TableFile:
             if not found:
                 raise DatasetError(f"{shown} is a binary file, and not a table or text.")
             if not found.lower().startswith(("utf", "ascii")):
-                say(f"Reading {shown} as {found}. If its names look wrong, give --text-encoding.")
+                warn(
+                    f"Reading {shown} as {found}. If its names look wrong, "
+                    f"give {flag('text_encoding')}."
+                )
         try:
             return data.decode(found).replace("\ufeff", "").rstrip("\x1a\0")
         except UnicodeDecodeError as error:
-            fix = "Give the right --text-encoding."
+            fix = f"Give the right {flag('text_encoding')}."
             raise DatasetError(f"{shown} is not {found} at byte {error.start:,}. {fix}") from None
 
     def readings(self) -> Iterable[Grid]:

@@ -4,7 +4,7 @@ import io
 import re
 import zipfile
 
-from gandata._base.console import say, some
+from gandata._base.console import some, warn
 from gandata._base.errors import DatasetError, parsing
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT
 from gandata._sources.tables.grid import Grid, cell_text, tidy
@@ -42,12 +42,14 @@ def _check(data: bytes, shown: str) -> None:
         for sheet in (book.read(part) for part in parts if part.startswith("xl/worksheets/")):
             _check_extent(sheet, shown)
             if is_stale and (cells := _FORMULA_CELL.findall(sheet)):
-                say(
+                warn(
                     f"{shown} has formulas that were never calculated, in {_listed(cells)}. They "
                     "are read as empty or 0. Save it from a spreadsheet program, or write CSV."
                 )
             if cells := _ERROR_CELL.findall(sheet):
-                say(f"{shown} has errors such as #N/A in {_listed(cells)}. They are read as empty.")
+                warn(
+                    f"{shown} has errors such as #N/A in {_listed(cells)}. They are read as empty."
+                )
 
 
 def _listed(cells: list[bytes]) -> str:

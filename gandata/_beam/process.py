@@ -1,0 +1,47 @@
+"""Where Beam runs: in a process of its own, unless the caller's has it already.
+
+A child imports Beam while the launcher plans, and leaves the caller's logging and signals alone.
+It is also not under IPython, where Beam needs an old pandas and adds scripts to the notebook.
+"""
+
+import importlib
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from typing import Any
+
+from gandata._base.pool import process_pool
+
+# Beam imports whichever of these are installed, which doubles the time that it takes to start.
+_BEAMS_EXTRAS = ("apitools", "boto3", "google.auth", "google.cloud.storage", "pandas", "IPython")
+
+
+@contextmanager
+def beam_process(is_plain: bool) -> Iterator[Callable[..., Any]]:
+    """Yield `call(function, *arguments)`. `is_plain` says that the job has no Beam options."""
+    ipython = sys.modules.get("IPython")
+    # A caller that has imported Beam may have given it file systems or runners of its own.
+    if "apache_beam" in sys.modules and not (ipython and ipython.get_ipython()):
+        yield operator.call
+        return
+    with process_pool(1) as child:
+        child.submit(_warm_up, _BEAMS_EXTRAS if is_plain else ())
+        yield lambda *call: _result(child.submit(*call))
+
+
+def _result(future: Future[Any]) -> Any:
+    while not wait([future], 0.05).done:  # Ctrl-C may hit another thread, and not wake this one
+        pass
+    return future.result()
+
+
+def _warm_up(hidden: tuple[str, ...]) -> None:
+    """The modules are hidden only while Beam loads, since the stores' clients need some of them."""
+    absent: dict[str, Any] = dict.fromkeys(set(hidden) - sys.modules.keys())
+    sys.modules.update(absent)  # None there makes an import fail
+    importlib.import_module("gandata._beam.transforms")
+    importlib.import_module("apache_beam.runners.portability.fn_api_runner")
+    for name in absent.keys() - {"IPython"}:  # Beam asks for it again with every transform
+        del sys.modules[name]

@@ -1,1 +1,0 @@
-"""The Beam graph, and what each runner needs. Only `transforms` imports Beam as it is loaded."""

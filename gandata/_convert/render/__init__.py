@@ -1,1 +1,0 @@
-"""Rendering: from examples to records, and from records to a shard."""

@@ -1,0 +1,1 @@
+"""Reusing what earlier runs wrote. `policy` decides what may be, and `earlier` fetches it."""

@@ -1,0 +1,84 @@
+"""Copying a picture from the dataset that is being replaced, if nothing that shapes it changed.
+
+A shard's file of rows has, for each picture, a digest of its file's evidence and of its options,
+and what else `Rendered` says of it. Whatever is missing or damaged is rendered again.
+"""
+
+import hashlib
+import struct
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from gandata._format import placement
+from gandata._format.schema import Example, pictures_of
+from gandata._images.decode import Note
+from gandata._images.render import Rendered
+from gandata._sources.values import EVIDENCE
+from gandata._write.gate import Gate
+from gandata._write.job import Job, outline_of
+from gandata._write.reuse.earlier import ByHash, Row, RowFinder
+
+SOURCE = "source"  # in a file of rows: the two halves of a key's hash, and the example's measures
+Digests = dict[str, tuple[int, ...]]
+
+
+@lru_cache(maxsize=1)
+def _options(job: Job) -> dict[str, bytes]:
+    """For each picture, all that decides its stored bytes and its warning, besides its file."""
+    outline, found = outline_of(job), {}
+    gate, renderer = outline.gate, outline.renderer
+    for name, rendering in gate.renderer.renderings.items():
+        given = [
+            outline.options[option].get(name) for option in ("members", "mask_ids", "defaults")
+        ]
+        given += [gate.schema[name].kind, gate.halves, name in gate.settings.asked_for]
+        found[name] = repr([replace(rendering, min_size=None), given, renderer]).encode()
+    return found
+
+
+def digests_of(job: Job, example: Example) -> Digests:
+    """For each picture that comes from a file, and under `SOURCE` for the whole example."""
+    if (evidence := example.fields.get(EVIDENCE)) is None:
+        return {}
+    found = {SOURCE: (*divmod(placement.place_hash(example.key), 2**32), *evidence["key"])}
+    for name, options in _options(job).items():
+        if file := evidence.get("image" if name in outline_of(job).gate.halves else name):
+            digest = hashlib.blake2b(options + repr(file).encode(), digest_size=16).digest()
+            found[f"inputs/{name}"] = struct.unpack("<4I", digest)
+    return found
+
+
+def facts_of(digests: Digests, pictures: dict[str, Rendered]) -> Digests:
+    """What the file of rows keeps of a record."""
+    more = {
+        f"inputs/{n}": (*p.size, p.note.value if p.note else 0, p.is_turned)
+        for n, p in pictures.items()
+    }
+    return {name: digest + more.get(name, ()) for name, digest in digests.items()}
+
+
+def with_copies(job: Job, examples: Iterable[Example], earlier: ByHash) -> Iterator[Example]:
+    """The examples, with the stored pictures in place of the files that need no rendering."""
+    gate, finder = outline_of(job).gate, RowFinder(job, earlier, SOURCE)
+    for example in examples:
+        digests = digests_of(job, example)
+        if digests and (row := finder.find(example.key, digests[SOURCE][:2])):
+            example.fields.update(_pictures(gate, digests, row))
+        yield example
+
+
+def _pictures(gate: Gate, digests: Digests, row: Row) -> dict[str, Rendered]:
+    found = {}
+    for name, field in pictures_of(row.earlier.fields).items():
+        facts = row.facts.get(f"inputs/{name}", [])
+        if digests.get(f"inputs/{name}") == tuple(facts[:4]):
+            width, height, note, is_turned = facts[4:]
+            if name != "image" or min(width, height) >= (gate.rendering.min_size or 0):
+                found[name] = Rendered.of(row.values[name], field)._replace(
+                    size=(width, height), note=Note(note) if note else None, is_turned=is_turned > 0
+                )
+    # Halves are cut from one decoding, and a mask's warning depends on how its image is turned.
+    if gate.halves.keys() - found.keys():
+        return {}
+    return {n: p for n, p in found.items() if "image" in found or gate.schema[n].kind != "mask"}

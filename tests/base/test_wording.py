@@ -1,0 +1,102 @@
+"""Options are named as their caller gives them, and warnings reach that caller, from anywhere."""
+
+import os
+import warnings
+
+import numpy as np
+import pytest
+
+import gandata
+from gandata import DatasetError, DataWarning
+from gandata._base import wording
+from gandata._base.console import warn
+from gandata._base.pool import process_pool
+from gandata._base.wording import Advice, advised, flag
+from tests.support.awkward import tarred
+from tests.support.helpers import cli, contents, convert, encoded, named, noise, python, write
+
+DEEP = {"deep.png": encoded(np.full((8, 8), 40_000, np.uint16))}
+CLUSTER = ["--runner=FnApiRunner", "--direct_running_mode=multi_processing"]
+
+
+@pytest.mark.parametrize(
+    ("option", "command", "argument"),
+    [
+        (("min_size",), "--min-size", "min_size="),
+        (("overwrite", True), "--overwrite", "overwrite=True"),
+        (("images", "{label}/*"), "--images '{label}/*'", "images='{label}/*'"),
+        (("defaults", {"a": ""}), "--default a=", "defaults={'a': ''}"),
+        (("fields", {"a": "it's b"}), "--field a='it'\"'\"'s b'", """fields={'a': "it's b"}"""),
+    ],
+)
+def test_an_option_has_two_wordings(option, command, argument):
+    message = "Add " + flag(*option) + "."
+    assert (wording.for_files(message), f"{message}") == (f"Add {command}.", f"Add {argument}.")
+
+
+def test_advice_for_several_fields_is_one_argument():
+    advice = [Advice("defaults", "", "a"), Advice("defaults", "ID", "b"), Advice("kinds", "x", "c")]
+    assert advised(advice) == "defaults={'a': '', 'b': 'ID'}, kinds={'c': 'x'}"
+
+
+def test_a_name_that_looks_like_a_flag_is_left_alone(tmp_path, out):
+    source = write(tmp_path / "in", named("a.png") | {"b --size 4 .png": b"?"})
+    with pytest.raises(DatasetError, match=r"(?s)b --size 4 \.png.*on_error='skip'"):
+        convert(source, out)
+
+
+def test_a_stored_reason_is_worded_for_whoever_resumes(tmp_path, out):
+    source = write(tmp_path / "in", named("a.png", "b.png") | {"a.txt": "a", "b.txt": b"\xff"})
+    said = cli("convert", source, out, "--field", "text=.txt", "--workers", 1, status=1).stderr
+    assert "give --text-encoding" in said and "--on-error skip" in said
+    with pytest.raises(DatasetError, match="give text_encoding="):
+        convert(source, out, fields={"text": ".txt"})
+    convert(source, out, fields={"text": ".txt"}, on_error="skip")
+    assert "give --text-encoding" in (out / "skipped.jsonl").read_text()
+
+
+def test_a_warning_points_at_the_callers_line_and_the_command_prints_it(tmp_path, out):
+    source = write(tmp_path / "in", DEEP)
+    with pytest.warns(DataWarning, match="16 bits are reduced.*give pixel_range=") as caught:
+        gandata.convert(source, out, workers=1)
+    assert [warning.filename for warning in caught] == [__file__]
+    with warnings.catch_warnings(action="error", category=DataWarning):
+        said = cli("convert", source, tmp_path / "again", "--workers", 1).stderr
+    assert said.endswith("give --pixel-range.\n") and "Warning" not in said
+
+
+STRICT = """
+import sys, warnings, gandata
+warnings.simplefilter("error", gandata.DataWarning)
+try:
+    gandata.convert(sys.argv[1], sys.argv[2], workers=2, beam_options=sys.argv[3:])
+except gandata.DataWarning as warning:
+    print(warning)
+"""
+
+
+@pytest.mark.parametrize("beam_options", [[], CLUSTER], ids=["child and pool", "cluster"])
+def test_a_workers_warning_can_be_an_error_and_costs_no_work(tmp_path, out, beam_options):
+    source = write(tmp_path, {"in.tar": tarred(DEEP | named("a.png"))}) / "in.tar"
+    result = python("-c", STRICT, source, out, *beam_options)
+    assert "give pixel_range=" in result.stdout and "16 bits" not in result.stderr
+    assert gandata.info(out).splits == {"train": 2} and ".gandata-work" not in os.listdir(out)
+
+
+def test_a_pools_warnings_are_issued_after_its_work():
+    strict = warnings.catch_warnings(action="error", category=DataWarning)
+    with pytest.raises(DataWarning, match=r"^odd$"), strict, process_pool(1) as pool:
+        pool.submit(warn, "odd").result()
+        result = pool.submit(abs, -3).result()
+    assert result == 3
+
+
+def test_a_warning_of_derives_workers_reaches_the_caller(tmp_path, out):
+    def caption(batch):
+        return {"said": [["one two three four"]] * len(batch["key"])}
+
+    convert(noise(3, 4, 4, 1), tmp_path / "in")
+    with pytest.warns(DataWarning, match=r"kinds={'said': 'texts'}") as caught:
+        gandata.derive(tmp_path / "in", out, caption, beam_options=["--runner=FnApiRunner"])
+    assert [w.filename for w in caught if w.category is DataWarning] == [__file__]
+    assert not any(name.startswith(".gandata-work") for name in contents(out))
