@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
 from typing import Any, NamedTuple
 
 from gandata._base.errors import DataWarning, abridged
@@ -69,9 +68,6 @@ class Remark(NamedTuple):
 
 def say(message: str) -> None:
     Remark(message, is_warning=False).make()
-
-
-say_once = cache(say)
 
 
 def warn(message: str, topic: str = "") -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import gandata
-from gandata import DatasetError
+from gandata import DatasetError, DataWarning
 from gandata._format import placement
 from gandata._sources.options import Options
 from tests.support.helpers import (
@@ -147,9 +147,9 @@ def test_holdout_stays_put_as_examples_are_added_and_limit_comes_after(tmp_path)
         assert examples(tmp_path / "limited", split).keys() <= whole
 
 
-def test_a_holdout_that_moves_nothing_says_so(pets, out, capsys):
-    assert convert(pets, out, holdout=0.001).splits == {"train": 12}
-    assert "moves none to validation" in capsys.readouterr().err
+def test_a_holdout_that_moves_nothing_says_so(pets, out):
+    with pytest.warns(DataWarning, match="holdout=0.001 moves none to validation"):
+        assert convert(pets, out, holdout=0.001).splits == {"train": 12}
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 import gandata
-from gandata import AspectBuckets, DatasetError
+from gandata import AspectBuckets, DatasetError, DataWarning
 from tests.support.batches import assert_same_batches, take
 from tests.support.helpers import cli, contents, convert, examples, flip_byte, needs, photo, python
 
@@ -267,7 +267,7 @@ def test_a_killed_process_keeps_its_finished_shards(shared, out):
     assert len(encode.seen) < 34 and contents(out) == contents(shared / "latents")
 
 
-def test_hosts_divide_the_shards_and_share_a_failure(shared, out, capsys):
+def test_hosts_divide_the_shards_and_share_a_failure(shared, out):
     def run(functions, **options):
         def one(host):
             hosts = {"host_index": host, "host_count": len(functions)}
@@ -280,8 +280,8 @@ def test_hosts_divide_the_shards_and_share_a_failure(shared, out, capsys):
         return [str(future.exception() or future.result()) for future in futures]
 
     assert all("out of memory" in outcome for outcome in run([Encode(), Encode(fails_after=0)]))
-    assert run([Encode() for _ in range(9)]) == [str(gandata.info(shared / "latents"))] * 9
-    assert "8 shards for 9 hosts" in capsys.readouterr().err
+    with pytest.warns(DataWarning, match="8 shards for 9 hosts.*shards=9"):
+        assert run([Encode() for _ in range(9)]) == [str(gandata.info(shared / "latents"))] * 9
     assert all("another function" in outcome for outcome in run([Encode(2), Encode(2)]))
     run(functions := [Encode(), Encode()], overwrite=True)
     assert sorted(map(int, functions[0].seen + functions[1].seen)) == list(range(40))

@@ -13,7 +13,7 @@ import safetensors.numpy
 from PIL import Image
 
 import gandata
-from gandata import DatasetError
+from gandata import DatasetError, DataWarning
 from gandata.beam import Read, Write
 from tests.support import awkward, real_fields, real_world
 from tests.support.every_kind import npy, palette_png
@@ -337,11 +337,11 @@ def test_the_flags_that_a_warning_offers_silence_it(tmp_path, files, flags, fiel
     assert gandata.info(tmp_path / "out").fields.keys() == fields
 
 
-def test_a_large_vocabulary_of_tags_is_said(out, capsys):
-    convert(
-        ({"image": noise(2, 2, 3), "t": [f"{n}-{k}" for k in range(60)]} for n in range(20)), out
-    )
-    assert "1,200 tags of t take 4.8 KB in every record" in (said := capsys.readouterr().err)
+def test_a_large_vocabulary_of_tags_is_said(out):
+    rows = ({"image": noise(2, 2, 3), "t": [f"{n}-{k}" for k in range(60)]} for n in range(20))
+    with pytest.warns(DataWarning) as caught:
+        convert(rows, out)
+    assert "1,200 tags of t take 4.8 KB in every record" in (said := str(caught[0].message))
     assert "kinds={'t': 'texts'}" in said
 
 

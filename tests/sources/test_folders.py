@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gandata
-from gandata import DatasetError
+from gandata import DatasetError, DataWarning
 from gandata._sources.files import names
 from tests.support import awkward
 from tests.support.awkward import tar
@@ -133,9 +133,9 @@ def test_a_loose_image_among_classes_is_named_or_skipped(pets, out):
     assert "cover.png" in (out / "skipped.jsonl").read_text()
 
 
-def test_classes_that_train_lacks_are_pointed_out(tmp_path, capsys):
-    layout(write(tmp_path, named("train/Cat/1.png", "train/dog/1.png", "test/cat/1.png")))
-    assert "not in train: cat" in capsys.readouterr().err
+def test_classes_that_train_lacks_are_pointed_out(tmp_path):
+    with pytest.warns(DataWarning, match="not in train: cat"):
+        layout(write(tmp_path, named("train/Cat/1.png", "train/dog/1.png", "test/cat/1.png")))
 
 
 def test_a_class_folder_is_refused_as_dest(pets):

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gandata
-from gandata import DatasetError
+from gandata import DatasetError, DataWarning
 from tests.support.helpers import class_names, cli, convert, encoded, named, noise, opened, write
 
 FILES = ("img/001.png", "img/002.png", "img/010.png")
@@ -176,9 +176,9 @@ def test_tables_with_different_columns_are_not_merged(tmp_path, out):
         {"metadata.csv": "file_name,about\ncat/0.png,This is a cat at home\n"},
     ],
 )
-def test_a_table_about_something_else_is_passed_over_with_a_word(pets, out, table, capsys):
-    assert convert(write(pets, table), out).classes == ("cat", "dog")
-    assert next(iter(table)) in capsys.readouterr().err
+def test_a_table_about_something_else_is_passed_over_with_a_word(pets, out, table):
+    with pytest.warns(DataWarning, match=next(iter(table))):
+        assert convert(write(pets, table), out).classes == ("cat", "dog")
 
 
 def test_celeba_attributes(read):
