@@ -50,7 +50,7 @@ def finish(derivation: Derivation, spans: Sequence[Span], receipts: Sequence[Rec
         return committed(derivation)
     try:
         fields = _agreed(receipts)
-    except DatasetError:  # or the next run would take the same shards up again
+    except DatasetError:  # drop the receipts, or the next run would reuse them
         list(overlapped(lambda r: derivation.job.receipt_file(r.shard.inputs).delete(), receipts))
         raise
     if any(map(results.is_unnamed, fields.values())):

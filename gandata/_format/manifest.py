@@ -67,7 +67,7 @@ class Reject(NamedTuple):
     reason: str | Message
     split: str = ""
     cause: Cause = Cause.BAD
-    field: str = ""  # the one at fault, unless that is the example's own image
+    field: str = ""  # the field at fault; empty if that is `image`
     advice: Advice | None = None
 
     @property

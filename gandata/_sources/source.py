@@ -67,7 +67,7 @@ class Source:
     items: Iterable[Item]
     schema: Schema  # a field of classes or tags has no names if the examples are to give them
     root: Location = NOWHERE  # what the examples' files are relative to
-    parts: Parts | None = None  # they hold the examples, and their surveys may add to the schema.
+    parts: Parts | None = None  # files that can be read apart, in place of `items`
     is_bulky: bool = False  # it has no parts, and is still better read by one of the workers
 
 
@@ -135,7 +135,7 @@ def numbered_classes(count: int, where: str, used: Iterable[Any] = ()) -> ClassF
 
 
 def class_names(seen: set[Any], listed: tuple[str, ...], shown: str) -> tuple[str, ...]:
-    """`listed` is the list that the classes came from. Whole numbers stay the ids."""
+    """`listed` is the list that the classes came from. Whole numbers are kept as ids."""
     texts = {value.name if isinstance(value, NamedId) else str(value) for value in seen}
     if listed and texts <= set(listed):
         return listed

@@ -45,7 +45,7 @@ class Pace:
 def hedged(requests: Sequence[Request], pace: Pace) -> list[Any]:
     """Each request's answer. The loser of a repeated request is left to end by itself."""
     answers: dict[int, Any] = {}
-    started: dict[int, float] = {}  # of those that have neither an answer nor a repeat
+    started: dict[int, float] = {}  # only requests that are unanswered and not yet repeated
     finished = queue.SimpleQueue[tuple[int, Future[Any]]]()
 
     def timed(request: Request) -> Any:

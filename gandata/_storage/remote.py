@@ -30,7 +30,7 @@ Settings = tuple[tuple[str, Any], ...]  # Beam's storage options, such as s3_end
 Page = tuple[list[tuple[str, Stamp]], str | None]  # whole paths, and the next page's token
 
 TIMEOUT = 10  # seconds of silence that end one request
-CONNECTIONS = 512  # that are kept open. Only those that were needed at once are ever made.
+CONNECTIONS = 512  # the most that are kept open
 _FIRST_PATIENCE = 20  # seconds that a request is repeated for, if the store has never answered
 _PATIENCE = 600
 _SECONDS_BETWEEN_LINES = 30
@@ -64,7 +64,7 @@ def connect(scheme: str, settings: Settings, process: int) -> "RemoteStore":
 
 @contextmanager
 def without_patience() -> Iterator[None]:
-    """For a request that nothing depends on."""
+    """Within the block a failed request is not repeated, since nothing depends on it."""
     token = _is_patient.set(False)
     try:
         yield
@@ -109,7 +109,7 @@ _interrupted = -math.inf
 
 
 def note_answer(scheme: str, settings: Settings) -> None:
-    """For a process that is handed what another has read from this store."""
+    """Note that the store has answered, in a process that got its data from another."""
     _answered.add((scheme, settings))
 
 

@@ -54,7 +54,7 @@ class Collector:
         self.counts[split] += 1
 
     def findings(self, confirms: Callable[[Place, Place, bool], bool]) -> "Findings":
-        """`confirms` has the last word on two examples whose sketches are alike, or mirrored."""
+        """`confirms` decides whether two examples with alike or mirrored sketches are copies."""
         self._sketches.flush()
         rows, names = np.frombuffer(self._rows, _ROW), list(self.counts)
         splits = np.repeat(np.arange(len(names)), list(self.counts.values()))

@@ -78,7 +78,7 @@ class Job:
         return self.work / f"plan/{self.id}.{name}"
 
     def drop_plan(self) -> None:
-        """Only this job's, since a later run may have put its own in the same folder."""
+        """Remove this job's plan, and not that of a later run in the same folder."""
         names = [name for name, _ in (self.work / "plan").listing() if name.startswith(self.id)]
         list(overlapped(Location.delete, (self.work / "plan" / name for name in names)))
         with suppress(OSError):

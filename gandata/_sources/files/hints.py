@@ -154,7 +154,7 @@ def warn_about_unused_folders(places: Mapping[str, Place], wrapping: str, has_ta
 
 
 def warn_about_unsupported(tree: Tree, images: Sequence[File], others: Sequence[File]) -> None:
-    """A raw file beside its JPEG is no loss."""
+    """A camera's raw file gets no warning if its JPEG is converted."""
     found = [file.name for file in others if file.extension in sniff.UNSUPPORTED]
     bare = [file for file in others if not file.extension.isalpha()]
     if bare and sniff.unsupported(tree.head(bare[len(bare) // 2], 132)):  # as DICOM often is

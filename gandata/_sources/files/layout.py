@@ -169,7 +169,7 @@ def _splits_within_classes(keys: Sequence[str], inner: dict[str, set[str]]) -> l
 
 
 def _sure_classes(keys: Sequence[str]) -> set[str]:
-    """Below split folders, the folders that have a sibling: those never merely wrap."""
+    """The folders below a split that have a sibling, and so are not mere wrappers."""
     inner = (folders - {""} for folders in _inner_folders(keys).values())
     return {name for folders in inner if len(folders) > 1 for name in folders}
 

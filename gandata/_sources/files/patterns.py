@@ -11,7 +11,7 @@ from gandata._images import sniff
 from gandata._sources.files import layout, names
 from gandata._sources.files.tree import File
 
-SPELLED_SPLIT = "split on disk"  # among the values, and no name that a pattern can have
+SPELLED_SPLIT = "split on disk"  # a key that no pattern's variable can have
 
 _TOKEN = re.compile(r"\*\*/?|\*|\{\w+\}|/|[^*{}/]+|.", re.DOTALL)
 _EXTENSION = re.compile(r"\.[A-Za-z0-9*]+$")

@@ -79,7 +79,7 @@ def _changed(holder: Location) -> DatasetError:
 
 
 def _check_unchanged(holder: Location, file: File) -> None:
-    """Call it after reading. A zip's member has its CRC instead, and a copy is ours."""
+    """Call it after reading. A zip's member has its CRC instead, and a copy can't change."""
     if file.method >= 0 or file.is_copy:
         return
     stamp = holder.stamp()

@@ -82,7 +82,7 @@ def read(source: Any, declared: Schema, root: Location, options: Options) -> Sou
 
 
 def optional_columns(options: Options) -> list[str]:
-    """Those that an example may lack, since their fields have defaults."""
+    """The columns that an example may lack, since their fields have defaults."""
     renamed = options.columns | {"label": (*options.label_column, "label")[0]}
     return [renamed.get(name, name) for name in options.defaults if name not in options.halves]
 

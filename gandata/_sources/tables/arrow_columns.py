@@ -45,7 +45,7 @@ def _plain(arrow_type: Any) -> Any:
 
 
 def _item_type(arrow_type: Any) -> Any:
-    """Of a list, however deeply it is nested. Any other type is its own."""
+    """The type of a list's innermost items. Any other type is returned as it is."""
     arrow_type = _plain(arrow_type)
     return _item_type(arrow_type.value_type) if hasattr(arrow_type, "value_type") else arrow_type
 
@@ -66,7 +66,7 @@ def _is_picture(arrow_type: Any) -> bool:
 
 
 def class_names(table: Any) -> dict[str, tuple[str, ...]]:
-    """By column."""
+    """The class names that Hugging Face's metadata gives, by column."""
     described = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
     found = {}
     for column, feature in described.get("info", {}).get("features", {}).items():

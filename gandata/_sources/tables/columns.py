@@ -158,7 +158,7 @@ def _file_column(table: Table, matches: Counter[int]) -> int:
     tests: tuple[Callable[[int], object], ...] = (
         lambda column: any(names.is_image(cells[column]) for _, cells in rows),
         lambda column: heads[column] not in ("", "unnamed0", "index", "y", *LABEL_HEADERS),
-        # An id may only count the rows.
+        # A column named id may only number the rows, so it does not count here.
         lambda column: heads[column] != "id" and FILE_HEADER.fullmatch(heads[column]),
         lambda column: matches[column] == max(matches.values()),
     )
@@ -176,7 +176,7 @@ def _file_column(table: Table, matches: Counter[int]) -> int:
 
 
 def _is_the_images_own(table: Table, column: int) -> bool:
-    """Whether all the rows of an image agree on it, unlike on the number of a caption."""
+    """Whether all rows of one image have the same value here, as a label's would."""
     said = {
         (without_row_number(cells[table.file_column]), cells[column]) for _, cells in table.rows
     }

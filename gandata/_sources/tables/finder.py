@@ -35,7 +35,7 @@ class Finder:
         self._wrapping = layout.wrapping(paths)
         self._by_folder: dict[tuple[str, ...], dict[str, list[int]]] = {}
         self._exact = {path: number for number, path in enumerate(paths)}
-        self._ambiguous: dict[tuple[str, str], list[int]] = {}  # each takes long to find again
+        self._ambiguous: dict[tuple[str, str], list[int]] = {}  # a cache, since a search is slow
 
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:
@@ -116,7 +116,7 @@ def example_finder(
         if not (found := find(name) if name else []):
             return None, "no such image"
         fits = [numbers[file] for place in found if (file := images[place].name) in numbers]
-        # train.csv speaks of train/7.jpg, not of test/7.jpg.
+        # A row of train.csv means train/7.jpg, and not test/7.jpg.
         fits = [number for number in fits if draft.splits[number] == split] or fits
         result: tuple[int | None, str] = min(fits, default=None), ""
         if len(fits) > 1:

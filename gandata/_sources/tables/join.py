@@ -104,7 +104,7 @@ class Tables:
             warn(f"{file.shown} has no column of labels, so it is not used.{offer}")
 
     def _find(self, cell: str, file: TableFile) -> list[int]:
-        """A table that was asked for speaks first of the images below its own folder."""
+        """In a table that the user named, a cell first means an image below the table's folder."""
         found = self._finder.find(cell, file.base)
         return found or (self._finder.find(cell) if file.asked_for and file.base else [])
 
@@ -149,7 +149,7 @@ class Tables:
             # An example's rows must agree, except on the fields that gather them.
             columns = _columns(table)
             agreed = [c for n in columns if not self._gathers(n, table) for c in columns[n]]
-            if len(agreed) < sum(map(len, columns.values())):  # so each name comes many times
+            if len(agreed) < sum(map(len, columns.values())):  # several rows name each image
                 example_of = cache(example_of)
             table_split = names.split_mentioned(names.base_name(table.file.shown))
             for line, row in table.rows:

@@ -20,7 +20,7 @@ from gandata._sources.tables.vectors import arrays
 from gandata._sources.values import Numbers, parse_number
 
 _AS_TAGS = flag("kinds", {"label": "tags"})
-_MISSING = re.compile(r"(?i)#?n/?a|nan|null|none")  # among numbers; among names they are names
+_MISSING = re.compile(r"(?i)#?n/?a|nan|null|none")  # no value, in a column of numbers only
 
 
 class Entry(NamedTuple):

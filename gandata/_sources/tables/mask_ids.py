@@ -22,7 +22,7 @@ _SPELLINGS = {
     "id": "id",
     "other id": "(class|label|train|category|new)(id|index)",
     "name": "(class|label|category)?name",
-    "": "|a|alpha|(colou?r|rgb)3|unnamed0",  # these say nothing
+    "": "|a|alpha|(colou?r|rgb)3|unnamed0",  # columns that are ignored
 }
 _WHOLE = re.compile(r"([-+]?[0-9]{1,18})([.,]0+)?")
 _Entry = tuple[str, bool, int, int, str]  # where it is, whether it is a colour, key, id and name

@@ -32,7 +32,7 @@ def sheets(data: bytes, shown: str) -> list[Grid]:
 
 
 def _check(data: bytes, shown: str) -> None:
-    """What the reader would abort on, or would take for an empty cell without a word."""
+    """Find what would crash the spreadsheet library, or be read silently as an empty cell."""
     with zipfile.ZipFile(io.BytesIO(data)) as book:
         if any(entry.file_size > MAX_MEMBER for entry in book.infolist()):
             raise DatasetError(f"{shown} has a part that is {OVER_LIMIT}. Save it as CSV.")
