@@ -1,6 +1,6 @@
 """Convert image datasets to sharded TFRecords, and stream them back.
 
-Each name is imported on first use, so `import gandata` loads neither Beam nor TensorFlow.
+Each name is imported on first use, so `import gandata` loads neither Beam nor a framework.
 """
 
 import importlib
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gandata._convert.api import convert
     from gandata._dataset.joins import join
     from gandata._dataset.mixture import info
+    from gandata._dataset.pictures import CenterCrop
     from gandata._dataset.reader import Reader
     from gandata._derive.api import derive
     from gandata._format.manifest import Info
@@ -21,9 +22,12 @@ if TYPE_CHECKING:
     from gandata._loader.sampler import Sampler
     from gandata._order.buckets import AspectBuckets
     from gandata._tf.api import distribute, load, load_eval
+    from gandata._torch.loader import DataLoader
 else:
     _HOMES = {
         "AspectBuckets": "_order.buckets",
+        "CenterCrop": "_dataset.pictures",
+        "DataLoader": "_torch.loader",
         "EvalLoader": "_loader.loader",
         "Info": "_format.manifest",
         "Loader": "_loader.loader",
@@ -51,6 +55,8 @@ else:
 
 __all__ = [
     "AspectBuckets",
+    "CenterCrop",
+    "DataLoader",
     "DataWarning",
     "DatasetError",
     "EvalLoader",

@@ -67,7 +67,7 @@ def _size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int,
 )
 @repeatable(
     "--kind NAME=KIND",
-    "A field's kind: image, mask, text, texts, class, number, array, ragged or tags.",
+    "A field's kind: image, mask, text, texts, class, number, array, ragged, sequence or tags.",
 )
 @repeatable("--default NAME=VALUE", "The value of a field whose file or cell is missing or empty.")
 @repeatable("--mask-ids NAME=FILE", "A table that maps a mask's colours or values to ids.")

@@ -102,8 +102,8 @@ class Cache:
         room = on_disk = disk.free - min(disk.total / 20, _MOST_KEPT_FREE)
         if self._limit < math.inf:
             with os.scandir(self._folder) as entries:
-                own = (entry for entry in entries if _OWN_FILE.fullmatch(entry.name))
-                room = min(room, self._limit - sum(512 * entry.stat().st_blocks for entry in own))
+                files = (entry for entry in entries if _OWN_FILE.fullmatch(entry.name))
+                room = min(room, self._limit - sum(512 * entry.stat().st_blocks for entry in files))
         if size > room:
             raise OSError("the disk is nearly full" if size > on_disk else "it is at cache_limit")
         self._credit = (room - size) / _WRITERS

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._dataset.pictures import SPARE_DETAIL, Pictures
+from gandata._dataset.pictures import SPARE_DETAIL, CenterCrop, Pictures
 from gandata._format import pixels
 from gandata._format.kinds import ImageField, MaskField
 from gandata._images.resample import nearest, resampled
@@ -37,10 +37,11 @@ def whole_sides(batch: Batch, pictures: Pictures) -> Any:
     return np.array(sides) // pictures.cells[name]
 
 
-def resized(batch: Batch, size: Sides, pictures: Pictures) -> Batch:
-    """The pictures as `size=` gives them: the same crop as `convert --fit crop`."""
-    whole = whole_sides(batch, pictures)
-    sides = np.clip(np.rint(whole[:, ::-1] * size / size[::-1]).astype(np.int64), 1, whole)
+def resized(batch: Batch, crop: CenterCrop, pictures: Pictures) -> Batch:
+    """The pictures as `size=` gives them. A plain size crops as `convert --fit crop` does."""
+    whole, size = whole_sides(batch, pictures), pictures.in_cells("size", crop.size)
+    largest = np.minimum(whole[:, ::-1] * size / size[::-1], whole)
+    sides = np.maximum(np.rint(largest * crop.fraction).astype(np.int64), 1)
     return apply_cut(batch, Cut((whole - sides) // 2, sides, size), pictures)
 
 

@@ -70,12 +70,12 @@ def fetch(
         runs += (_stretches if cache and cache.is_filling else _neighbours)(file, missing)
     while runs:
         with _claimed(runs if cache else []) as elsewhere:
-            own = [run for n, run in enumerate(runs) if n not in elsewhere]
-            own = [run for run in own if _not_cached(cache, run.file, run.wanted, found)]
-            answers = folder.all_at_once([run.request for run in own])
-            if own:
+            ours = [run for n, run in enumerate(runs) if n not in elsewhere]
+            ours = [run for run in ours if _not_cached(cache, run.file, run.wanted, found)]
+            answers = folder.all_at_once([run.request for run in ours])
+            if ours:
                 check()
-            for (file, span, rows), payloads in zip(own, answers, strict=True):
+            for (file, span, rows), payloads in zip(ours, answers, strict=True):
                 found |= {(file.shard.name, row): payloads[row - span.start] for row in rows}
                 if cache:
                     cache.write(file.shard, int(file.offsets[span.start]), payloads)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gandata._base.errors import DatasetError, UsageError
+from gandata._dataset.views import Views
 from gandata._format.kinds import Field
-from gandata._format.manifest import Info, Manifest, Origin, read_manifest
+from gandata._format.manifest import Info, Manifest, Origin, View, read_manifest
 from gandata._format.schema import Example, Schema, from_payload
 from gandata._format.shards import read_shard
 from gandata._storage.location import Location, PathLike
@@ -36,7 +37,7 @@ def _paths_of(path: PathLike | Join) -> tuple[PathLike, ...]:
     return path.paths if isinstance(path, Join) else (path,)
 
 
-class Part(NamedTuple):
+class JoinPart(NamedTuple):
     folder: Location
     manifest: Manifest
 
@@ -44,7 +45,7 @@ class Part(NamedTuple):
 class Dataset:
     """A dataset or a join, with its manifests read."""
 
-    def __init__(self, parts: list[Part]) -> None:
+    def __init__(self, parts: list[JoinPart]) -> None:
         self.parts = parts
         fields = {name: f for _, manifest in parts for name, f in manifest.schema.items()}
         self.schema: dict[str, Field] = {
@@ -54,7 +55,7 @@ class Dataset:
     @classmethod
     def open(cls, path: PathLike | Join) -> "Dataset":
         folders = map(Location.of, _paths_of(path))
-        dataset = cls([Part(folder, read_manifest(folder)) for folder in folders])
+        dataset = cls([JoinPart(folder, read_manifest(folder)) for folder in folders])
         for part in dataset.parts[1:]:
             dataset._check(part)
         return dataset
@@ -72,6 +73,15 @@ class Dataset:
     def first(self) -> Manifest:
         return self.parts[0].manifest
 
+    @property
+    def views(self) -> list[Views]:
+        """As for a mix, which has an item for each dataset."""
+        found: dict[str, View] = {}
+        for _, manifest in self.parts:
+            found = {name: view for name, view in found.items() if name not in manifest.schema}
+            found |= _views(manifest)
+        return [found]
+
     def info(self) -> Info:
         if len(self.parts) == 1:
             return self.first.info()
@@ -79,20 +89,25 @@ class Dataset:
         whole = Manifest(self.schema, {}, self.first.splits).info()
         return replace(whole, fingerprint=hashlib.sha256(each.encode()).hexdigest())
 
-    def as_origin(self) -> Origin:
+    @property
+    def root(self) -> str:
+        """The fingerprint of the converted dataset whose examples these are."""
+        return self.first.origin.root if self.first.origin else self.first.info().fingerprint
+
+    def as_origin(self, views: Views) -> Origin:
         """What a dataset that is derived from this one records."""
         parts = {m.info().fingerprint: sorted(m.schema) for _, m in self.parts}
-        return Origin(self.info().fingerprint, _root(self.first), parts)
+        return Origin(self.info().fingerprint, self.root, parts, dict(views))
 
-    def _check(self, part: Part) -> None:
+    def _check(self, part: JoinPart) -> None:
         folder, origin, base = part.folder, part.manifest.origin, self.parts[0].folder
         if origin is None:
             raise UsageError(
                 f"{folder} was not made by gandata.derive, so it can't be joined to {base}. "
                 "To read two datasets one after the other, pass them as a list."
             )
-        stale = base if origin.root != _root(self.first) else None
-        own = part.manifest.info().fingerprint
+        stale = base if origin.root != self.root else None
+        itself = part.manifest.info().fingerprint
         present = {manifest.info().fingerprint for _, manifest in self.parts}
         for source in origin.parts.keys() - present - {origin.root}:
             # Another part that has this absent source's fields is a later state of it, unless it
@@ -102,7 +117,7 @@ class Dataset:
                 related = {manifest.info().fingerprint, *(manifest.origin or origin).parts}
                 is_source = manifest.info().fingerprint in origin.parts
                 stale = (
-                    other if has_fields and not (related & {source, own} or is_source) else stale
+                    other if has_fields and not (related & {source, itself} or is_source) else stale
                 )
         if stale:
             raise DatasetError(
@@ -126,16 +141,21 @@ class Dataset:
     def examples(self, split: str, schema: Schema) -> Iterator[Example]:
         """A split's stored values, read from start to end."""
 
-        def stream(part: Part, own: Schema) -> Iterable[Example]:
+        def stream(part: JoinPart, fields: Schema) -> Iterable[Example]:
             for shard in part.manifest.split(split):
                 for payload in read_shard(part.folder / shard.name, shard):
-                    yield from_payload(payload, split, own)
+                    yield from_payload(payload, split, fields)
 
-        streams = (stream(self.parts[n], own) for n, own in self.holders(schema).items())
+        streams = (stream(self.parts[n], held) for n, held in self.holders(schema).items())
         for row in zip(*streams, strict=True):
             fields = {name: value for example in row for name, value in example.fields.items()}
             yield Example(row[0].key, split, fields)
 
 
-def _root(manifest: Manifest) -> str:
-    return manifest.origin.root if manifest.origin else manifest.info().fingerprint
+def _views(manifest: Manifest) -> Views:
+    if manifest.origin is None or manifest.version >= 4:
+        return manifest.origin.views if manifest.origin else {}
+    size, view = manifest.options.get("size"), View("unknown")
+    if "image" in manifest.options.get("fields", ()) and size:
+        view = View("buckets") if size == "aspect buckets" else View("crop", (tuple(size),))
+    return dict.fromkeys(manifest.options["returned"], view)

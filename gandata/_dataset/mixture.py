@@ -12,6 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from gandata._base.errors import UsageError
+from gandata._base.wording import flag
 from gandata._dataset.cache import Cache
 from gandata._dataset.cutting import decoded
 from gandata._dataset.joins import Dataset, Join
@@ -72,7 +73,8 @@ def unite(datasets: Sequence[tuple[Dataset, Schema]]) -> dict[str, Field]:
             ):
                 shape, encoding = common_forms((name, f.shape, f.encoding) for f in (a, b))[name]
                 encoding = "mixed" if encoding == "raw" and None in shape else encoding
-                schema[name] = replace(a, shape=shape, encoding=encoding)
+                names = _mask_names(name, (first, a.names), (folder, b.names))
+                schema[name] = replace(a, shape=shape, encoding=encoding, names=names)
             elif a != b:
                 was, now = (f"{f.kind}, {f.describe()}" if f else "missing" for f in (a, b))
                 raise UsageError(
@@ -80,6 +82,19 @@ def unite(datasets: Sequence[tuple[Dataset, Schema]]) -> dict[str, Field]:
                     f"{name} is ({was}) in one and ({now}) in the other."
                 )
     return schema
+
+
+def _mask_names(field: str, *masks: tuple[Dataset, tuple[str, ...]]) -> tuple[str, ...]:
+    """A mask's ids stay as they are stored, so they must mean the same in every dataset."""
+    (first, ours), (second, theirs) = masks
+    for number, (name, other) in enumerate(zip(ours, theirs, strict=False)):
+        if name != other:
+            raise UsageError(
+                f"{first} and {second} can't be mixed: the id {number} of the mask {field} is "
+                f"{name!r} in one and {other!r} in the other. Convert both with one table as "
+                f"{flag('mask_ids')}"
+            )
+    return max(ours, theirs, key=len)
 
 
 def class_changes(schema: Schema, united: Schema) -> dict[str, Callable[[Any], Any]]:
@@ -115,6 +130,7 @@ class Mixture:
         self.weights = weights_of(paths) if isinstance(paths, Mapping) else None
         self.datasets, self.cache = _open(paths), cache
         self.schema, self.split = _schema_of(self.datasets), split
+        self.views = [views for dataset in self.datasets for views in dataset.views]
         self._records = [[Records(*part, split, cache) for part in d.parts] for d in self.datasets]
         self.starts = np.cumsum([0, *(len(parts[0]) for parts in self._records)])
         self._changes = [self._changes_of(dataset.schema) for dataset in self.datasets]

@@ -8,11 +8,13 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from gandata._base.errors import UsageError, height_and_width
+from gandata._base.errors import UsageError
 from gandata._dataset import cutting
+from gandata._dataset.arguments import check_arguments
 from gandata._dataset.cache import Cache
 from gandata._dataset.mixture import Mixture, Paths
-from gandata._dataset.pictures import Pictures
+from gandata._dataset.naming import Fields, Naming
+from gandata._dataset.pictures import CenterCrop, Pictures
 from gandata._format.kinds import ClassField, Field, ImageField
 from gandata._format.schema import Columns, select
 from gandata._order.buckets import AspectBuckets
@@ -36,8 +38,8 @@ class Reader:
     Args:
         path: A dataset, a list of them, or a dict of them with weights for `Sampler`.
         split: One of its splits.
-        fields: Only these fields, which may include `key`.
-        size: Centre-crop and resize the pictures, to a number or (height, width).
+        fields: Only these fields, which may include `key`; or a dict `{new: stored}`.
+        size: Centre-crop and resize the pictures: a number, (height, width) or a `CenterCrop`.
         transform: A function from an example's dict to what the reader gives.
         cache: A local folder for the records of a remote dataset.
         cache_limit: The most bytes to keep there.
@@ -48,23 +50,25 @@ class Reader:
         path: Paths,
         split: str = "train",
         *,
-        fields: Sequence[str] | None = None,
-        size: int | Sequence[int] | None = None,
+        fields: Fields = None,
+        size: int | Sequence[int] | CenterCrop | None = None,
         transform: Callable[[dict[str, Any]], Any] | None = None,
         cache: PathLike | None = None,
         cache_limit: int | None = None,
     ) -> None:
+        check_arguments(locals())
         if isinstance(size, AspectBuckets):
             raise UsageError("Aspect buckets shape whole batches, so give them to gandata.Loader.")
         self._data, self._transform = Mixture(path, split, Cache.of(cache, cache_limit)), transform
         schema = self._data.schema
-        self._schema = select(schema, [*schema, "key"] if fields is None else fields)
+        self._naming = Naming.of([*schema, "key"] if fields is None else fields)
+        self._schema = select(schema, self._naming.stored)
         self._pictures = Pictures.of(self._schema, schema)
         if size is not None and "image" not in schema:
             raise UsageError(f"size needs pictures, and {self._data} has none.")
-        self._size = (
-            None if size is None else self._pictures.in_cells("size", height_and_width(size))
-        )
+        self._size = None if size is None else CenterCrop.of(size)
+        if self._size:
+            self._pictures.in_cells("size", self._size.size)
 
     def __len__(self) -> int:
         return len(self._data)
@@ -92,7 +96,7 @@ class Reader:
             if not -count <= position < count:
                 raise IndexError(f"Index {position} is outside a split of {count:,} examples.")
         columns = self._data.columns(np.array(positions, np.int64) % max(1, count), self._schema)
-        examples = examples_of(self._decoded(columns))
+        examples = examples_of(self._naming.applied(self._decoded(columns)))
         return list(map(self._transform, examples)) if self._transform else examples
 
     def _decoded(self, stored: Columns) -> Columns:
@@ -104,7 +108,7 @@ class Reader:
     def column(self, name: str) -> Any:
         """Every example's `key`, or its value of a field that is no picture. No image is decoded.
 
-        Texts and ragged arrays come as a list, and anything else as one array.
+        Texts, and arrays that differ in shape, come as a list, and anything else as one array.
         """
         [field] = select(self._data.schema, [name]).values()
         if isinstance(field, ImageField):

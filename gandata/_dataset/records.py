@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gandata._base.console import counted, warn
 from gandata._base.errors import DatasetError
+from gandata._base.wording import flag
 from gandata._dataset.cache import Cache
 from gandata._dataset.fetch import Indexed, fetch
 from gandata._format import placement, records, shards
@@ -73,12 +74,12 @@ class Records:
             wanted.setdefault(number, []).append(row)
         if not self.is_remote:
             with self.unchanged():
-                read = {n: self._read(self.indexed(n), own) for n, own in wanted.items()}
+                read = {n: self._read(self.indexed(n), some) for n, some in wanted.items()}
                 return [next(read[number]) for number in numbers]
         try:
             unread = wanted.keys() - self._files.keys()
             self.folder.all_at_once([Request(partial(self.indexed, n), 0) for n in unread])
-            by_file = [(self._files[number], own) for number, own in wanted.items()]
+            by_file = [(self._files[number], some) for number, some in wanted.items()]
             found = fetch(self.folder, by_file, self._cache, self._check_manifest)
         except DamagedFile:
             self._check_manifest()
@@ -89,7 +90,7 @@ class Records:
     def _read(self, file: Indexed, rows: list[int]) -> Iterator[bytes]:
         try:
             framed = file.path.read_spans(file.spans(rows))
-            return iter([records.sound_payload(own) or records.unframe(own) for own in framed])
+            return iter([records.sound_payload(one) or records.unframe(one) for one in framed])
         except (FileNotFoundError, records.RecordError) as error:
             raise damage(file.path, error) from None
 
@@ -121,9 +122,11 @@ class Records:
 
         wanted = placement.place_hash(key)
         number = wanted * len(self.shards) >> 64
-        own = range(*self.starts[number : number + 2])
-        first = bisect.bisect_left(own, wanted, key=lambda n: placement.place_hash(key_at(n)))
-        return next((position for position in own[first:][:2] if key_at(position) == key), None)
+        in_shard = range(*self.starts[number : number + 2])
+        first = bisect.bisect_left(in_shard, wanted, key=lambda n: placement.place_hash(key_at(n)))
+        return next(
+            (position for position in in_shard[first:][:2] if key_at(position) == key), None
+        )
 
     def labels(self) -> NDArray[np.int32]:
         """Every example's class id, from the label files, or failing those from the records."""
@@ -131,15 +134,16 @@ class Records:
             read = partial(shards.read_labels, self.folder)
             found: list[Any] = list(self.folder.each(read, self.shards))
             if unlisted := [
-                n for n, own in enumerate(found) if own is None and self.shards[n].count
+                n for n, ids in enumerate(found) if ids is None and self.shards[n].count
             ]:
                 warn(
                     f"{self.folder} has no label file for {counted(len(unlisted), 'shard')}, so "
-                    "their records are scanned once. Converting with --overwrite writes the files."
+                    f"their records are scanned once. To write the files, convert with "
+                    f"{flag('overwrite', True)}."
                 )
             for n in unlisted:
                 found[n] = shards.scan_labels(self.folder / self.shards[n].name, self.shards[n])
-        labels = np.concatenate([np.zeros(0, np.int32), *(own for own in found if own is not None)])
+        labels = np.concatenate([np.zeros(0, np.int32), *(ids for ids in found if ids is not None)])
         shards.check_labels(labels, self.manifest)
         return labels
 

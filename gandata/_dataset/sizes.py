@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gandata._base.console import counted, progress, warn
+from gandata._base.wording import flag
 from gandata._dataset.fetch import Indexed
 from gandata._dataset.mixture import Mixture
 from gandata._dataset.records import Records
@@ -52,7 +53,8 @@ def _fill(rows: list[NDArray[np.uint32]], records: Records, name: str) -> None:
         return
     warn(
         f"{records.folder} has no file of sizes for {counted(len(unlisted), 'shard')}, so their "
-        "records are scanned once. Converting with --overwrite writes the files."
+        f"records are scanned once. To write the files, convert with "
+        f"{flag('overwrite', True)}."
     )
     with progress("Measuring", sum(len(rows[n]) for n in unlisted), "examples") as advance:
         for number in unlisted:

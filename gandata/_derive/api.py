@@ -11,7 +11,7 @@ from gandata._base.console import collecting, counted, pass_on, progress, warn
 from gandata._base.errors import UsageError, whole_number
 from gandata._base.parallel import overlapped
 from gandata._base.wording import flags
-from gandata._dataset.joins import Dataset, Join, Part
+from gandata._dataset.joins import Dataset, Join, JoinPart
 from gandata._dataset.mixture import is_several
 from gandata._derive import cluster, steps
 from gandata._derive.compute import Computer
@@ -20,7 +20,7 @@ from gandata._derive.matching import Work
 from gandata._derive.team import Team
 from gandata._format.kinds import KINDS, ImageField
 from gandata._format.manifest import Info
-from gandata._loader.output import Size
+from gandata._loader.output import Normalize, Size
 from gandata._loader.ranks import find_host, usual_threads
 from gandata._loader.tensors import Tensors
 from gandata._order.hosts import Hosts
@@ -36,11 +36,12 @@ def derive(
     function: Callable[..., Any],
     *,
     batch_size: int = 64,
-    fields: Sequence[str] | None = None,
+    fields: Sequence[str] | Mapping[str, str] | None = None,
     keep: Sequence[str] = (),
     kinds: Mapping[str, str] | None = None,
     size: Size = None,
     value_range: tuple[float, float] | None = None,
+    normalize: Normalize = None,
     channels_first: bool = False,
     tensors: str = "numpy",
     device: Any = None,
@@ -83,18 +84,21 @@ def derive(
             raise UsageError(
                 f"The kind of {name} must be one of {', '.join(allowed)}, not {kind!r}."
             )
-    opened = Dataset([Part(f.absolute(), manifest) for f, manifest in Dataset.open(source).parts])
+    opened = Dataset(
+        [JoinPart(f.absolute(), manifest) for f, manifest in Dataset.open(source).parts]
+    )
     for part in opened.parts:
         folder = destination.resolve(part.folder.path, dest)
     derivation = Derivation(
         Job(uuid.uuid4().hex, folder, Location(""), replaces=True),
         opened,
         whole_number("batch_size", batch_size),
-        None if fields is None else _names(fields),
+        dict(fields) if isinstance(fields, Mapping) else None if fields is None else _names(fields),
         _names(keep),
         dict(kinds or {}),
         size,
         value_range,
+        normalize,
         channels_first,
         Tensors(tensors, device),
         None if version is None else str(version),
@@ -120,7 +124,7 @@ def _names(given: Sequence[str]) -> tuple[str, ...]:
 
 def _computer(derivation: Derivation, function: Any, hosts: Hosts) -> Computer:
     made: Any = function() if inspect.isclass(function) else function
-    return Computer(derivation, made, usual_threads(hosts))
+    return Computer(derivation, made, usual_threads(hosts.hosts))
 
 
 def _derive(computer: Computer, work: Work, team: Team | None = None) -> list[Receipt]:

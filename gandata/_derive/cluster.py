@@ -16,7 +16,7 @@ from gandata._beam import runners
 from gandata._beam.graph import Chain, PlannedByWorkers, Step
 from gandata._beam.outcome import attempt, committed
 from gandata._beam.process import beam_process
-from gandata._dataset.joins import Dataset, Part
+from gandata._dataset.joins import Dataset, JoinPart
 from gandata._derive import steps
 from gandata._derive.compute import Computer
 from gandata._derive.derivation import Derivation, Span
@@ -39,7 +39,9 @@ def launch(derivation: Derivation, function: Any, beam_options: Any) -> Info:
     job = derivation.job
     with beam_process(is_plain=False) as in_beam:
         runner = runners.chosen(beam_options, job.dest, in_beam)
-        parts = [Part(replace(f, settings=runner.settings), m) for f, m in derivation.source.parts]
+        parts = [
+            JoinPart(replace(f, settings=runner.settings), m) for f, m in derivation.source.parts
+        ]
         for folder, _ in parts if runner.name == "dataflow" else ():
             if folder.scheme != "gs":
                 raise UsageError(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,12 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gandata._base.errors import UsageError
+from gandata._dataset.arguments import checked_normalize, checked_range
 from gandata._dataset.joins import Dataset
 from gandata._dataset.mixture import Mixture
+from gandata._dataset.views import Views, is_spatial, view_of
 from gandata._format import placement
 from gandata._format.kinds import Field
+from gandata._format.manifest import View
 from gandata._format.schema import pictures_of
-from gandata._loader.output import Output, Size
+from gandata._loader.output import Normalize, Output, Size
 from gandata._loader.shapes import shape_numbers
 from gandata._loader.tensors import Tensors
 from gandata._order.buckets import Sides
@@ -40,11 +44,12 @@ class Derivation:
     job: Job
     source: Dataset
     batch_size: int
-    fields: tuple[str, ...] | None
+    fields: dict[str, str] | tuple[str, ...] | None
     keep: tuple[str, ...]
     kinds: dict[str, str]
     size: Size
     value_range: tuple[float, float] | None
+    normalize: Normalize
     channels_first: bool
     tensors: Tensors
     version: str | None
@@ -52,12 +57,14 @@ class Derivation:
 
     @cached_property
     def output(self) -> Output:
+        chosen = self.source.schema.keys() if self.fields is None else self.fields
         return Output(
             self.source,
-            fields=[*(self.source.schema if self.fields is None else self.fields), "key"],
+            fields=chosen | {"key": "key"} if isinstance(chosen, dict) else [*chosen, "key"],
+            unmoved=self.source.schema,
             size=self.size,
             value_range=self.value_range,
-            one_hot=False,
+            normalize=self.normalize,
             channels_first=self.channels_first,
         )
 
@@ -83,11 +90,26 @@ class Derivation:
             "fields": sorted(output.schema),
             "kinds": dict(sorted(self.kinds.items())),
             "size": size,
-            "value_range": output.value_range,
+            "fraction": crop.fraction if (crop := output.centered) and crop.fraction < 1 else None,
+            "renames": output.naming.renames or None,
+            "value_range": self.value_range and checked_range(self.value_range),
+            "normalize": None if self.normalize is None else checked_normalize(self.normalize),
             "channels_first": self.channels_first,
             "version": self.version,
         }
         return dict(json.loads(json.dumps(given)))
+
+    def views(self, returned: Iterable[str]) -> Views:
+        """How each field of the new dataset saw the pictures."""
+        [known], output = self.source.views, self.output
+        spatial = (name for name, f in output.schema.items() if is_spatial(name, f, [known]))
+        seen = {known.get(name, View("unknown")) for name in spatial}
+        if output.pictures.fields:
+            seen = {view_of(output.buckets or output.centered)}
+        view = seen.pop() if len(seen) == 1 else View("unknown" if seen else "nothing")
+        return {name: known[name] for name in self.kept if name in known} | dict.fromkeys(
+            returned, view
+        )
 
     def data(self, split: str) -> Mixture:
         splits: dict[str, Mixture] = vars(self).setdefault("_splits", {})

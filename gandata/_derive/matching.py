@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gandata._base.errors import DatasetError
-from gandata._dataset.joins import Dataset, Part
+from gandata._dataset.joins import Dataset, JoinPart
 from gandata._derive import results
 from gandata._derive.derivation import Derivation, Span
 from gandata._derive.inputs import Original, Originals
@@ -55,8 +55,8 @@ class Samples:
 
     def other_source(self, old: Manifest) -> str | None:
         """Stored keys are in a random order, so the first of each split are a fair sample."""
-        source, derived = self.derivation.source, Dataset([Part(self.derivation.job.dest, old)])
-        if old.origin and old.origin.root == source.as_origin().root:
+        source, derived = self.derivation.source, Dataset([JoinPart(self.derivation.job.dest, old)])
+        if old.origin and old.origin.root == source.root:
             return None
         for split in old.splits.keys() & source.first.splits.keys():
             [records] = self.derivation.data(split).records({})

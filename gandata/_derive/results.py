@@ -14,7 +14,15 @@ from gandata._base.errors import DatasetError, UsageError
 from gandata._base.wording import flags
 from gandata._derive.derivation import Derivation
 from gandata._derive.inputs import Original
-from gandata._format.kinds import KINDS, Field, ImageField, NumberField, TextField, dtype_of
+from gandata._format.kinds import (
+    KINDS,
+    ArrayField,
+    Field,
+    ImageField,
+    NumberField,
+    TextField,
+    dtype_of,
+)
 from gandata._format.schema import FIELD_NAME, Example, Schema
 from gandata._images.errors import BadImage
 from gandata._images.render import Rendered, Rendering
@@ -162,12 +170,13 @@ class Encoder:
     def _prepared(self, name: str, value: Any) -> Any:
         field = self.fields[name]
         try:
+            holds_numbers = isinstance(field, ArrayField) or field.kind == "number"
             is_text = isinstance(value, (str, bytes, Mapping)) or value is None
             if field.kind == "text" and not is_text:
                 raise BadImage(f"{repr(value)[:60]} is not text, as the others are")
-            if field.kind in ("array", "ragged", "number") and is_text:
+            if holds_numbers and is_text:
                 raise BadImage(f"{repr(value)[:60]} does not fit the kind {field.kind}")
-            if field.kind in ("array", "ragged", "number") and not _is_finite(value):
+            if holds_numbers and not _is_finite(value):
                 raise BadImage("it holds NaN or infinity, as a model in half precision may give")
             if field.has_classes and field.names:  # the gate gives the ids
                 return intake(replace(field, names=())).prepared(value)

@@ -40,7 +40,7 @@ def _write_outline(derivation: Derivation, spans: Sequence[Span], fields: dict[s
     tasks, gate = [span.task for span in spans], Encoder(derivation, fields).gate
     options, origin = (
         derivation.options | {"returned": sorted(fields)},
-        derivation.source.as_origin(),
+        derivation.source.as_origin(derivation.views(fields)),
     )
     write_outline(derivation.job, Outline(tasks, gate, options, origin=origin))
 
@@ -65,7 +65,11 @@ def finish(derivation: Derivation, spans: Sequence[Span], receipts: Sequence[Rec
 def committed(derivation: Derivation) -> Info:
     """The dataset that another host or attempt has committed."""
     manifest = find_manifest(derivation.job.dest)
-    is_ours = manifest and manifest.origin == derivation.source.as_origin()
+    is_ours = (
+        manifest
+        and manifest.origin
+        and manifest.origin.fingerprint == derivation.source.info().fingerprint
+    )
     if not (manifest and is_ours and derivation.options.items() <= manifest.options.items()):
         raise taken_over(derivation.job, "The job")
     return manifest.info()

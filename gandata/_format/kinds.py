@@ -310,6 +310,38 @@ class RaggedField(ArrayField):
 
 
 @dataclass(frozen=True)
+class SequenceField(ArrayField):
+    """Arrays that differ only in their first axis, which follows from the number of bytes."""
+
+    kind = "sequence"
+
+    @cached_property
+    def _row(self) -> tuple[int, ...]:
+        return tuple(side or 0 for side in self.shape[1:])
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        return dtype_of(self.dtype).itemsize * math.prod(self._row)
+
+    def fits(self, stored: Any) -> bool:
+        return isinstance(stored, bytes) and not len(stored) % self._row_bytes
+
+    @property
+    def is_sound(self) -> bool:
+        return self.dtype in _NUMBER_TYPES and self.shape[:1] == (None,) and all(self._row)
+
+    def decode(self, stored: bytes) -> Any:
+        return np.frombuffer(bytearray(stored), dtype_of(self.dtype)).reshape(-1, *self._row)
+
+    def stacked(self, stored: Sequence[Any]) -> NDArray[Any]:
+        """An array of arrays, which a loader pads once it has the whole batch."""
+        return np.fromiter(map(self.decode, stored), object, len(stored))
+
+    def caption(self, stored: bytes) -> str:
+        return str((len(stored) // self._row_bytes, *self._row))
+
+
+@dataclass(frozen=True)
 class ClassField(Field):
     kind = "class"
     has_classes = True
@@ -375,7 +407,7 @@ KINDS: dict[str, type[Field]] = {
     kind.kind: kind
     for kind in (
         *(ImageField, MaskField, TextField, TextsField, ClassField),
-        *(NumberField, ArrayField, RaggedField, TagsField),
+        *(NumberField, ArrayField, RaggedField, SequenceField, TagsField),
     )
 }
 

@@ -120,12 +120,25 @@ class Info:
 
 
 @dataclass(frozen=True)
+class View:
+    """What `derive` showed its function of the pictures, directly or through other fields."""
+
+    of: Literal["nothing", "whole", "crop", "buckets", "unknown"]
+    sizes: tuple[int | tuple[int, int], ...] = ()  # with Count in this union, msgspec 0.23 crashes
+    fraction: float = 1
+    step: Count = 64
+    max_ratio: float = 4
+    min_count: Count | None = None
+
+
+@dataclass(frozen=True)
 class Origin:
     """What a derived dataset was computed from."""
 
     fingerprint: str  # of its source
     root: str  # that of the converted dataset whose examples all of these describe
     parts: dict[str, list[str]]  # the fields of each of the source's parts, by its fingerprint
+    views: dict[str, View] = field(default_factory=dict)  # by field
 
 
 @dataclass(frozen=True)

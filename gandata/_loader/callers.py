@@ -1,22 +1,32 @@
 """Finding the trainer that is calling a loader. Trainers wrap a loader without telling it."""
 
 import sys
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 
-def caller(package: str, method: str) -> Any:
-    """The nearest `self` on this thread's stack, among the package's methods whose names start so.
-
-    Only that frame's variables are looked at, since looking keeps them alive for longer.
-    """
+def frames() -> Iterator[FrameType]:
+    """This thread's stack, from the inside out."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        is_named = frame.f_code.co_qualname.startswith(method)
-        if is_named and package in frame.f_globals.get("__name__", "").partition(".")[0]:
-            return frame.f_locals.get("self")
+        yield frame
         frame = frame.f_back
+
+
+def frame_of(package: str, *functions: str) -> FrameType | None:
+    """The nearest call of one of the package's functions, by the start of its qualified name."""
+    for frame in frames():
+        is_named = frame.f_code.co_qualname.startswith(functions)
+        if is_named and package in frame.f_globals.get("__name__", "").partition(".")[0]:
+            return frame
     return None
+
+
+def caller(package: str, *methods: str) -> Any:
+    """That call's `self`. No other frame's variables are read, since that keeps them alive."""
+    frame = frame_of(package, *methods)
+    return frame and frame.f_locals.get("self")
 
 
 def accelerates_dealer() -> Any:

@@ -7,13 +7,14 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gandata._dataset.cutting import Batch, Images
+from gandata._loader.output import Scale
 
 _ALIGNMENT = 64  # TensorFlow and JAX copy an array that does not start at a multiple of this
 _LARGE, _MOST_FREE = 128 << 10, 4
@@ -24,7 +25,7 @@ class Form(NamedTuple):
 
     dtype: Any = None  # None keeps it
     channels_first: bool = False
-    value_range: tuple[float, float] | None = None
+    scale: Scale | None = None
     clips: bool = True  # false after a user's step, which may leave 0..255 on purpose
 
 
@@ -108,16 +109,36 @@ def _write(images: Images, target: NDArray[Any], form: Form) -> None:
             for channel in range(source.shape[-1]):
                 lines[..., channel] = source[..., channel]
             np.copyto(written, lines, "unsafe")
-        if form.value_range:
-            _scale(written, *form.value_range, form.clips)
+        if form.scale:
+            _scale(written, form.scale, form.channels_first, form.clips)
 
 
-def _scale(values: NDArray[np.float32], low: float, high: float, clips: bool) -> None:
-    factor = np.float32((high - low) / 255)
-    # Rounding may miss `high` by a last digit. Then aim just past it, and clip.
-    misses = clips and np.float32(255) * factor + np.float32(low) != np.float32(high)
-    values *= factor * (1 + 2e-7) if misses else factor
-    if low:
+def _scale(values: NDArray[np.float32], scale: Scale, channels_first: bool, clips: bool) -> None:
+    """In place. NumPy is fast only along long lines, so each plane or row is taken as one."""
+    channels, width = (values.shape[-3], 0) if channels_first else values.shape[:-3:-1]
+    if len(scale.low) > 1:
+        shape = (
+            (-1, channels, math.prod(values.shape[-2:]))
+            if channels_first
+            else (-1, width * channels)
+        )
+        values = values.reshape(shape)
+    factor, low, bounds = _terms(scale, width, clips)
+    values *= factor
+    if low is not None:
         values += low
-    if misses:
-        values.clip(min(low, high), max(low, high), out=values)
+    if bounds:
+        values.clip(*bounds, out=values)
+
+
+@lru_cache(maxsize=64)
+def _terms(scale: Scale, width: int, clips: bool) -> tuple[Any, Any, Any]:
+    """The factor, the offset and any bounds: for planes, or else for rows of this width."""
+    low, high = np.array(scale, np.float32)
+    factor = (np.subtract(scale.high, scale.low) / 255).astype(np.float32)
+    if len(low) > 1:
+        return *(np.tile(x, width) if width else x[:, None] for x in (factor, low)), None  # type: ignore[return-value]
+    # Rounding may miss `high` by a last digit. Then aim just past it, and clip.
+    misses = clips and 255 * factor[0] + low[0] != high[0]
+    bounds = sorted([low[0], high[0]]) if misses else None
+    return factor[0] * (1 + 2e-7) if misses else factor[0], low[0] or None, bounds

@@ -1,26 +1,52 @@
-"""Resuming under Lightning, which skips a loader's state if the checkpoint ends an epoch."""
+"""Keeping a loader in step with Lightning's training loop, which counts batches by itself."""
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+from gandata._loader.callers import caller
+
+
+def fit_loop() -> Any:
+    """Lightning's training loop, if that is what is calling."""
+    return caller("lightning", "_FitLoop.")
+
+
+def skipped_state(is_ours: Callable[[Any], bool]) -> Any:
+    """The state that a resuming run holds for a loader, where Lightning does not load it itself.
+
+    It doesn't if the checkpoint ends an epoch, or is from a run that had resumed from such a one.
+    """
+    with suppress(AttributeError, IndexError, ValueError):
+        loaders = (loop := fit_loop())._combined_loader.flattened
+        place = [is_ours(one) for one in loaders if hasattr(one, "state_dict")].index(True)
+        return loop._combined_loader_states_to_load[place] if loop.is_resuming else None
+    return None
+
+
+def is_saving_inside_a_step() -> bool:
+    """As on Slurm's signal. The resumed run takes that step again, so it needs its batch again."""
+    loop = caller("lightning", "_FitLoop.on_save_checkpoint")
+    progress = loop and loop.epoch_loop.batch_progress.current
+    return bool(loop and progress.ready > progress.processed)
+
+
+def expect(batches_left: int, batches: int) -> None:
+    """Have Lightning end the epoch with the loader's last batch, which it must to validate.
+
+    Its own count is off if the run has resumed on another number of ranks.
+    """
+    if not (loop := fit_loop()) or len(loop._combined_loader.flattened) > 1:
+        return
+    progress, is_limited = loop.epoch_loop.batch_progress.current, loop.max_batches < batches
+    shift = loop.max_batches - batches_left - progress.ready
+    if shift > 0 or not is_limited:
+        for counter in ("ready", "started", "processed", "completed"):
+            setattr(progress, counter, getattr(progress, counter) + shift)
+        loop._data_fetcher.fetched += shift
 
 
 class EpochListener(NamedTuple):
     """It stands where Lightning looks for a sampler, to call `set_epoch` before each epoch."""
 
-    loader: Any
-    place: Callable[[int, Any], None]  # takes the epoch, and the skipped state or None
-
-    def set_epoch(self, epoch: int) -> None:
-        self.place(epoch, self._skipped_state())
-
-    def _skipped_state(self) -> Any:
-        """The epoch alone doesn't give the step if epochs are cut short, or if loaders cycle."""
-        frame: Any = inspect.currentframe()
-        with suppress(AttributeError, KeyError, IndexError, ValueError):
-            loop = frame.f_back.f_back.f_back.f_locals["self"]
-            saved = [one for one in loop._combined_loader.flattened if hasattr(one, "state_dict")]
-            if loop.is_resuming:
-                return loop._combined_loader_states_to_load[saved.index(self.loader)]
-        return None
+    set_epoch: Callable[[int], None]

@@ -1,21 +1,24 @@
 """`Loader` and `EvalLoader`."""
 
+import itertools
 import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import Any, NoReturn
 
-from gandata._base.console import warn
 from gandata._base.errors import UsageError, whole_number
+from gandata._dataset.arguments import check_arguments
 from gandata._dataset.cache import Cache
 from gandata._dataset.cutting import Batch
 from gandata._dataset.mixture import Mixture, Paths
-from gandata._loader import pipeline
+from gandata._dataset.naming import Fields
+from gandata._loader import lightning, pipeline, states
+from gandata._loader.agreement import Agreement
 from gandata._loader.examples import Examples, examples_for
 from gandata._loader.lightning import EpochListener
 from gandata._loader.maker import Maker
-from gandata._loader.output import Output, Size
+from gandata._loader.output import Normalize, Output, Size
 from gandata._loader.plan import BatchPlan
 from gandata._loader.ranks import find_host, usual_threads
 from gandata._loader.selection import Classes, Select, evaluated, select_groups
@@ -29,7 +32,7 @@ from gandata._storage.location import PathLike
 
 _NO_DATALOADER = (
     "gandata.{} gives whole batches, from threads of its ours. Iterate it directly, or hand it to "
-    "your trainer in place of the DataLoader. For a DataLoader, use gandata.Reader."
+    "your trainer in place of the DataLoader. For one with workers, use gandata.DataLoader."
 )
 
 
@@ -48,8 +51,7 @@ class _Batches:
         threads: int | None,
     ) -> None:
         self._data, self._output, self._host, self._tensors = data, output, host, tensors
-        self._batch_size = whole_number("batch_size", batch_size)
-        self._threads = None if threads is None else whole_number("threads", threads)
+        self._batch_size, self._threads = int(batch_size), threads
         if host != (None, None):
             self._hosts()
         data.check(output.schema)
@@ -65,7 +67,7 @@ class _Batches:
         torch_data = sys.modules.get("torch.utils.data")
         if torch_data and torch_data.get_worker_info():
             raise UsageError(_NO_DATALOADER.format(type(self).__name__))
-        threads = self._threads or usual_threads(hosts)
+        threads = self._threads or usual_threads(hosts.hosts)
         maker = Maker(self._examples, self._output)
         return pipeline.batches(maker, plans, hosts.share, threads, self._tensors)
 
@@ -83,8 +85,8 @@ class Loader(_Batches):
     `step`, and stops at the next multiple of `len(loader)`.
 
     Args:
-        host_index: This host, from 0. Without it and `host_count`, they come from
-            `torch.distributed`, JAX, or `RANK` and `WORLD_SIZE`, when iteration starts.
+        host_index: This host, from 0. Without it and `host_count`, they come from the trainer,
+            `torch.distributed` or JAX, or `RANK` and `WORLD_SIZE`, when iteration starts.
         augment: Steps from `gandata.augment`, or functions `(batch, seed) -> batch` on NumPy
             arrays. `np.random.default_rng(seed)` takes the seed.
         tensors: `numpy` or `torch`. Text is a list of str either way.
@@ -109,9 +111,11 @@ class Loader(_Batches):
         start_step: int = 0,
         size: Size = None,
         augment: Iterable[Step] = (),
+        unmoved: Sequence[str] = (),
         value_range: tuple[float, float] | None = None,
+        normalize: Normalize = None,
         one_hot: bool = False,
-        fields: Sequence[str] | None = None,
+        fields: Fields = None,
         classes: Classes = None,
         balance: bool = False,
         select: Select = None,
@@ -122,30 +126,38 @@ class Loader(_Batches):
         cache: PathLike | None = None,
         cache_limit: int | None = None,
     ) -> None:
+        check_arguments(locals())
         data = Mixture(path, split, Cache.of(cache, cache_limit))
         output = Output(
             data,
             fields=fields,
             size=size,
             augment=augment,
+            unmoved=unmoved,
             value_range=value_range,
+            normalize=normalize,
             one_hot=one_hot,
             channels_first=channels_first,
         )
         output.check_batchable()
         host = host_index, host_count
         super().__init__(data, output, batch_size, host, Tensors(tensors, device), threads)
-        self.step = whole_number("start_step", start_step, 0)
+        self.step = int(start_step)
         self._is_placed = False  # by a state, or by having been iterated
-        self._seed = seed = whole_number("seed", seed, None)
+        self._seed = seed = int(seed)
         self._trained_on = groups = select_groups(data, classes, balance, select)
         self._stream = training(data, output, groups, batch_size, seed)
+        self._order = states.described(data, seed, self._batch_size, self._stream.digest)
+        self._agreement = Agreement(host, self._order)
 
     def __len__(self) -> int:
         return max(1, len(self._stream.groups) // self._batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        hosts, first, self._is_placed = self._hosts(), self.step // len(self) * len(self), True
+        hosts, self._is_placed = self._hosts(), True
+        self._agreement.compare(hosts[:2])
+        # Lightning ends an epoch by its own count, which a limit may set apart from the stream's.
+        first = self.step if lightning.fit_loop() else self.step // len(self) * len(self)
         while first <= (step := self.step) < first + len(self):
             steps = range(step, first + len(self))
             plans = (self._plan(number, hosts) for number in steps)
@@ -163,42 +175,21 @@ class Loader(_Batches):
     @property
     def sampler(self) -> EpochListener:
         """For Lightning. Its `set_epoch` moves a new loader on to the epoch that a run resumes."""
-        return EpochListener(self, self._place)
+        return EpochListener(self._place)
 
-    def _place(self, epoch: int, state: Mapping[str, Any] | None) -> None:
-        if state is not None:
+    def _place(self, epoch: int) -> None:
+        if (state := lightning.skipped_state(lambda loader: loader is self)) is not None:
             self.load_state_dict(state)
         elif not self._is_placed:
             self.step = max(self.step, epoch * len(self))
 
     def state_dict(self) -> dict[str, Any]:
         """It is the same on every host, and can be loaded on any number of them."""
-        return {
-            "step": self.step,
-            "seed": self._seed,
-            "batch_size": self._batch_size,
-            "split": self._data.split,
-            "fingerprint": self._data.info().fingerprint,
-            "selection": self._stream.digest,
-        }
+        step = self.step - lightning.is_saving_inside_a_step()
+        return {"step": step} | self._order | states.class_lists(self._data)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        ours = self.state_dict()
-        if not isinstance(state, Mapping) or ours.keys() - state.keys():
-            raise UsageError("This is not what a gandata.Loader's state_dict() returns.")
-        for name in ("seed", "batch_size"):
-            if state[name] != ours[name]:
-                raise UsageError(
-                    f"The state was saved with {name}={state[name]}, and this loader has "
-                    f"{name}={ours[name]}, so it would not continue that stream. Use the same "
-                    f"{name}, or pass start_step instead of loading the state."
-                )
-        if any(state[name] != ours[name] for name in ("split", "fingerprint", "selection")):
-            warn(
-                f"The state was saved for another dataset than {self._data}, or for another "
-                "split, selection, weights or shapes. The loader goes on at step "
-                f"{state['step']}, with other examples."
-            )
+        states.check(state, self.state_dict(), ("seed", "batch_size"), "Loader")
         self.step = whole_number("The state's step", state["step"], 0)
         self._is_placed = True
 
@@ -220,9 +211,11 @@ class EvalLoader(_Batches):
         limit: int | None = None,
         pad: bool = False,
         size: Size = None,
+        unmoved: Sequence[str] = (),
         value_range: tuple[float, float] | None = None,
+        normalize: Normalize = None,
         one_hot: bool = False,
-        fields: Sequence[str] | None = None,
+        fields: Fields = None,
         classes: Sequence[str] | None = None,
         select: Select = None,
         channels_first: bool = False,
@@ -232,20 +225,24 @@ class EvalLoader(_Batches):
         cache: PathLike | None = None,
         cache_limit: int | None = None,
     ) -> None:
+        check_arguments(locals())
         data = Mixture(path, split, Cache.of(cache, cache_limit))
         output = Output(
             data,
             fields=fields,
             size=size,
+            unmoved=unmoved,
             value_range=value_range,
+            normalize=normalize,
             one_hot=one_hot,
             channels_first=channels_first,
         )
         host = host_index, host_count
         super().__init__(data, output, batch_size, host, Tensors(tensors, device), threads)
         groups = evaluated(data, classes, select, limit)
-        self._pass = Evaluation(
-            by_shape(data, output.schema, groups, output.buckets), batch_size, pad
+        self._pass = Evaluation(by_shape(data, output, groups), batch_size, pad)
+        self._agreement = Agreement(
+            host, states.described(data, 0, self._batch_size, str(len(groups)))
         )
         if host != (None, None):
             self._check(self._hosts())
@@ -260,5 +257,14 @@ class EvalLoader(_Batches):
 
     def __iter__(self) -> Iterator[Batch]:
         self._check(hosts := self._hosts())
+        self._agreement.compare(hosts[:2])
+        self._agreement.begin_evaluation(hosts[:2])
+        return self._batches(hosts)
+
+    def _batches(self, hosts: Hosts) -> Iterator[Batch]:
         slots = (self._pass.slots(step, hosts) for step in range(len(self)))
-        return self._made((BatchPlan.of(self._output, chosen) for chosen in slots), hosts)
+        plans = (BatchPlan.of(self._output, chosen) for chosen in slots)
+        with closing(self._made(plans, hosts)) as batches:
+            yield from itertools.islice(batches, len(self) - 1)
+            self._agreement.end_evaluation(hosts[:2])
+            yield from batches

@@ -17,22 +17,24 @@ from gandata._loader import arithmetic
 from gandata._loader.boxes import bucket_cut
 from gandata._loader.canvas import Canvas, Form, Memory
 from gandata._loader.examples import Examples
-from gandata._loader.output import Output, checked_result, name_of
-from gandata._loader.plan import BatchPlan, Drawn
-from gandata._loader.step_batch import StepBatch
-from gandata._loader.steps import BuiltIn, Step
+from gandata._loader.output import UNSCALED, Output
+from gandata._loader.plan import BatchPlan
+from gandata._loader.seeding import Generators
+from gandata._loader.steps import BuiltIn
+from gandata._loader.users_steps import NORMALIZED, looks_normalized, run_step
 
 _PART_BYTES, _SMALL_RECORD = 4 << 20, 16 << 10
 
 
 class Maker:
-    """`make` and `start` go as far as the first of a user's steps, and `finish` does the rest."""
+    """`make` or `start` goes as far as a user's first step. `stepped` and `finished` follow."""
 
-    def __init__(self, examples: Examples, output: Output) -> None:
-        self.examples, self.output, self._memory = examples, output, Memory()
+    def __init__(self, examples: Examples, output: Output, memory: Memory | None = None) -> None:
+        self.examples, self.output, self.memory = examples, output, memory or Memory()
+        self.generators, self._has_looked = Generators(), output.scale == UNSCALED
         self._built_in, self._is_small = output.steps[: output.built_in], output.is_small
-        self._is_final = len(self._built_in) == len(output.steps)
-        pictures, scale, is_first = output.pictures, output.value_range, output.channels_first
+        self._is_final = not output.has_users_steps
+        pictures, scale, is_first = output.pictures, output.scale, output.channels_first
         image = Form(np.float32 if scale else np.uint8, is_first, scale, self._is_final)
         self._final_forms = dict.fromkeys(pictures.fields, Form(channels_first=is_first))
         self._final_forms |= dict.fromkeys(pictures.images, image)
@@ -55,39 +57,39 @@ class Maker:
         self, plan: BatchPlan, workers: Executor, threads: int, fetched: Future[Batch] | None = None
     ) -> Callable[[], Batch]:
         """Hand the parts to the workers. The result waits for them, and gives the batch."""
-        count, canvas = len(plan), Canvas(len(plan), self._part_forms, self._memory)
+        count, canvas = len(plan), Canvas(len(plan), self._part_forms, self.memory)
         parts = max(
             math.ceil(count / self._part_rows), 1 if self.is_light(plan) else min(threads, count)
         )
         slices = (slice(count * n // parts, count * (n + 1) // parts) for n in range(parts))
-        futures = [workers.submit(self._fill, canvas, plan, rows, fetched) for rows in slices]
+        futures = [
+            workers.submit(self._fill, canvas, plan, rows, fetched and fetched.result)
+            for rows in slices
+        ]
 
         def result() -> Batch:
             for future in futures:
                 future.result()
-            return canvas.batch
+            return _padded(canvas.batch, self.output.sequences, plan)
 
         return result
 
-    def make(self, plan: BatchPlan, rows_at_once: int | None = None) -> Batch:
-        """The same in the calling thread."""
-        canvas, size = (
-            Canvas(len(plan), self._part_forms, self._memory),
-            rows_at_once or self._part_rows,
-        )
-        for start in range(0, len(plan), size):
-            self._fill(canvas, plan, slice(start, start + size), None)
-        return canvas.batch
+    def make(self, plan: BatchPlan, stored: Batch | None = None, rows: int | None = None) -> Batch:
+        """The same in the calling thread, from the examples if they are read, `rows` at a time."""
+        canvas, rows = Canvas(len(plan), self._part_forms, self.memory), rows or self._part_rows
+        if stored is None and self.examples.remote:  # so that all the requests overlap
+            stored = self.examples.read(plan.indices)
+        for start in range(0, len(plan), rows):
+            self._fill(canvas, plan, slice(start, start + rows), stored and stored.copy)
+        return _padded(canvas.batch, self.output.sequences, plan)
 
-    def _fill(
-        self, canvas: Canvas, plan: BatchPlan, rows: slice, fetched: Future[Batch] | None
-    ) -> None:
+    def _fill(self, canvas: Canvas, plan: BatchPlan, rows: slice, get_stored: Any) -> None:
         plan, output = plan.part(rows), self.output
-        if fetched is None:
+        if get_stored:
+            batch = {name: values[rows] for name, values in get_stored().items()}
+        else:
             with self._reading:
                 batch = self.examples.read(plan.indices)
-        else:
-            batch = {name: values[rows] for name, values in fetched.result().items()}
         batch = self._sized(batch, plan)
         for name in output.texts:
             batch[name] = _one_text(batch[name], plan.texts.get(name, 0))
@@ -95,7 +97,10 @@ class Maker:
             classes = np.arange(len(output.schema[name].names))
             batch[name] = np.equal(batch[name][:, None], classes).astype(np.float32)
         if plan.is_real is not None:
-            batch = {name: _blanked(values, plan.is_real) for name, values in batch.items()}
+            batch = {
+                name: values if name in output.sequences else _blanked(values, plan.is_real)
+                for name, values in batch.items()
+            }
             batch["mask"] = plan.is_real
         for step, drawn in zip(self._built_in, plan.steps, strict=False):
             batch = arithmetic.run(step, batch, drawn, plan.pictures)  # type: ignore[arg-type]
@@ -127,39 +132,36 @@ class Maker:
             batch = data.columns(plan.indices, pictures.fields)
         return cutting.whole_sides(batch, pictures) * pictures.cell
 
-    def finish(self, batch: Batch, plan: BatchPlan) -> Batch:
+    def stepped(self, batch: Batch, plan: BatchPlan) -> Batch:
+        """From the first of a user's steps on. It seeds the global generators, and restores them.
+
+        So no other thread may draw from those meanwhile.
+        """
         batch = {name: v.tolist() if v.dtype == object else v for name, v in batch.items()}
         if self._is_final:
             return batch
-        for number in range(len(self._built_in), len(self.output.steps)):
-            batch = run_step(self.output.steps[number], batch, plan.steps[number], plan.pictures)
-        return self.scaled(batch)
+        with self.generators.borrowed() as seed:
+            for number in range(len(self._built_in), len(self.output.steps)):
+                step, drawn = self.output.steps[number], plan.steps[number]
+                if not isinstance(step, BuiltIn):
+                    seed(int(drawn[0]))
+                batch = run_step(step, batch, drawn, plan.pictures)
+        return batch
+
+    def finished(self, batch: Batch) -> Batch:
+        return self.output.naming.applied(batch if self._is_final else self.scaled(batch))
 
     def scaled(self, batch: Batch) -> Batch:
         """After a user's steps: the pictures in their final type, range and layout."""
+        if not self._has_looked:  # a step that normalizes does so from its first batch on
+            if any(looks_normalized(np.asarray(batch[n])) for n in self.output.pictures.images):
+                raise UsageError(NORMALIZED)
+            self._has_looked = True
         for name in self.output.pictures.fields:
-            canvas = Canvas(len(batch[name]), self._final_forms, self._memory)
+            canvas = Canvas(len(batch[name]), self._final_forms, self.memory)
             canvas.put(slice(None), {name: batch[name] if self._is_small else list(batch[name])})
             batch = batch | canvas.batch
         return batch
-
-
-def run_step(step: Step, batch: Batch, drawn: Drawn, pictures: Pictures) -> Batch:
-    """A user's step, or a built-in one that follows it."""
-    if isinstance(step, BuiltIn):
-        if any(len(batch[name]) != len(drawn) for name in pictures.fields):
-            raise UsageError(f"{step.name} follows a step that changed the number of examples.")
-        return arithmetic.run(step, batch, drawn, pictures)
-    try:
-        result = step(StepBatch(arithmetic.as_floats(batch, pictures), pictures), drawn[[0, -1]])
-    except Exception as error:
-        error.add_note(f"This happened in the augmentation step {name_of(step)}.")
-        raise
-    batch = arithmetic.as_floats(checked_result(step, result, pictures), pictures)
-    for name in (name for name in pictures.fields if batch[name].ndim != 4):
-        shape = batch[name].shape
-        raise UsageError(f"The step {name_of(step)} must return {name} as NHWC, not {shape}.")
-    return batch
 
 
 def _one_text(texts: Any, drawn: Any) -> Any:
@@ -173,3 +175,17 @@ def _blanked(values: Any, is_real: Any) -> Any:
     blanked = np.array(values)
     blanked[~is_real] = "" if blanked.dtype == object else 0
     return blanked
+
+
+def _padded(batch: Batch, sequences: list[str], plan: BatchPlan) -> Batch:
+    """Each of these fields as one array, padded with zeros to its longest, and its lengths."""
+    for name in sequences:
+        arrays = batch[name]
+        lengths = np.fromiter(map(len, arrays), np.int64) * (
+            1 if plan.is_real is None else plan.is_real
+        )
+        batch[name] = np.zeros((len(arrays), lengths.max(), *arrays[0].shape[1:]), arrays[0].dtype)
+        for row, array, length in zip(batch[name], arrays, lengths.tolist(), strict=True):
+            row[:length] = array[:length]
+        batch[f"{name}_length"] = lengths
+    return batch

@@ -1,19 +1,34 @@
-"""The arguments that shape a batch, checked once for all the loaders."""
+"""The arguments that shape a batch, checked against the dataset once for all the loaders."""
 
-import inspect
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from gandata._base.console import some
-from gandata._base.errors import UsageError, height_and_width
-from gandata._dataset.pictures import Pictures
+from gandata._base.errors import UsageError
+from gandata._dataset.arguments import checked_normalize, checked_range
+from gandata._dataset.naming import Fields, Naming
+from gandata._dataset.pictures import CenterCrop, Pictures
+from gandata._dataset.views import Views, check_views, is_spatial
 from gandata._format.kinds import ClassField, ImageField
 from gandata._format.schema import Schema, select
-from gandata._loader.steps import BuiltIn, Cropping, Dequantize, RandomCrop, Rotate90, Step
-from gandata._order.buckets import AspectBuckets, Sides, all_shapes
+from gandata._loader.steps import (
+    BuiltIn,
+    Cropping,
+    Dequantize,
+    Latents,
+    RandomCrop,
+    Rotate90,
+    Step,
+    checked_steps,
+)
+from gandata._order.buckets import AspectBuckets, all_shapes
 
-Size = int | Sequence[int] | AspectBuckets | None
+Size = int | Sequence[int] | CenterCrop | AspectBuckets | None
+Normalize = tuple[float | Sequence[float], float | Sequence[float]] | None
 BUCKET_FIELDS = ("original_size", "crop_top_left")
 
 _SMALL = 16 << 10  # samples. Below this, Python's time for each example outweighs its pixels.
@@ -22,6 +37,18 @@ _SMALL = 16 << 10  # samples. Below this, Python's time for each example outweig
 class _Data(Protocol):
     @property
     def schema(self) -> Schema: ...
+    @property
+    def views(self) -> Sequence[Views]: ...
+
+
+class Scale(NamedTuple):
+    """What the levels 0 and 255 become: one value each, or one for each channel."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+
+UNSCALED = Scale((0,), (255,))
 
 
 class Output:
@@ -29,53 +56,69 @@ class Output:
         self,
         data: _Data,
         *,
-        fields: Iterable[str] | None = None,
+        fields: Fields = None,
         size: Size = None,
         augment: Iterable[Step] | Step = (),
+        unmoved: Iterable[str] = (),
         value_range: tuple[float, float] | None = None,
+        normalize: Normalize = None,
         one_hot: bool = False,
         channels_first: bool = False,
+        keeps_texts: bool = False,
     ) -> None:
         schema, self._shown = data.schema, str(data)
         self.buckets = size if isinstance(size, AspectBuckets) else None
         if size is not None and "image" not in schema:
             raise UsageError(f"size needs pictures, and {data} has none.")
-        self.schema = select(schema, self._stored(fields))
-        self.pictures = pictures = Pictures.of(self.schema, schema)
-        self.steps, self.value_range = _checked_steps(augment), _checked_range(value_range)
-        self.channels_first = channels_first
-        self.texts = [name for name, field in self.schema.items() if field.kind == "texts"]
+        self.steps, self.channels_first = checked_steps(augment), channels_first
+        added = [*BUCKET_FIELDS * bool(self.buckets)]
+        added += ["z"] if any(isinstance(step, Latents) for step in self.steps) else []
+        self.naming = Naming.of(fields, added)
+        self.schema = select(schema, self.naming.stored)
+        spatial = self._spatial(data, [unmoved] if isinstance(unmoved, str) else list(unmoved))
+        self.pictures = pictures = replace(Pictures.of(self.schema, schema), spatial=spatial)
+        self.scale = self._scale(value_range, normalize)
+        self.texts = [n for n, f in self.schema.items() if f.kind == "texts" and not keeps_texts]
+        self.sequences = [name for name, field in self.schema.items() if field.kind == "sequence"]
         self.one_hot = [n for n, f in self.schema.items() if one_hot and isinstance(f, ClassField)]
         if one_hot and not self.one_hot:
             has = "vector labels" if "label" in self.schema else "none"
             raise UsageError(f"one_hot needs class labels, and {data} has {has}.")
-        if value_range is None and any(isinstance(step, Dequantize) for step in self.steps):
-            raise UsageError("dequantize needs value_range: rounding to uint8 would undo it.")
 
-        height, width, _ = schema.get("image", ImageField()).shape
-        sides: tuple[int | None, int | None] = height, width
-        self.centered: Sides | None = None  # in cells, if `size` cuts every picture to it
+        stored = schema.get("image", ImageField()).shape[:2]
+        sides: tuple[int | None, ...] = (None, None) if self.buckets else stored
+        self.centered: CenterCrop | None = None  # if `size` cuts every picture to it
         if isinstance(size, AspectBuckets):
             self._check_buckets(size)
-            sides = None, None
-        elif size is not None and height_and_width(size) != sides:
-            sides = height_and_width(size)
-            self.centered = pictures.in_cells("size", height_and_width(size))
+        elif size is not None and (crop := CenterCrop.of(size)).changes(stored):
+            pictures.in_cells("size", crop.size)
+            self.centered, sides = crop, crop.size
+        if size is not None or pictures.fields:
+            check_views(data.views, spatial, self.buckets or self.centered)
         first = self.steps[0] if self.steps else None
         self.crop = first if isinstance(first, Cropping) else None
         self.cut_sides = self.crop.size if self.crop else sides  # after `size` and that crop
-        for step in self.steps if pictures.fields else ():
-            if not isinstance(step, BuiltIn):
-                break  # a user's step may change the sides
-            if None not in sides or self.buckets or step is self.crop:
-                step.check(sides, pictures)
-            sides = step.size if isinstance(step, Cropping) else sides
+        self._check_steps((sides[0], sides[1]))
 
-    def _stored(self, fields: Iterable[str] | None) -> Iterable[str] | None:
-        """`fields` may name what the buckets add anyway."""
-        if fields is None or isinstance(fields, str) or not self.buckets:
-            return fields
-        return [name for name in fields if name not in BUCKET_FIELDS]
+    def _spatial(self, data: _Data, unmoved: list[str]) -> tuple[str, ...]:
+        if unknown := [name for name in unmoved if name not in data.schema]:
+            known = some(list(data.schema), 20)
+            raise UsageError(f"unmoved must name some of {known}, not {unknown[0]!r}.")
+        chosen = ((name, field) for name, field in self.schema.items() if name not in unmoved)
+        return tuple(name for name, field in chosen if is_spatial(name, field, data.views))
+
+    def _scale(self, value_range: Any, normalize: Any) -> Scale | None:
+        if normalize is None:
+            return None if value_range is None else Scale(*zip(checked_range(value_range)))
+        if value_range is not None:
+            raise UsageError("Give normalize or value_range, not both: each says how to scale.")
+        mean, std = map(np.array, checked_normalize(normalize))
+        for name in self.pictures.images:
+            if len(mean) not in (1, channels := self.pictures.fields[name].shape[2]):
+                raise UsageError(
+                    f"normalize has values for {len(mean)} channels, and {name} has {channels}."
+                )
+        return Scale(tuple((-mean / std).tolist()), tuple(((1 - mean) / std).tolist()))
 
     def _check_buckets(self, buckets: AspectBuckets) -> None:
         for shape in all_shapes(buckets):
@@ -87,8 +130,29 @@ class Output:
                     "would undo. For a random crop, use AspectBuckets(..., crop='random')."
                 )
 
+    def _check_steps(self, sides: tuple[int | None, int | None]) -> None:
+        if not self.scale and any(isinstance(step, Dequantize) for step in self.steps):
+            raise UsageError(
+                "dequantize needs value_range or normalize: rounding to uint8 would undo it."
+            )
+        for step in self.steps[: self.built_in] if self.pictures.fields else ():
+            assert isinstance(step, BuiltIn)  # a user's step may change the sides
+            if None not in sides or self.buckets or step is self.crop:
+                step.check(sides, self.pictures)
+            sides = step.size if isinstance(step, Cropping) else sides
+        for step in self.steps:
+            if isinstance(step, BuiltIn) and step.moves:
+                self.pictures.check_movable(step.name)
+        if self.buckets and self.buckets.crop == "random":
+            self.pictures.check_movable("AspectBuckets(crop='random')")
+
+    @property
+    def has_one_size(self) -> bool:
+        """Whether the examples of a batch do, once they are cut."""
+        return None not in self.cut_sides or not self.pictures.fields or bool(self.buckets)
+
     def check_batchable(self) -> None:
-        if None in self.cut_sides and self.pictures.fields and not self.buckets:
+        if not self.has_one_size:
             raise UsageError(
                 f"The images of {self._shown} differ in size, so they can't form a batch. Pass "
                 "size=, as a number or as gandata.AspectBuckets(1024), or make "
@@ -99,63 +163,22 @@ class Output:
     def has_cuts(self) -> bool:
         return bool(self.pictures.fields and (self.centered or self.crop or self.buckets))
 
-    @property
+    @cached_property
     def samples(self) -> int:
         """About how many values an example's pictures have, once they are cut."""
-        sides = max(all_shapes(self.buckets), key=math.prod) if self.buckets else self.cut_sides
-        return self.pictures.samples(sides)
+        shapes: Any = all_shapes(self.buckets) if self.buckets else [self.cut_sides]
+        return max(map(self.pictures.samples, shapes))
 
     @property
     def is_small(self) -> bool:
         return self.samples < _SMALL
 
-    @property
+    @cached_property
     def built_in(self) -> int:
         """How many steps come before the first of the user's own."""
         users = (n for n, step in enumerate(self.steps) if not isinstance(step, BuiltIn))
         return next(users, len(self.steps))
 
-
-def checked_result(step: Step, result: Any, pictures: Pictures) -> dict[str, Any]:
-    """What a user's step has returned."""
-    if not isinstance(result, Mapping) or pictures.fields.keys() - result.keys():
-        raise UsageError(
-            f"The augmentation step {name_of(step)} must return the batch: a dict with "
-            f"{some(list(pictures.fields)) or 'its fields'}."
-        )
-    return dict(result)
-
-
-def name_of(step: Step) -> str:
-    return str(getattr(step, "__name__", step))
-
-
-def _checked_steps(augment: Any) -> list[Step]:
-    is_one = callable(augment) or isinstance(augment, str)
-    steps: list[Any] = [augment] if is_one else list(augment or ())
-    for step in steps:
-        if not callable(step):
-            raise UsageError(
-                f"augment takes functions such as gandata.augment.flip(), not {step!r}."
-            )
-        module = str(step.__module__) if inspect.isfunction(step) else ""
-        if module == BuiltIn.__module__:
-            raise UsageError(f"Call the step to make it: {step.__name__}(), not {step.__name__}.")
-        if module.startswith("tensorflow.python.ops.image"):
-            raise UsageError(
-                f"{step.__name__} takes images, and a step is a function (batch, seed) -> batch, "
-                "where batch is a dict. Wrap it in one, or use a step of gandata.augment."
-            )
-    return steps
-
-
-def _checked_range(value_range: Any) -> tuple[float, float] | None:
-    if value_range is None:
-        return None
-    try:
-        low, high = map(float, value_range)
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if not math.isfinite(high - low) or low == high:
-        raise UsageError(f"value_range must be (low, high), such as (-1, 1), not {value_range!r}.")
-    return low, high
+    @property
+    def has_users_steps(self) -> bool:
+        return self.built_in < len(self.steps)

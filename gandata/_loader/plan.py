@@ -32,7 +32,13 @@ class BatchPlan:
     corners: Drawn | None = None  # of the crops to the aspect bucket; without them, the centre
 
     @classmethod
-    def of(cls, output: Output, slots: Slots, stream: tuple[int, str] = (0, "")) -> "BatchPlan":
+    def of(
+        cls,
+        output: Output,
+        slots: Slots,
+        stream: tuple[int, str] = (0, ""),
+        is_training: bool = True,
+    ) -> "BatchPlan":
         """`stream` is the seed and the split. Slots without positions get no draws."""
         indices, bucket, positions, is_real = slots
         pictures = replace(output.pictures, bucket=bucket) if bucket else output.pictures
@@ -43,6 +49,8 @@ class BatchPlan:
             return keys_at(positions, stream, purpose)
 
         steps = tuple(drawn_for(step, keys(n), pictures) for n, step in enumerate(output.steps))
+        if not is_training:
+            return cls(indices, pictures, is_real, positions, steps)
         texts = {name: ExampleDraws(keys(name)).uniform([len(indices)]) for name in output.texts}
         is_random = output.buckets and output.buckets.crop == "random"
         corners = ExampleDraws(keys("in bucket")).uniform([len(indices), 2]) if is_random else None

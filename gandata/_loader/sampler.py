@@ -4,24 +4,24 @@ import itertools
 from collections.abc import Iterator
 from types import SimpleNamespace
 
-from gandata._base.console import warn
 from gandata._base.errors import UsageError, whole_number
+from gandata._dataset.arguments import check_arguments, taking
 from gandata._dataset.reader import Reader
+from gandata._loader import states
+from gandata._loader.agreement import Agreement
 from gandata._loader.callers import accelerates_dealer
 from gandata._loader.output import Output
-from gandata._loader.ranks import find_host
+from gandata._loader.ranks import find_host, from_framework
 from gandata._loader.selection import Classes, Select, select_groups
 from gandata._loader.shapes import training
 from gandata._order.hosts import Hosts
-
-_USE_LOADER = "use gandata.Loader, which needs no DataLoader"
 
 
 class Sampler:
     """One list of a `Reader`'s indices per step, in the order of `load`.
 
-    It is a `batch_sampler` for PyTorch's DataLoader. The arguments are those of `load`, and each
-    iteration starts again at `start_step`, unless `set_epoch` has moved it on.
+    It is a `batch_sampler` for PyTorch's DataLoader. The arguments are those of `load`, and a
+    finished pass moves on to the next `epochs`, unless `set_epoch` chooses.
     """
 
     def __init__(
@@ -38,17 +38,22 @@ class Sampler:
         balance: bool = False,
         select: Select = None,
     ) -> None:
-        if not isinstance(reader, Reader):
-            raise UsageError(f"Sampler takes a gandata.Reader, not a {type(reader).__name__}.")
-        self._batch_size, data = whole_number("batch_size", batch_size), reader._data
-        self._given_hosts, seed = (host_index, host_count), whole_number("seed", seed, None)
-        self._start = whole_number("start_step", start_step, 0)
+        check_arguments(
+            locals(), reader=taking("a gandata.Reader", lambda v: isinstance(v, Reader))
+        )
+        self._batch_size, data = int(batch_size), reader._data
+        self._given_hosts, seed = (host_index, host_count), int(seed)
+        self._start = int(start_step)
         groups = select_groups(data, classes, balance, select)
-        self._stream = training(data, Output(data, fields=reader._schema), groups, batch_size, seed)
-        self._steps = Hosts(0, 1, batch_size).steps_left(len(groups), epochs, 0)
+        self._stream = training(
+            data, Output(data, fields=list(reader._schema), unmoved=data.schema), groups, batch_size, seed
+        )
+        self._steps = Hosts(0, 1, batch_size).steps_left(len(groups), epochs, start_step)
+        self._steps = None if self._steps is None else self._steps + self._start
+        order = states.described(data, seed, self._batch_size, self._stream.digest)
+        self._agreement = Agreement(self._given_hosts, order)
         self._epoch, self._has_heard = 0, False
         self._first_epoch: int | None = None  # the one whose pass begins at start_step
-        self._last_begun: int | None = None
         self._is_unannounced = False  # its first pass is under way, and no epoch was set for it
         if self._given_hosts != (None, None):
             self._shares()
@@ -103,18 +108,14 @@ class Sampler:
         return max(0, end - start) * len(self._shares())
 
     def __iter__(self) -> Iterator[list[int]]:
-        return self._lists(self._shares())
+        shares = self._shares()
+        self._agreement.compare((accelerates_dealer() and from_framework()) or shares[0][:2])
+        return self._lists(shares)
 
     def _lists(self, shares: list[Hosts]) -> Iterator[list[int]]:
         if self._first_epoch is None:
             self._first_epoch, self._is_unannounced = self._epoch, not self._has_heard
-        start, end = self._span()
-        if start == self._last_begun:
-            warn(
-                "A Sampler was iterated again, and repeats its order. Iterate it once for the "
-                f"whole run, or call set_epoch before each pass, or {_USE_LOADER}."
-            )
-        self._last_begun = start
+        (start, end), epoch = self._span(), self._epoch
         try:
             for step in itertools.count(start) if end is None else range(start, end):
                 if len(shares) == 1:
@@ -122,5 +123,6 @@ class Sampler:
                 else:
                     whole = self._stream.slots(step, Hosts(0, 1, self._batch_size))
                     yield from whole.indices.reshape(len(shares), -1).tolist()
+            self._epoch += self._epoch == epoch
         finally:
             self._is_unannounced = False

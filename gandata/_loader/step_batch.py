@@ -27,6 +27,10 @@ class StepBatch(dict[str, Any]):
 def pictures_in(batch: Mapping[str, Any], mover: str | None) -> Pictures:
     """A plain dict's pictures are told by their shapes. `mover` names a step that moves pixels."""
     if isinstance(batch, StepBatch) and (known := batch.pictures):
+        if mover:
+            replace(known, spatial=tuple(n for n in known.spatial if n in batch)).check_movable(
+                mover
+            )
         return replace(known, fields={n: f for n, f in known.fields.items() if n in batch})
     arrays = {name: value for name, value in batch.items() if len(getattr(value, "shape", ())) > 2}
     fields = {"image": ImageField()} if "image" in arrays else {}

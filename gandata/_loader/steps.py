@@ -5,15 +5,18 @@ A step only says what it draws. Its arithmetic is in `arithmetic.py`, and for th
 """
 
 import importlib
+import inspect
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from gandata._base.errors import UsageError, height_and_width, whole_number
+from gandata._base.wording import flag
+from gandata._dataset.arguments import takes
 from gandata._dataset.pictures import Pictures
 from gandata._format.schema import in_cells
 from gandata._images.masks import MAX_ID
@@ -154,8 +157,8 @@ class Crop(Cropping):
 
     @property
     def too_small(self) -> str:
-        return "An image is smaller than crop's {1}x{0}. Convert with --min-size.".format(
-            *self.size
+        return "An image is smaller than crop's {1}x{0}. Convert with {2}.".format(
+            *self.size, flag("min_size", max(self.size))
         )
 
     def check(self, sides: tuple[int | None, int | None], pictures: Pictures) -> None:
@@ -242,3 +245,30 @@ def _range(name: str, bounds: tuple[float, ...], most: float) -> tuple[float, fl
             f"{name} must be (low, high) with 0 < low <= high <= {most}, not {bounds!r}."
         )
     return float(bounds[0]), float(bounds[1])
+
+
+def checked_steps(augment: Any) -> list[Step]:
+    is_many = isinstance(augment, Iterable) and not (callable(augment) or isinstance(augment, str))
+    steps: list[Any] = list(augment) if is_many else [] if augment is None else [augment]
+    for step in steps:
+        if not callable(step):
+            raise UsageError(
+                f"augment takes functions such as gandata.augment.flip(), not {step!r}."
+            )
+        if inspect.isfunction(step) and step.__module__ == BuiltIn.__module__:
+            raise UsageError(f"augment takes what {step.__name__}() gives, so call it.")
+        library = (step if inspect.isfunction(step) else type(step)).__module__ or ""
+        is_for_images = library.startswith(
+            ("tensorflow.python.ops.image", "torchvision.", "albumentations.", "timm.")
+        )
+        if is_for_images or not takes(step, 2):
+            raise UsageError(
+                "augment takes functions (batch, seed) -> batch, where batch is a dict, and "
+                f"{name_of(step)} is not one. Wrap it in one. A function of one example can be "
+                "gandata.DataLoader's transform."
+            )
+    return steps
+
+
+def name_of(step: Step) -> str:
+    return str(getattr(step, "__name__", step))

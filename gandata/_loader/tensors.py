@@ -43,15 +43,9 @@ class Tensors:
             return batch
         import torch
 
-        def tensor(array: Any) -> Any:
-            if not isinstance(array, np.ndarray) or array.dtype.kind in "OSU":
-                return array
-            array = np.require(array, requirements=["C", "W"])
-            if array.dtype.name == "bfloat16":
-                made = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-            else:
-                made = torch.from_numpy(array)
-            return made.pin_memory() if pins else made
+        def tensor(value: Any) -> Any:
+            made = as_tensor(value)
+            return made.pin_memory() if pins and torch.is_tensor(made) else made
 
         pins = self._device is not None and self._device.type == "cuda"
         with torch.cuda.device(self._device) if pins else nullcontext():
@@ -66,3 +60,13 @@ class Tensors:
             name: value.to(self._device, non_blocking=is_pinned) if is_tensor(value) else value
             for name, value in batch.items()
         }
+
+
+def as_tensor(array: Any) -> Any:
+    """A tensor that shares the memory of an array of numbers. Anything else stays as it is."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind in "OSU":
+        return array
+    torch, array = sys.modules["torch"], np.require(array, requirements=["C", "W"])
+    if array.dtype.kind == "V":  # bfloat16, which only ml_dtypes gives NumPy
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

@@ -109,7 +109,7 @@ def assign(buckets: AspectBuckets, sizes: NDArray[Any], min_count: int) -> NDArr
     left = np.flatnonzero(counts).tolist()
     while len(left) > 1 and counts[emptiest := min(left, key=counts.__getitem__)] < min_count:
         left.remove(emptiest)
-        levels = [own for level in levels if (own := [n for n in level if n in left])]
+        levels = [kept for level in levels if (kept := [n for n in level if n in left])]
         moved = np.flatnonzero(chosen == emptiest)
         chosen[moved] = _choose(sizes[moved], sides, levels)
         counts += np.bincount(chosen[moved], minlength=len(shapes))
@@ -128,9 +128,9 @@ def _choose(sizes: NDArray[Any], sides: NDArray[Any], levels: list[list[int]]) -
         # Two ratios are equally near, in logarithms, at their geometric mean.
         nearest = np.searchsorted(ratios[:-1] * ratios[1:], squares)
         for rank in range(max(map(len, by_ratio.values()))):  # shapes may share a ratio
-            own = np.array([by_ratio[ratio][: rank + 1][-1] for ratio in ratios])[nearest]
-            covers = (heights >= sides[own, 0]) & (widths >= sides[own, 1])
-            chosen = own if chosen is None else np.where(covers, own, chosen)
+            kept = np.array([by_ratio[ratio][: rank + 1][-1] for ratio in ratios])[nearest]
+            covers = (heights >= sides[kept, 0]) & (widths >= sides[kept, 1])
+            chosen = kept if chosen is None else np.where(covers, kept, chosen)
     return np.asarray(chosen)
 
 

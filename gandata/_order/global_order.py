@@ -43,13 +43,13 @@ def fold(key: Any, numbers: NDArray[Any]) -> Keys:
 
 def _permuted(places: Integers, sizes: Integers, keys: Keys, which: Integers) -> Integers:
     """The swap-or-not shuffle. `which` picks each place's permutation, by its size and key."""
-    own: Any = 0 if len(keys) == 1 else which
-    x, size = places.copy(), sizes[own]
+    pick: Any = 0 if len(keys) == 1 else which
+    x, size = places.copy(), sizes[pick]
     salts = fold(keys, np.arange(_ROUNDS)[:, None])
     for salt, pivot in zip(salts, (salts % sizes.astype(np.uint64)).astype(np.int64), strict=True):
-        partner = pivot[own] - x
+        partner = pivot[pick] - x
         partner += partner >> 63 & size  # modulo the size
-        swaps = _scrambled(np.maximum(x, partner).view(np.uint64) ^ salt[own]).view(np.int64)
+        swaps = _scrambled(np.maximum(x, partner).view(np.uint64) ^ salt[pick]).view(np.int64)
         partner ^= x
         x ^= partner & swaps >> 63
     return x
@@ -86,9 +86,9 @@ class GlobalOrder:
         groups, turns = self.turns(positions.ravel())
         epochs, places = np.divmod(turns, sizes[groups])
         pairs, which = np.unique((epochs - epochs.min()) * len(sizes) + groups, return_inverse=True)
-        later, own = np.divmod(pairs, len(sizes))
-        keys = fold(fold(self._key("global"), own), later + epochs.min())
-        ranks = (sizes.cumsum() - sizes)[groups] + _permuted(places, sizes[own], keys, which)
+        later, group = np.divmod(pairs, len(sizes))
+        keys = fold(fold(self._key("global"), group), later + epochs.min())
+        ranks = (sizes.cumsum() - sizes)[groups] + _permuted(places, sizes[group], keys, which)
         return np.reshape(self.groups.indices(ranks), positions.shape)
 
     def _key(self, purpose: str) -> np.uint64:

@@ -44,7 +44,12 @@ class Hosts(NamedTuple):
                 f"epochs={epochs} of {examples:,} examples does not fill one batch of "
                 f"{self.share * self.hosts}. Lower batch_size, or use load_eval."
             )
-        return max(0, steps - start_step)
+        if start_step > steps:
+            raise UsageError(
+                f"start_step must be at most {steps:,}, where epochs={epochs} ends, not "
+                f"{start_step:,}. epochs counts from step 0, so raise it or leave it out."
+            )
+        return steps - start_step
 
 
 def share_of(batch_size: int, parts: int, what: str) -> int:

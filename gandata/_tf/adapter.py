@@ -16,13 +16,15 @@ from gandata._base.threads import Crew
 from gandata._dataset.pictures import Pictures
 from gandata._loader import pipeline
 from gandata._loader.arithmetic import as_floats
-from gandata._loader.maker import Maker, run_step
+from gandata._loader.maker import Maker
 from gandata._loader.output import BUCKET_FIELDS, Output
 from gandata._loader.plan import BatchPlan, drawn_for, keys_at
 from gandata._loader.ranks import usual_threads
 from gandata._loader.steps import BuiltIn, Cropping, Latents, Step
+from gandata._loader.users_steps import run_step
 from gandata._order.streams import Slots
 from gandata._tf import python_calls
+from gandata._tf.passes import Passes
 from gandata._tf.windows.batches import batches_ahead
 from gandata._tf.windows.finish import run_users
 from gandata._tf.windows.parse import Batch
@@ -35,22 +37,20 @@ _CALL_BYTES = 4 << 20
 def batches(
     maker: Maker,
     slots: Callable[[int], Slots],
-    steps: range,
+    passes: Passes,
     share: int,
     stream: tuple[int, str] = (0, ""),
     is_full: bool = True,
 ) -> tf.data.Dataset:
     """Each call into Python makes whole batches, so nothing there outlives the iterator."""
     output, examples, threads = maker.output, maker.examples, usual_threads()
-    specs = _specs(output, share if is_full else None, slots(steps.start if steps else 0))
+    specs = _specs(output, share if is_full else None, slots(0))
     later = range(output.built_in, len(output.steps))
     at_once = _steps_per_call(maker, share) if _is_fixed(specs) else 1
 
-    def make(first: np.int64) -> Any:
+    def make(first: np.int64, end: np.int64) -> Any:
         """The batch, and for the later steps each example's keys and its bucket."""
-        chosen = Slots.joined(
-            [slots(n) for n in range(first, min(int(first) + at_once, steps.stop))]
-        )
+        chosen = Slots.joined([slots(n) for n in range(first, min(first + at_once, end))])
         batch = _made(maker, BatchPlan.of(output, chosen, stream), threads)
         if chosen.positions is None or not later:
             return [batch[name] for name in specs]
@@ -58,11 +58,11 @@ def batches(
         buckets = np.tile(chosen.bucket or (0, 0), (len(keys), 1))
         return [*map(batch.get, specs), keys.view(np.int64), buckets]
 
-    def made(first: tf.Tensor) -> Any:
+    def made(first: tf.Tensor, end: tf.Tensor) -> Any:
         more = [tf.TensorSpec([share, n], tf.int64) for n in (len(later), 2) if later]
         each = [*specs.values(), *more]
         each = [tf.TensorSpec([None, *s.shape[1:]], s.dtype) for s in each] if at_once > 1 else each
-        values = python_calls.call(make, [first], each)
+        values = python_calls.call(make, [first, end], each)
         batch = dict(zip(specs, values, strict=False))
         return (batch, *values[-2:]) if later else batch
 
@@ -71,7 +71,9 @@ def batches(
     if examples.remote:
         python_calls.watch_for_ctrl_c()
         calls = min(pipeline.fetches_at_once(share * at_once, examples.record_bytes), ahead * 8)
-    numbers = tf.data.Dataset.range(steps.start, max(steps.start, steps.stop), at_once)
+    numbers = passes.over(
+        lambda first, end: tf.data.Dataset.range(first, end, at_once).map(lambda n: (n, end))
+    )
     alone = int(output.has_cuts and not examples.remote)  # the first batch gets all the cores
     rest = numbers.skip(1) if alone else numbers
     dataset = rest.map(made, calls, deterministic=True, use_unbounded_threadpool=calls > 1)
@@ -79,9 +81,15 @@ def batches(
         dataset = numbers.take(1).map(made).concatenate(dataset)
     if at_once > 1:
         dataset = dataset.rebatch(share, drop_remainder=True)
-    if not later:
-        return dataset
-    return dataset.map(lambda *element: _finished(maker, *element), ahead, deterministic=True)
+    if later:
+        dataset = dataset.map(
+            lambda *element: _finished(maker, *element), ahead, deterministic=True
+        )
+    return (
+        dataset.map(lambda batch: output.naming.applied(batch))
+        if output.naming.renames
+        else dataset
+    )
 
 
 def _is_fixed(specs: Specs) -> bool:
@@ -159,12 +167,13 @@ def _specs(output: Output, count: int | None, slots: Slots) -> Specs:
         shape = [*pictures.sides(name, output.cut_sides), picture.shape[2]]
         rows[name] = shape, tf.float32 if name in pictures.images else picture.dtype
     rows |= {name: ([len(output.schema[name].names)], tf.float32) for name in output.one_hot}
+    rows |= {f"{name}_length": ([], tf.int64) for name in output.sequences}
     rows |= dict.fromkeys(BUCKET_FIELDS if output.buckets else (), ([2], tf.int64))
     rows |= {} if slots.is_real is None else {"mask": ([], tf.bool)}
     specs = {name: tf.TensorSpec([count, *shape], dtype) for name, (shape, dtype) in rows.items()}
     for step in itertools.islice(output.steps, output.built_in):
         specs = _after(step, specs, pictures, count)
-    return _scaled(specs, output) if output.built_in == len(output.steps) else specs
+    return specs if output.has_users_steps else _scaled(specs, output)
 
 
 def _after(step: Step, specs: Specs, pictures: Pictures, count: int | None) -> Specs:
@@ -181,7 +190,7 @@ def _scaled(specs: Specs, output: Output) -> Specs:
     specs, axes = dict(specs), (0, 3, 1, 2) if output.channels_first else range(4)
     for name in output.pictures.fields:
         shape, dtype = specs[name].shape.with_rank(4), specs[name].dtype
-        is_rounded = name in output.pictures.images and not output.value_range
+        is_rounded = name in output.pictures.images and not output.scale
         specs[name] = tf.TensorSpec(
             [shape[axis] for axis in axes], tf.uint8 if is_rounded else dtype
         )

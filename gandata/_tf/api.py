@@ -1,28 +1,33 @@
 """`load`, `load_eval` and `distribute`."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
-from gandata._base.errors import DatasetError, UsageError, import_extra, whole_number
+from gandata._base.errors import DatasetError, UsageError, import_extra
+from gandata._dataset.arguments import check_arguments, taking
 from gandata._dataset.cache import Cache
 from gandata._dataset.joins import Join
 from gandata._dataset.mixture import Mixture, Paths, is_several
+from gandata._dataset.naming import Fields, Naming
 from gandata._format.schema import select as select_fields
+from gandata._loader.agreement import Agreement
 from gandata._loader.examples import examples_for
 from gandata._loader.maker import Maker
-from gandata._loader.output import Output, Size
+from gandata._loader.output import Normalize, Output, Size
 from gandata._loader.ranks import find_host
 from gandata._loader.selection import Classes, Select, evaluated, select_groups
 from gandata._loader.shapes import by_shape, training
-from gandata._loader.steps import Step
+from gandata._loader.steps import Step, checked_steps
 from gandata._order.buckets import AspectBuckets
 from gandata._order.hosts import Hosts, share_of
 from gandata._order.streams import Evaluation, check_even
 from gandata._storage.location import Location, PathLike
 from gandata._tf import adapter
+from gandata._tf.passes import Passes
 from gandata._tf.windows import batches, streams
 from gandata._tf.windows.batches import Batcher
 from gandata._tf.windows.draws import Draws, step_seeds
@@ -30,6 +35,8 @@ from gandata._tf.windows.order import Order
 from gandata._tf.windows.split import Split
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_STRATEGY = taking("a tf.distribute.Strategy", lambda v: isinstance(v, tf.distribute.Strategy))
+_ORDER = taking("'windows' or 'global'", lambda value: value in (None, "windows", "global"))
 
 
 def _plain_python(function: _Function) -> _Function:
@@ -56,15 +63,33 @@ def _beyond_tensorflow(
     return next((name for name, is_asked in needs.items() if is_asked), None)
 
 
-def _has_ragged(data: Split, fields: Sequence[str] | None) -> bool:
-    return any(field.kind == "ragged" for field in select_fields(data.schema, fields).values())
+def _varying_kind(data: Split, fields: Fields) -> str | None:
+    """That of a field whose arrays differ in shape, which only the Python engine can batch."""
+    stored = Naming.of(fields, ["z"]).stored
+    kinds = {field.kind for field in select_fields(data.schema, stored).values()}
+    return next((f"a {kind} field" for kind in ("ragged", "sequence") if kind in kinds), None)
 
 
-def _in_windows(path: Paths, split: str, fields: Sequence[str] | None, reason: str | None) -> Split:
-    if not reason and not _has_ragged(data := Split.open(cast(PathLike, path), split), fields):
-        return data
-    reason = reason or "a ragged field"
+def _in_windows(path: Paths, split: str, fields: Fields, reason: str | None) -> Split:
+    if not reason:
+        data = Split.open(cast(PathLike, path), split)
+        if not (reason := _varying_kind(data, fields)):
+            return data
     raise UsageError(f"shuffle='windows' can't serve {reason}. Use shuffle='global'.")
+
+
+def _hosts(batch_size: int, given: tuple[int | None, int | None]) -> Hosts:
+    """Under TF_CONFIG, a strategy divides the data itself."""
+    is_tensorflows = given == (None, None) and "cluster" in os.environ.get("TF_CONFIG", "")
+    return Hosts.of(batch_size, *((0, 1) if is_tensorflows else find_host(*given)))
+
+
+def _agreement(
+    data: Split | Mixture, given: tuple[int | None, int | None], hosts: Hosts, **order: Any
+) -> Agreement:
+    agreement = Agreement(given, order | {"fingerprint": data.info().fingerprint})
+    agreement.compare(hosts[:2])
+    return agreement
 
 
 def _check_gcs_client(path: Paths) -> None:
@@ -77,7 +102,8 @@ def _check_gcs_client(path: Paths) -> None:
             ) from None
 
 
-def _as_pairs(dataset: tf.data.Dataset, pair: list[str], data: Split | Mixture) -> tf.data.Dataset:
+def _as_pairs(dataset: tf.data.Dataset, output: Output, data: Split | Mixture) -> tf.data.Dataset:
+    pair = list(output.naming.renames or output.naming.stored or ["image", "label"])
     if len(pair) != 2 or set(pair) - dataset.element_spec.keys():
         raise ValueError(
             f"as_supervised needs an image and a label, or two fields=. "
@@ -119,10 +145,12 @@ def load(
     epochs: int | None = None,
     size: Size = None,
     augment: Iterable[Step] = (),
+    unmoved: Sequence[str] = (),
     value_range: tuple[float, float] | None = None,
+    normalize: Normalize = None,
     one_hot: bool = False,
     as_supervised: bool = False,
-    fields: Sequence[str] | None = None,
+    fields: Fields = None,
     shuffle: str | None = None,
     classes: Classes = None,
     balance: bool = False,
@@ -141,13 +169,17 @@ def load(
         host_index: This host, from 0. Without it and `host_count`, they are found as by `Loader`.
         host_count: Each epoch, the hosts together see every example exactly once.
         start_step: Resume here: the result is exactly the rest of the stream.
-        epochs: End after step `examples * epochs // batch_size`. The default is never.
-        size: Centre-crop and resize to a number or (height, width), or use `AspectBuckets`.
+        epochs: End after step `examples * epochs // batch_size`. The default is never. Another
+            pass goes on from there.
+        size: Centre-crop and resize to a number or (height, width); or a `CenterCrop`, or
+            `AspectBuckets`.
         augment: Steps from `gandata.augment`, or functions `(batch, seed) -> batch`.
+        unmoved: Arrays that don't depend on where the pixels are, so that a step may move those.
         value_range: Give float32 images, with 0..255 mapped onto (low, high), and not uint8.
+        normalize: `(mean, std)`. Give float32 `(pixel / 255 - mean) / std`, by channel.
         one_hot: Give class labels as float32 rows.
         as_supervised: Give `(image, label)`, or the two `fields`, and not a dict.
-        fields: Only these fields, which may include `key`. The others are not decoded.
+        fields: Only these fields, which may include `key`. A dict `{new: stored}` renames.
         shuffle: `global`, the default, is `Loader`'s true shuffle, which resumes on any number of
             hosts. `windows` is pure TensorFlow, for where Python can't run beside the pipeline.
         classes: The names of the classes to keep, or a dict of them with their weights.
@@ -157,51 +189,49 @@ def load(
         cache: A local folder for the records of a remote dataset.
         cache_limit: The most bytes to keep there.
     """
-    hosts = Hosts.of(batch_size, *find_host(host_index, host_count))
-    seed, start_step = whole_number("seed", seed, None), whole_number("start_step", start_step, 0)
+    check_arguments(locals(), shuffle=_ORDER)
+    hosts, seed = _hosts(batch_size, given := (host_index, host_count)), int(seed)
     kept = Cache.of(cache, cache_limit)
     data: Split | Mixture
     if shuffle == "windows":
         reason = _beyond_tensorflow(path, size, kept, classes, select, balance)
         data = _in_windows(path, split, fields, reason)
-    elif shuffle in (None, "global"):
+    else:
         _check_gcs_client(path)
         data = Mixture(path, split, kept)
-    else:
-        raise UsageError(f"shuffle must be 'windows' or 'global', not {shuffle!r}.")
     output = Output(
         data,
         fields=fields,
         size=size,
         augment=augment,
+        unmoved=unmoved,
         value_range=value_range,
+        normalize=normalize,
         one_hot=one_hot,
         channels_first=channels_first,
     )
     output.check_batchable()
+    data.check(output.schema)
+    _agreement(data, given, hosts, seed=seed, batch_size=int(batch_size), split=split)
     if isinstance(data, Split):
-        steps = hosts.steps_left(len(data), epochs, start_step)
+        passes = Passes(start_step, hosts.steps_left(len(data), epochs, start_step))
         uses = *range(len(output.steps)), *output.texts
-        seeds = partial(step_seeds, (seed, split, "augment", hosts.host), uses, start_step)
+        seeds = partial(step_seeds, (seed, split, "augment", hosts.host), uses, passes)
         batcher = Batcher(
             output, hosts.share, data.record_bytes, seeds, lambda s: [*map(Draws, tf.unstack(s))]
         )
-        windows = Order(data.shards, split, seed, hosts.host, hosts.hosts, epochs)
-        dataset = streams.windowed(data, windows, start_step, batcher)
-        dataset = dataset if steps is None else dataset.take(steps)
+        windows = Order(data.shards, split, seed, hosts.host, hosts.hosts)
+        dataset = streams.windowed(data, windows, passes, batcher)
     else:
-        data.check(output.schema)
         groups = select_groups(data, classes, balance, select)
-        steps = hosts.steps_left(len(groups), epochs, start_step)
+        passes = Passes(start_step, hosts.steps_left(len(groups), epochs, start_step))
         slots = partial(training(data, output, groups, batch_size, seed).slots, hosts=hosts)
-        numbers = range(start_step, 2**62 if steps is None else start_step + steps)
         maker = Maker(examples_for(data, output, groups), output)
-        dataset = adapter.batches(maker, slots, numbers, hosts.share, (seed, split))
+        dataset = adapter.batches(maker, slots, passes, hosts.share, (seed, split))
     if as_supervised:
-        dataset = _as_pairs(dataset, list(output.schema) if fields else ["image", "label"], data)
-    return _declared(
-        dataset, tf.data.INFINITE_CARDINALITY if steps is None else steps, hosts, output
-    )
+        dataset = _as_pairs(dataset, output, data)
+    steps = tf.data.INFINITE_CARDINALITY if passes.length is None else passes.length
+    return passes.counted(_declared(dataset, steps, hosts, output))
 
 
 @_plain_python
@@ -215,10 +245,12 @@ def load_eval(
     limit: int | None = None,
     pad: bool = False,
     size: Size = None,
+    unmoved: Sequence[str] = (),
     value_range: tuple[float, float] | None = None,
+    normalize: Normalize = None,
     one_hot: bool = False,
     as_supervised: bool = False,
-    fields: Sequence[str] | None = None,
+    fields: Fields = None,
     classes: Sequence[str] | None = None,
     channels_first: bool = False,
     select: Select = None,
@@ -234,38 +266,45 @@ def load_eval(
 
     The other arguments are those of `load`.
     """
-    hosts = Hosts.of(batch_size, *find_host(host_index, host_count))
+    check_arguments(locals())
+    hosts = _hosts(batch_size, given := (host_index, host_count))
     kept, data = Cache.of(cache, cache_limit), cast(Split | Mixture | None, None)
     if not _beyond_tensorflow(path, size, kept, classes, select):
         data = Split.open(cast(PathLike, path), split)
-    if not isinstance(data, Split) or _has_ragged(data, fields):
+    if not isinstance(data, Split) or _varying_kind(data, fields):
         data = Mixture(path, split, kept)
     output = Output(
         data,
         fields=fields,
         size=size,
+        unmoved=unmoved,
         value_range=value_range,
+        normalize=normalize,
         one_hot=one_hot,
         channels_first=channels_first,
     )
     if hosts.share > 1:
         output.check_batchable()
+    data.check(output.schema)
     if isinstance(data, Split):
-        total = len(data) if limit is None else min(len(data), whole_number("limit", limit))
+        total = len(data) if limit is None else min(len(data), limit)
         check_even(total, hosts, pad)
         steps = -(-total // batch_size)
         dataset = streams.one_pass(data, total, hosts, pad, output)
     else:
-        data.check(output.schema)
-        shapes = by_shape(
-            data, output.schema, evaluated(data, classes, select, limit), output.buckets
-        )
+        shapes = by_shape(data, output, evaluated(data, classes, select, limit))
         (chosen := Evaluation(shapes, batch_size, pad)).check(hosts)
         steps, slots = len(chosen), partial(chosen.slots, hosts=hosts)
         maker, is_full = Maker(examples_for(data, output), output), chosen.is_full(hosts)
-        dataset = adapter.batches(maker, slots, range(steps), hosts.share, is_full=is_full)
+        dataset = adapter.batches(
+            maker, slots, Passes(0, steps, False), hosts.share, is_full=is_full
+        )
     if as_supervised:
-        dataset = _as_pairs(dataset, list(output.schema) if fields else ["image", "label"], data)
+        dataset = _as_pairs(dataset, output, data)
+    # tf.data doesn't tell when it is iterated, so the ranks meet as they make their datasets.
+    agreement = _agreement(data, given, hosts, batch_size=int(batch_size), split=split)
+    agreement.begin_evaluation(hosts[:2])
+    agreement.end_evaluation(hosts[:2])
     return _declared(dataset, steps, hosts, output)
 
 
@@ -280,10 +319,12 @@ def distribute(
     epochs: int | None = None,
     size: Size = None,
     augment: Iterable[Step] = (),
+    unmoved: Sequence[str] = (),
     value_range: tuple[float, float] | None = None,
+    normalize: Normalize = None,
     one_hot: bool = False,
     as_supervised: bool = False,
-    fields: Sequence[str] | None = None,
+    fields: Fields = None,
     shuffle: str | None = None,
     classes: Classes = None,
     balance: bool = False,
@@ -293,13 +334,14 @@ def distribute(
     cache_limit: int | None = None,
 ) -> tf.distribute.DistributedDataset:
     """`load` for a strategy: each worker reads its own share, and splits it among its replicas."""
+    check_arguments(locals(), strategy=_STRATEGY, shuffle=_ORDER)
     if shuffle != "windows" and (kind := _remote_kind(strategy)):
         raise UsageError(
             f"{kind} runs the input pipeline in other processes, where gandata's Python code "
             "can't run. Pass shuffle='windows', which is pure TensorFlow."
         )
     per_replica = share_of(batch_size, strategy.num_replicas_in_sync, "replicas")
-    steps = augment if callable(augment) else tuple(augment)
+    steps = checked_steps(augment)
 
     def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
         dataset = load(
@@ -313,7 +355,9 @@ def distribute(
             epochs=epochs,
             size=size,
             augment=steps,
+            unmoved=unmoved,
             value_range=value_range,
+            normalize=normalize,
             one_hot=one_hot,
             as_supervised=as_supervised,
             fields=fields,

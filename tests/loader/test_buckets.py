@@ -215,8 +215,9 @@ def test_ragged_arrays_are_batched_by_shape(out):
     shapes = [(2, 3)] * 9 + [(3, 2)] * 6 + [(1, 1)] * 2
     rows = ({"latent": np.full(shape, n, np.float16), "label": n} for n, shape in enumerate(shapes))
     convert(rows, out, kinds={"latent": "ragged"}, shards=2)
-    with pytest.warns(gandata.DataWarning, match=r"latent \(1, 1\) has 2.*min_count=3"):
-        batches = take(gandata.Loader(out, batch_size=3), 34)
+    with pytest.raises(ValueError, match=r"latent \(1, 1\) has 2.*'sequence'.*min_count=4"):
+        gandata.Loader(out, batch_size=4)
+    batches = take(gandata.Loader(out, batch_size=2), 51)
     assert all((batch["latent"][:, 0, 0] == batch["label"]).all() for batch in batches)
     assert np.abs(np.bincount([n for b in batches for n in b["label"]]) - 6).max() <= 2
     assert_same_batches(batches[:8], gandata.load(out, batch_size=3))

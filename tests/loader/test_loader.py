@@ -18,7 +18,6 @@ import gandata
 from gandata import DatasetError, augment
 from gandata._loader.draws import ExampleDraws
 from gandata._loader.ranks import usual_threads
-from gandata._order.hosts import Hosts
 from tests.support import every_kind, servers
 from tests.support.batches import assert_same_batches, labels, take, unchanged
 from tests.support.helpers import convert, encoded, flip_byte, needs, noise, photo, python, write
@@ -58,6 +57,7 @@ def test_random_arguments_give_the_batches_of_the_global_order(mixed, monkeypatc
         "start_step": choose.choice([0, 7, 10**9]),
         "size": choose.choice([None, 12]),
         "augment": steps,
+        "unmoved": ["latent"],
         "value_range": scale,
         "one_hot": choose.random() < 0.5,
         "fields": choose.choice([None, None, ["low", "key", "said", "label"]]),
@@ -108,7 +108,7 @@ def test_training_draws_each_of_an_examples_texts_in_every_order(mixed):
 
 def test_pictures_stay_aligned_and_a_masks_border_gets_its_fill(with_fields):
     steps = [augment.crop((8, 8)), augment.rotate90(), augment.pad_crop(2, 7), augment.flip()]
-    for batch in take(gandata.Loader(with_fields(mixed=True), batch_size=5, augment=steps), 6):
+    for batch in take(gandata.Loader(with_fields(mixed=True), batch_size=5, augment=steps, unmoved=["latent"]), 6):
         image, is_border = batch["image"], batch["image"][..., :1] == 0
         np.testing.assert_array_equal(every_kind.enlarged(batch["low"], 2), image)
         ids = np.where(is_border, 7, image[..., :1].astype(int) * 200)
@@ -177,12 +177,13 @@ def test_hosts_are_found_when_iteration_starts(numbered, monkeypatch):
     ][2:]
 
 
-def test_a_sampler_warns_of_a_repeat_and_goes_on_with_set_epoch(numbered):
+def test_a_sampler_goes_on_with_each_pass_or_with_set_epoch(numbered):
     reader = gandata.Reader(numbered(19, shards=5))
     whole = list(gandata.Sampler(reader, batch_size=4, epochs=3))
     sampler = gandata.Sampler(reader, batch_size=4, epochs=1)
-    with pytest.warns(gandata.DataWarning, match="repeats its order"):
-        assert list(sampler) == list(sampler) == list(sampler) == whole[:4]
+    assert next(iter(sampler)) == whole[0]
+    assert [*sampler, *sampler, *sampler] == whole[:12]
+    sampler.set_epoch(0)
     sampler.sampler.set_epoch(2)
     assert (list(sampler), sampler.batch_size) == (whole[8:12], 4)
     fresh = gandata.Sampler(reader, batch_size=4, epochs=1)
@@ -205,7 +206,7 @@ def test_threads_are_a_share_of_the_cores(monkeypatch, own, launchers, ranks, th
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(launchers if pid else own))
     monkeypatch.setattr("gandata._loader.ranks.usable_cores", lambda: own)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
-    assert usual_threads(Hosts(0, 64, 1)) == threads
+    assert usual_threads(64) == threads
 
 
 def test_select_column_and_index(mixed):
@@ -239,11 +240,11 @@ def test_a_users_step_gets_arrays_a_seed_and_one_thread(mixed):
         np.testing.assert_array_equal(batch["ids"], batch["image"][..., :1] // 40)
         return batch | {"u": np.random.default_rng(seed).random(2), "caption": ["x"]}
 
-    batches = list(gandata.Loader(mixed[0], batch_size=2, augment=noisy, threads=4))
+    batches = list(gandata.Loader(mixed[0], batch_size=2, augment=noisy, unmoved=["latent"], threads=4))
     assert [kinds for _, *kinds in seen] == [["float32", list]]
     assert len({batch["u"][0] for batch in batches}) == 5 and batches[0]["image"].dtype == np.uint8
     np.testing.assert_equal(
-        list(gandata.Loader(mixed[0], batch_size=2, augment=noisy, start_step=3)), batches[3:]
+        list(gandata.Loader(mixed[0], batch_size=2, augment=noisy, unmoved=["latent"], start_step=3)), batches[3:]
     )
 
 

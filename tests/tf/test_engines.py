@@ -130,7 +130,7 @@ def test_a_step_that_is_called_directly_moves_the_mask_too(mixed, as_tensor):
         with ThreadPoolExecutor(1) as thread:
             return check(thread.submit(augment.flip(), batch | {}, seed).result())
 
-    take(gandata.Loader(mixed[0], batch_size=11, augment=elsewhere), 1)
+    take(gandata.Loader(mixed[0], batch_size=11, augment=elsewhere, unmoved=["latent"]), 1)
     fields = ["image", "ids", "low", "latent"]
     [batch] = gandata.EvalLoader(mixed[0], "train", batch_size=11, fields=fields)
     batch = {name: as_tensor(values) for name, values in batch.items()}

@@ -1,5 +1,6 @@
 """Loading several fields. The relations between the pictures must survive any draw."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -9,6 +10,9 @@ import tensorflow as tf
 import gandata
 from gandata import augment
 from tests.support.every_kind import enlarged, expected
+
+
+load = functools.partial(gandata.load, unmoved=["latent"])
 
 
 def take(dataset, count):
@@ -35,7 +39,7 @@ def test_steps_that_move_pixels_move_every_picture_alike(
 ):
     monkeypatch.setattr("gandata._loader.examples.fits_memory", lambda *_: in_memory)
     path = with_fields("--encoding", encoding)
-    [batch] = take(gandata.load(path, batch_size=60, augment=EXACT[name], shuffle=shuffle), 1)
+    [batch] = take(load(path, batch_size=60, augment=EXACT[name], shuffle=shuffle), 1)
     image = batch["image"]
     np.testing.assert_array_equal(batch["target"], np.where(image, 255 - image, 0))
     np.testing.assert_array_equal(enlarged(batch["low"], 2), image)
@@ -57,7 +61,7 @@ def test_steps_that_move_pixels_move_every_picture_alike(
     ],
 )
 def test_resampling_keeps_mixed_sizes_aligned_and_ids_exact(with_fields, options):
-    [batch] = take(gandata.load(with_fields(mixed=True), batch_size=20, **options), 1)
+    [batch] = take(load(with_fields(mixed=True), batch_size=20, **options), 1)
     image = batch["image"].astype(int)
     assert np.abs(255 - image - batch["target"]).max() <= 1 and batch["low"].shape == (20, 8, 8, 3)
     assert not (batch["segmentation"] % 200).any() and batch["segmentation"].dtype == np.int32
@@ -73,7 +77,7 @@ def test_resampling_keeps_mixed_sizes_aligned_and_ids_exact(with_fields, options
 
 def test_colours_change_only_in_image_and_value_range_applies_to_every_image(with_fields):
     steps = [augment.color_jitter(0.9), augment.dequantize()]
-    [batch] = take(gandata.load(with_fields(), batch_size=5, augment=steps, value_range=(0, 1)), 1)
+    [batch] = take(load(with_fields(), batch_size=5, augment=steps, value_range=(0, 1)), 1)
     right = [expected(int(4 * weight)) for weight in batch["weight"]]
     np.testing.assert_allclose(batch["target"] * 255, [e["target"] for e in right], atol=1e-3)
     np.testing.assert_array_equal(batch["segmentation"], [e["segmentation"] for e in right])
@@ -82,15 +86,15 @@ def test_colours_change_only_in_image_and_value_range_applies_to_every_image(wit
 
 def test_fields_picks_and_orders_and_moves_no_crop(with_fields):
     options = {"batch_size": 5, "augment": [augment.random_crop(4), augment.flip()]}
-    [whole] = take(gandata.load(with_fields(), **options), 1)
-    pair = gandata.load(
+    [whole] = take(load(with_fields(), **options), 1)
+    pair = load(
         with_fields(), fields=["low", "key"], as_supervised=True, channels_first=True, **options
     )
     [(low, keys)] = take(pair, 1)
     np.testing.assert_array_equal(low, whole["low"].transpose(0, 3, 1, 2))
     assert list(keys) == [b"images/%d.png" % (4 * weight) for weight in whole["weight"]]
     [texts] = take(
-        gandata.load(with_fields(mixed=True), fields=["caption", "style"], one_hot=True, **options),
+        load(with_fields(mixed=True), fields=["caption", "style"], one_hot=True, **options),
         1,
     )
     assert texts.keys() == {"caption", "style"} and texts["style"].shape == (5, 3)
@@ -129,11 +133,11 @@ def test_eval_takes_mixed_sizes_one_at_a_time_and_pads_every_kind(with_fields):
 )
 def test_bad_arguments(with_fields, options, words):
     with pytest.raises(ValueError, match=words):
-        gandata.load(with_fields(), batch_size=2, **options)
+        load(with_fields(), batch_size=2, **options)
 
 
 def test_a_crop_larger_than_one_of_mixed_sizes_is_an_error(with_fields):
     with pytest.raises(tf.errors.InvalidArgumentError, match="smaller than crop.*14x8"):
         take(
-            gandata.load(with_fields(mixed=True), batch_size=5, augment=[augment.crop((8, 14))]), 1
+            load(with_fields(mixed=True), batch_size=5, augment=[augment.crop((8, 14))]), 1
         )

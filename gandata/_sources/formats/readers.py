@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._base.console import counted, say
+from gandata._base.console import counted, warn
 from gandata._base.errors import UsageError
 from gandata._dataset.cutting import decoded
 from gandata._dataset.joins import Dataset, Join
@@ -63,7 +63,8 @@ def with_rows(source: Any, options: Options) -> tuple[Any, Schema]:
 
 
 def _is_plain(reader: Reader) -> bool:
-    return reader._transform is None and type(reader).__getitem__ is Reader.__getitem__
+    is_changed = reader._transform or reader._naming.renames
+    return not is_changed and type(reader).__getitem__ is Reader.__getitem__
 
 
 def _parts(given: Any) -> list[_Part]:
@@ -71,7 +72,7 @@ def _parts(given: Any) -> list[_Part]:
     if isinstance(given, Reader):
         if not _is_plain(given):
             if any(field.has_classes for field in given._schema.values()):
-                say(
+                warn(
                     "The Reader changes its examples, so their classes are known by number only. "
                     "To keep the names, have it give the names in place of the ids."
                 )
@@ -127,7 +128,7 @@ def _rows(parts: list[_Part], united: Schema, split: Any) -> Iterator[Row]:
                 row["key"], renamed = f"{prefix}/{row['key']}", renamed + 1
             yield row
         if renamed:
-            say(
+            warn(
                 f"An earlier dataset has {counted(renamed, 'key')} of {part.dataset}. "
                 f"They now start with {prefix}/."
             )

@@ -14,7 +14,7 @@ from PIL import Image
 from gandata._format.kinds import KINDS, Field, NumberField
 from gandata._images import sniff
 from gandata._sources.files import array_files, names
-from gandata._sources.intake.arrays import Array, Ragged
+from gandata._sources.intake import arrays
 from gandata._sources.intake.base import Intake
 from gandata._sources.intake.labels import Class, Number, Tagged
 from gandata._sources.intake.pictures import Mask, Picture, is_pixels
@@ -30,8 +30,9 @@ INTAKES: dict[str, type[Intake]] = {
     "mask": Mask,
     "text": Text,
     "texts": SeveralTexts,
-    "array": Array,
-    "ragged": Ragged,
+    "array": arrays.Array,
+    "ragged": arrays.Ragged,
+    "sequence": arrays.Sequence,
     "class": Class,
     "number": Number,
     "tags": Tagged,

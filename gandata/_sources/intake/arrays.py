@@ -1,4 +1,4 @@
-"""Taking in arrays, of one shape or ragged."""
+"""Taking in arrays, of one shape or of many."""
 
 import io
 from dataclasses import replace
@@ -42,12 +42,13 @@ class Array(Intake):
         is_alike = (array.dtype.name, array.ndim) == (self.field.dtype, len(self.field.shape))
         if not (is_alike and has_shape):
             reason = f"it is {array.dtype.name} {array.shape}, and the others are "
-            advice = Advice("kinds", "ragged") if is_alike else None
+            kind = "sequence" if array.shape[1:] == self.field.shape[1:] else "ragged"
+            advice = Advice("kinds", kind) if is_alike else None
             raise BadImage(reason + self.field.describe(), advice)
         return array.astype(dtype_of(self.field.dtype)).tobytes()
 
     def public(self, value: bytes) -> NDArray[Any]:
-        return load_array(value, self.member, may_be_empty=self.field.kind == "ragged")
+        return load_array(value, self.member, may_be_empty=self.field.kind != "array")
 
 
 class Ragged(Array):
@@ -63,3 +64,18 @@ class Ragged(Array):
         if not array.size and rank:
             return RaggedValue(array.shape if array.ndim == rank else (0,) * rank, b"")
         return RaggedValue(array.shape, self._bytes(array, has_shape=True))
+
+
+class Sequence(Array):
+    def measured(self, value: bytes) -> Field | None:
+        array = self.public(value)
+        if not array.ndim:
+            raise BadImage("it is one number, and a sequence has at least one axis")
+        described = replace(self.field, shape=(None, *array.shape[1:]), dtype=array.dtype.name)
+        return described if array.size else None
+
+    def stored(self, value: bytes) -> bytes:
+        array = self.public(value)
+        if not array.size and self.field.shape:
+            return b""
+        return self._bytes(array, array.shape[1:] == self.field.shape[1:])

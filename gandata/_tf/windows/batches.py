@@ -102,7 +102,7 @@ class Batcher:
     def _cut(self, batch: Batch, crop_draws: tf.Tensor) -> Batch:
         """Decode, bring to `size`, and crop if that is the first step. It takes part of a batch."""
         output = self.output
-        cuts = [center_cut(output.centered)] if output.centered else []
+        cuts = [center_cut(output.centered, output.pictures)] if output.centered else []
         cuts += [step_cut(output.crop, crop_draws, output.pictures)] if output.crop else []
         return apply_cuts(batch, cuts, output.pictures)
 
@@ -122,7 +122,7 @@ class Batcher:
             if self.mask:
                 mask = self.mask(step)
                 batch = {name: _blanked(v, mask) for name, v in batch.items()} | {"mask": mask}
-            return finish(output, batch, draws)
+            return output.naming.applied(finish(output, batch, draws))
 
         pairs = tf.data.Dataset.zip(inputs, self.steps())
         if self.ahead == 1:  # a parallel map holds a batch of its own

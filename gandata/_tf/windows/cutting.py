@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from gandata._dataset.pictures import Pictures
+from gandata._dataset.pictures import CenterCrop, Pictures
 from gandata._order.buckets import Sides
 from gandata._tf.windows.decode import decode, decode_part, sides_of
 from gandata._tf.windows.parse import Batch
@@ -26,12 +26,13 @@ class Cut(NamedTuple):
     filter: str = "lanczos"
 
 
-def center_cut(size: Sides) -> Cut:
-    """The same crop as `convert --fit crop`."""
+def center_cut(crop: CenterCrop, pictures: Pictures) -> Cut:
+    size = pictures.in_cells("size", crop.size)
 
     def box(whole: tf.Tensor, place: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        wanted = tf.cast(whole[::-1], tf.float64) * size / size[::-1]
-        sides = tf.clip_by_value(tf.cast(tf.round(wanted), tf.int32), 1, whole)
+        exact = tf.cast(whole, tf.float64)
+        largest = tf.minimum(exact[::-1] * size / size[::-1], exact)
+        sides = tf.maximum(tf.cast(tf.round(largest * crop.fraction), tf.int32), 1)
         return (whole - sides) // 2, sides
 
     return Cut(size, box)

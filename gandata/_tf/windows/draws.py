@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from gandata._order.global_order import root_key
+from gandata._tf.passes import Passes
 from gandata._tf.windows import seeds
 
 _SEEDS_AT_ONCE = 256
@@ -30,14 +31,14 @@ class Draws:
 
 
 def step_seeds(
-    purpose: Sequence[int | str], uses: Sequence[int | str], start_step: int
+    purpose: Sequence[int | str], uses: Sequence[int | str], passes: Passes
 ) -> tf.data.Dataset:
-    """For each training step from `start_step` on, a stateless seed for each use."""
+    """For each training step, a stateless seed for each use."""
     keys = [root_key(*purpose, use, half) for use in uses for half in (0, 1)]
 
     def fold(steps: tf.Tensor) -> tf.Tensor:
         folded = seeds.fold(np.array(keys, np.uint64).reshape(-1, 2), steps[:, None, None])
         return tf.bitcast(folded, tf.int64)
 
-    steps = tf.data.Dataset.range(start_step, np.iinfo(np.int64).max)
+    steps = passes.over(tf.data.Dataset.range)
     return steps.batch(_SEEDS_AT_ONCE).map(fold).unbatch()

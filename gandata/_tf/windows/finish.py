@@ -3,12 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 import tensorflow as tf
 
+from gandata._base.errors import UsageError
 from gandata._dataset.pictures import Pictures
-from gandata._loader.output import Output, checked_result
+from gandata._loader import seeding
+from gandata._loader.output import UNSCALED, Output
 from gandata._loader.step_batch import StepBatch
-from gandata._loader.steps import BuiltIn, Latents, PixelStep, Step
+from gandata._loader.steps import BuiltIn, Latents, PixelStep, Step, name_of
+from gandata._loader.users_steps import MOST_NORMALIZED, NORMALIZED, checked_result
 from gandata._tf.windows import arithmetic, resize
 from gandata._tf.windows.draws import Draws
 from gandata._tf.windows.parse import Batch
@@ -30,17 +34,28 @@ def finish(output: Output, batch: Batch, draws: Sequence[Draws]) -> Batch:
             batch = arithmetic.run(step, batch, source, pictures)
         else:
             batch = run_users(step, batch, source.seed, pictures)
-    last = partial(_scaled, output) if output.value_range else resize.to_uint8
+    for name in pictures.images[:1] if output.has_users_steps and output.scale != UNSCALED else ():
+        batch = batch | {name: _unless_normalized(tf.cast(batch[name], tf.float32))}
+    last = partial(_scaled, output) if output.scale else resize.to_uint8
     return _fused(batch, pictures, pending, last, output.channels_first)
 
 
 def _scaled(output: Output, images: tf.Tensor) -> tf.Tensor:
-    low, high = output.value_range or (0, 255)
+    low, high = np.array(output.scale)
     # Rounding could miss `high` by a last digit either way, so aim just past it, and clip.
-    scaled = tf.cast(images, tf.float32) * ((high - low) / 255 * (1 + 2e-7)) + low
-    if output.built_in == len(output.steps):
-        return tf.clip_by_value(scaled, min(low, high), max(low, high))
-    return scaled  # a user's step may leave 0..255 on purpose
+    factors = ((high - low) / 255 * (1 + 2e-7)).astype(np.float32)
+    low, high = low.astype(np.float32), high.astype(np.float32)
+    scaled = tf.cast(images, tf.float32) * factors + low
+    if output.has_users_steps:  # which may leave 0..255 on purpose
+        return scaled
+    return tf.clip_by_value(scaled, np.minimum(low, high), np.maximum(low, high))
+
+
+def _unless_normalized(images: tf.Tensor) -> tf.Tensor:
+    is_plain = tf.reduce_max(tf.abs(images)) > MOST_NORMALIZED
+    is_plain |= tf.reduce_all(tf.equal(images[0], tf.round(images[0])))
+    with tf.control_dependencies([tf.Assert(is_plain, [NORMALIZED])]):
+        return tf.identity(images)
 
 
 def _to_float(images: tf.Tensor) -> tf.Tensor:
@@ -78,4 +93,12 @@ def run_users(step: Step, batch: Batch, seed: tf.Tensor, pictures: Pictures) -> 
     def run(batch: Batch, seed: tf.Tensor) -> object:
         return checked_result(step, step(StepBatch(batch, pictures), seed), pictures)
 
-    return arithmetic.as_floats(tf.function(run)(batch, seed), pictures)
+    before = seeding.global_states()
+    result = tf.function(run)(batch, seed)
+    if seeding.global_states() != before:
+        raise UsageError(
+            f"The step {name_of(step)} draws from a global generator of Python, NumPy or PyTorch. "
+            "tf.data runs its Python code once, so every batch would get the same draw. Draw from "
+            "the seed that the step is given, as in tf.random.stateless_uniform(shape, seed)."
+        )
+    return arithmetic.as_floats(result, pictures)

@@ -8,9 +8,8 @@ other. A host splits its range into equal windows, and permutes the records with
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from gandata._format.manifest import Shard
@@ -52,20 +51,18 @@ class Order:
     seed: int
     host: int
     hosts: int
-    epochs: int | None = None  # so that no window past the end is read ahead
 
     @property
     def examples(self) -> int:
         return sum(shard.count for shard in self.shards)
 
-    def windows(self, position: int) -> tf.data.Dataset:
-        """(runs, picks), from this host's example number `position` on.
+    def windows(self, position: Any, end: Any = 2**48) -> tf.data.Dataset:
+        """(runs, picks), from this host's example number `position` on, and up to `end`.
 
         `picks` are the places, among the runs' records, to serve in turn.
         """
-        first_epoch = (position * self.hosts + self.host) // self.examples
-        end = self.epochs or np.iinfo(np.int64).max // self.examples - 1
-        epochs = tf.data.Dataset.range(first_epoch, end)
+        first, last = ((n * self.hosts + self.host) // self.examples for n in (position, end - 1))
+        epochs = tf.data.Dataset.range(first, last + 1)
         return epochs.flat_map(lambda epoch: self._epoch(epoch, position))
 
     def _given(self, end: tf.Tensor, hosts: int) -> tf.Tensor:
@@ -75,7 +72,7 @@ class Order:
     def _key(self, purpose: str, epoch: tf.Tensor, *more: int) -> tf.Tensor:
         return seeds.fold(root_key(self.seed, self.split, purpose, *more), epoch)
 
-    def _epoch(self, epoch: tf.Tensor, position: int) -> tf.data.Dataset:
+    def _epoch(self, epoch: tf.Tensor, position: Any) -> tf.data.Dataset:
         begin, end = epoch * self.examples, (epoch + 1) * self.examples
         start = self._given(end, self.host) - self._given(begin, self.host)
         quota = self._given(end, self.host + 1) - self._given(begin, self.host + 1) - start

@@ -10,7 +10,9 @@ from tensorflow.python.eager import context
 
 from gandata._base.errors import DatasetError
 from gandata._base.parallel import overlapped
-from gandata._format.manifest import MANIFEST, Manifest, Shard, read_manifest
+from gandata._dataset.joins import Dataset, JoinPart
+from gandata._dataset.views import Views
+from gandata._format.manifest import MANIFEST, Info, Manifest, Shard, read_manifest
 from gandata._format.schema import Schema
 from gandata._format.shards import OVERWRITTEN, REPAIR, check_first_shard, check_size
 from gandata._storage.location import Location, PathLike
@@ -57,21 +59,32 @@ class Split:
 
     @classmethod
     def open(cls, path: PathLike, name: str) -> "Split":
-        """Check, before training starts, that each shard is there at its full size."""
         folder = Location.of(path)
         read = cache(_read)
         manifest = read_manifest(folder, read)
         with context.eager_mode():  # the manifest must not enter a TensorFlow 1 graph
             split = cls(folder.absolute(), name, manifest, int(_digest(read(folder / MANIFEST))))
-        paths = [split.folder / shard.name for shard in split.shards]
-        sizes = overlapped(_size, paths)
-        for shard_path, shard, size in zip(paths, split.shards, sizes, strict=True):
-            check_size(shard_path, shard, size)
-        if not len(split):
-            raise DatasetError(f"The split {name!r} of {folder} is empty: all of it was skipped.")
-        if not folder.is_remote:  # which TensorFlow alone may be able to read
-            check_first_shard(split.folder, manifest, name)
         return split
+
+    def check(self, schema: Schema) -> None:
+        """Before training starts: each shard is there at its full size."""
+        paths = [self.folder / shard.name for shard in self.shards]
+        sizes = overlapped(_size, paths)
+        for shard_path, shard, size in zip(paths, self.shards, sizes, strict=True):
+            check_size(shard_path, shard, size)
+        if not len(self):
+            raise DatasetError(
+                f"The split {self.name!r} of {self} is empty: all of it was skipped."
+            )
+        if not self.folder.is_remote:  # which TensorFlow alone may be able to read
+            check_first_shard(self.folder, self.manifest, self.name)
+
+    def info(self) -> Info:
+        return self.manifest.info()
+
+    @property
+    def views(self) -> list[Views]:
+        return Dataset([JoinPart(self.folder, self.manifest)]).views
 
     @property
     def shards(self) -> tuple[Shard, ...]:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from gandata._loader import examples
 from gandata._loader.output import Output
 from gandata._order.hosts import Hosts
+from gandata._tf.passes import Passes
 from gandata._tf.windows import order
 from gandata._tf.windows.batches import Batcher
 from gandata._tf.windows.order import Order, Runs
@@ -37,17 +38,19 @@ def one_pass(split: Split, total: int, hosts: Hosts, pad: bool, output: Output) 
     return batcher.from_pieces(records, is_full=pad or (end - start) % share == 0)
 
 
-def windowed(split: Split, stream: Order, start_step: int, batcher: Batcher) -> tf.data.Dataset:
+def windowed(split: Split, stream: Order, passes: Passes, batcher: Batcher) -> tf.data.Dataset:
     """From memory or from disk. Both ways give the same batches."""
     share = batcher.share
-    position = start_step * share
+
+    def ordered() -> tf.data.Dataset:
+        return passes.over(lambda first, end: stream.windows(first * share, end * share))
 
     def rows(runs: Runs, picks: tf.Tensor) -> tf.Tensor:
         starts = tf.gather(tf.cumsum(split.counts, exclusive=True), runs.shard) + runs.first
         return tf.gather(tf.ragged.range(starts, starts + runs.length).flat_values, picks)
 
     def batches_of_rows() -> tf.data.Dataset:
-        return stream.windows(position).map(rows).prefetch(1).rebatch(share, drop_remainder=True)
+        return ordered().map(rows).prefetch(1).rebatch(share, drop_remainder=True)
 
     if examples.fits_memory(batcher.output, len(split), batcher.record_bytes):
         return batcher.from_memory(stored(split, 0, len(split)), len(split), batches_of_rows)
@@ -60,7 +63,7 @@ def windowed(split: Split, stream: Order, start_step: int, batcher: Batcher) -> 
         lows = tf.data.Dataset.range(0, tf.size(picks, tf.int64), piece)
         return lows.map(lambda low: tf.gather(records, picks[low : low + piece]))
 
-    windows = stream.windows(position).flat_map(read)
+    windows = ordered().flat_map(read)
     if batcher.ahead > 1:  # a huge batch takes whole windows, and is itself read ahead
         windows = windows.prefetch(1)
     return batcher.from_pieces(windows.flat_map(serve))

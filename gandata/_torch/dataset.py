@@ -1,0 +1,184 @@
+"""`DataLoader`'s dataset and its collating, which is where a worker makes a batch."""
+
+import itertools
+import operator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from torch.utils.data import Dataset, default_collate, get_worker_info
+
+from gandata._base.errors import UsageError
+from gandata._dataset.cutting import Batch
+from gandata._dataset.mixture import Mixture
+from gandata._loader.examples import examples_for
+from gandata._loader.maker import Maker
+from gandata._loader.output import Output
+from gandata._loader.plan import BatchPlan, keys_at
+from gandata._loader.tensors import as_tensor
+from gandata._order.global_order import Groups
+from gandata._order.streams import Slots
+from gandata._torch import shared_memory
+from gandata._torch.sampler import EpochSampler, Index
+from gandata._torch.shared_memory import SharedMemory
+
+_ROWS_AT_ONCE = 4  # large pictures, which then stay in the processor's cache from step to step
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How examples are made. It is pickled by value, so that a lambda reaches a spawned worker."""
+
+    data: Mixture
+    output: Output
+    groups: Groups
+    seed: int
+    is_training: bool
+    transform: Callable[[dict[str, Any]], Any] | None
+    collate_fn: Callable[[list[Any]], Any] | None
+    shows_key: bool  # a transform's errors need the key, whether or not its examples have it
+    _processes: dict[int, Maker] = field(default_factory=dict, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (cloudpickle.dumps({**vars(self), "_processes": {}}),)
+
+    @property
+    def maker(self) -> Maker:
+        """This process's own. A worker keeps no examples, since each would have its own copy."""
+        if os.getpid() not in self._processes:
+            in_worker = get_worker_info() is not None
+            examples = examples_for(self.data, self.output, None if in_worker else self.groups)
+            is_whole = not (self.transform or self.collate_fn)
+            maker = Maker(examples, self.output, SharedMemory() if in_worker and is_whole else None)
+            self._processes.clear()
+            self._processes[os.getpid()] = maker
+        return self._processes[os.getpid()]
+
+
+def _unpickled(data: bytes) -> Recipe:
+    return Recipe(**cloudpickle.loads(data))
+
+
+class Examples(Dataset):  # type: ignore[misc]
+    """The selected examples. A plain number is a place among them, and gives its first draws."""
+
+    def __init__(self, recipe: Recipe, sampler: EpochSampler) -> None:
+        self._recipe, self._sampler = recipe, sampler
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_recipe": self._recipe}  # a worker needs no order
+
+    def __len__(self) -> int:
+        return len(self._recipe.groups)
+
+    @property
+    def total_dataset_length(self) -> int:
+        """What Accelerate trims its padding by."""
+        return self._sampler.epochs.length
+
+    def set_epoch(self, epoch: int) -> None:
+        """After `skip_first_batches`, Accelerate reaches only the dataset."""
+        self._sampler.set_epoch(epoch)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[Any]) -> "Pending":
+        if not isinstance(indices[0], tuple):
+            indices = list(map(self._of_number, indices))
+        return Pending(self._recipe, indices)
+
+    def _of_number(self, number: Any) -> Index:
+        if self._recipe.output.buckets:
+            raise UsageError("An example's aspect bucket depends on its batch. Iterate the loader.")
+        place = range(len(self))[operator.index(number)]
+        return int(self._recipe.groups.indices(np.array(place))), place, 0, 0
+
+
+class Pending(Sequence[Any]):
+    """A batch's examples, made only when they are asked for: `collate` may want the batch whole."""
+
+    def __init__(self, recipe: Recipe, indices: Sequence[Index]) -> None:
+        rows = np.fromiter(itertools.chain.from_iterable(indices), np.int64).reshape(-1, 4)
+        slots = Slots(rows[:, 0], indices[0][2:] if indices[0][2] else None, rows[:, 1])
+        self.recipe, self._positions = recipe, rows[:, 1]
+        self._stream = recipe.seed, recipe.data.split
+        self._plan = BatchPlan.of(recipe.output, slots, self._stream, recipe.is_training)
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._examples[place]
+
+    def _keys(self, purpose: str) -> list[int]:
+        return list(keys_at(self._positions, self._stream, purpose).tolist())
+
+    def collated(self) -> Any:
+        recipe, maker = self.recipe, self.recipe.maker
+        if not (recipe.transform or recipe.collate_fn):
+            batch = self._made(self._plan)
+            if isinstance(maker.memory, SharedMemory):
+                return maker.memory.tensors(batch)
+            return {name: as_tensor(value) for name, value in batch.items()}
+        if not recipe.collate_fn:
+            return default_collate(self._examples)
+        examples = self._examples
+        with maker.generators.borrowed() as seed:  # for mixup, which draws as it collates
+            seed(self._keys("collate fn")[0])
+            return recipe.collate_fn(examples)
+
+    def _made(self, plan: BatchPlan, stored: Batch | None = None) -> Batch:
+        maker, rows = self.recipe.maker, None if self.recipe.output.is_small else _ROWS_AT_ONCE
+        return maker.finished(maker.stepped(maker.make(plan, stored, rows), plan))
+
+    @cached_property
+    def _examples(self) -> list[Any]:
+        if not (transform := self.recipe.transform):
+            return [{n: as_tensor(value) for n, value in row.items()} for row in self._rows()]
+        results = []
+        with self.recipe.maker.generators.borrowed() as seed:
+            for key, row in zip(self._keys("the transform"), self._rows(), strict=True):
+                name = row.get("key") if self.recipe.shows_key else row.pop("key", None)
+                seed(key)
+                try:
+                    results.append(transform(row))
+                except Exception as error:
+                    cause = f"{type(error).__name__}: {error}"
+                    raise RuntimeError(f"The transform failed on {name!r} with {cause}") from error
+        return results
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        """Made a few at a time, or one by one if their sizes differ."""
+        plan, output = self._plan, self.recipe.output
+        is_whole = output.has_users_steps or output.is_small or output.sequences
+        size = 1 if not output.has_one_size else len(plan) if is_whole else _ROWS_AT_ONCE
+        stored = self.recipe.maker.examples.read(plan.indices)
+        for rows in (slice(start, start + size) for start in range(0, len(plan), size)):
+            batch = self._made(plan.part(rows), {n: values[rows] for n, values in stored.items()})
+            for name in output.naming.applied(dict.fromkeys(output.sequences)):
+                if name in batch and f"{name}_length" in batch and self.recipe.transform:
+                    pairs = zip(batch[name], batch.pop(f"{name}_length"), strict=True)
+                    batch[name] = [padded[:length] for padded, length in pairs]
+            columns = map(_as_in_examples, batch.values())
+            yield from (dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _as_in_examples(values: Any) -> Any:
+    """A class id is a plain int, as in `Reader`."""
+    is_ids = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype == np.int64
+    return values.tolist() if is_ids else values
+
+
+def collate(pending: Pending) -> Any:
+    in_worker = get_worker_info() is not None
+    with shared_memory.naming_the_remedy() if in_worker else nullcontext():
+        batch = pending.collated()
+        if in_worker:
+            shared_memory.share(batch)
+    return batch
