@@ -224,7 +224,7 @@ CASES = {
         *(convert_cifar, convert_jpeg, convert_lossless, convert_large),
         *(load_cifar, load_streamed, load_jpeg, load_png, load_raw, load_originals, load_large),
         *(pytorch.loader_photos, pytorch.loader_cifar, pytorch.loader_raw, pytorch.loader_lock),
-        *(pytorch.buckets, pytorch.derive, stores.store, convert_again),
+        *(pytorch.data_loader, pytorch.buckets, pytorch.derive, stores.store, convert_again),
         *(findings, growth, cluster, start_up, graphs),
     )
 }
@@ -256,7 +256,8 @@ def main(
     --dali   nvidia-dali-cuda120 numpy; it needs no GPU
     --ffcv   torch ffcv numba pillow opencv-python-headless, which build against
              Debian's libopencv-dev and libturbojpeg0-dev
-    --torch  torch torchvision litdata webdataset mosaicml-streaming boto3
+    --torch  torch torchvision litdata webdataset mosaicml-streaming boto3,
+             and gandata
     """
     peers = {name.upper(): python.absolute() for name, python in pythons.items() if python}
     if not (files := jpeg_files(photos)):

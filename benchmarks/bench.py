@@ -48,7 +48,7 @@ class Bench:
         peer = "TORCH" if contender in ("ImageFolder", "litdata", "WebDataset") else contender
         if peer in self.peers:
             return self.peers[peer], "-m", f"benchmarks.{peer.lower()}_peer"
-        return TORCH_LOADERS if contender.startswith("Loader") else LOADERS
+        return TORCH_LOADERS if "Loader" in contender else LOADERS
 
     def written(self, kind: str, source: Path) -> Path:
         """Photos in litdata's or Mosaic's format."""
@@ -65,9 +65,9 @@ class Bench:
             run([*self.program("FFCV"), "write", kind, source, file])
         return {"FFCV": (kind, file)}
 
-    def loading(self, title: str, loaders: Mapping[str, tuple[str, Path]]) -> None:
+    def loading(self, title: str, loaders: Mapping[str, tuple[str, Path]], program: Command = ()) -> None:
         seconds = max(0.2, 8 * self.scale)
-        commands = {name: [*self.program(name), *what, seconds] for name, what in loaders.items()}
+        commands = {name: [*(program or self.program(name)), *what, seconds] for name, what in loaders.items()}
         found = compare(commands, self.repeats)
         ours = next(iter(found.values()))["rate"]
 

@@ -1,4 +1,4 @@
-"""The benchmarks of `Loader`, aspect buckets and `derive`."""
+"""The benchmarks of `DataLoader`, `Loader`, aspect buckets and `derive`."""
 
 from benchmarks.bench import JOBS, TORCH_LOADERS, Bench, table
 from benchmarks.inputs import CIFAR_FOLDER
@@ -18,9 +18,26 @@ def loader_photos(bench: Bench) -> None:
     bench.loading("Loader on original photos: random crop to 224, flip, float NCHW", loaders)
 
 
+def data_loader(bench: Bench) -> None:
+    """Both sides run in the peers' environment, since the transforms are torchvision's."""
+    if "TORCH" not in bench.peers:
+        return
+    source = bench.inputs.linked_photos(bench.count(12_000))
+    records = bench.dataset("records-originals", source)
+    program = bench.peers["TORCH"], "-m", "benchmarks.recipes"
+    for title, ours, theirs in (
+        ("crop, flip and normalize", "built_in", "folder"),
+        ("crop and flip, then RandAugment", "then_rand_augment", "folder:rand_augment"),
+        ("all of it as the transform", "as_transform", "folder"),
+    ):
+        loaders = {"DataLoader": (ours, records), "ImageFolder": (theirs, source)}
+        bench.loading(f"DataLoader on original photos: {title}", loaders, program)
+
+
 def loader_cifar(bench: Bench) -> None:
     source = bench.inputs.cifar(bench.count(60_000)) / CIFAR_FOLDER
     loaders = {"Loader": ("cifar", bench.cifar(60_000)), **bench.ffcv("cifar", source)}
+    loaders["DataLoader"] = "cifar_in_data_loader", bench.cifar(60_000)
     loaders["Loader, ten times as many"] = "cifar", bench.cifar(600_000)
     bench.loading("Loader on CIFAR-10: pad, crop, flip, float NCHW", loaders)
 

@@ -37,6 +37,12 @@ def crops(path: str, filter: str = "lanczos") -> Iterator[Any]:
     return _endless(_loader(path, augment=_crop(filter)))
 
 
+def cifar_in_data_loader(path: str) -> Iterator[Any]:
+    steps = [augment.pad_crop(4), augment.flip()]
+    loader = gandata.DataLoader(path, batch_size=BATCH, augment=steps, value_range=(-1, 1))
+    return _endless(loader)
+
+
 def cifar(path: str) -> Iterator[Any]:
     return _endless(_loader(path, augment=[augment.pad_crop(4), augment.flip()]))
 

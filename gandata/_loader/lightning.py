@@ -36,14 +36,16 @@ def expect(batches_left: int, batches: int) -> None:
 
     Its own count is off if the run has resumed on another number of ranks.
     """
-    if not (loop := fit_loop()) or len(loop._combined_loader.flattened) > 1:
+    loop, fetcher = fit_loop(), caller("lightning", "_DataFetcher.__next__")
+    if not loop or fetcher is not loop._data_fetcher or len(loop._combined_loader.flattened) > 1:
         return
-    progress, is_limited = loop.epoch_loop.batch_progress.current, loop.max_batches < batches
-    shift = loop.max_batches - batches_left - progress.ready
-    if shift > 0 or not is_limited:
-        for counter in ("ready", "started", "processed", "completed"):
-            setattr(progress, counter, getattr(progress, counter) + shift)
-        loop._data_fetcher.fetched += shift
+    progress, taken = loop.epoch_loop.batch_progress.current, max(0, loop.max_batches - batches_left)
+    if loop.max_batches < batches and batches_left < batches:  # a limit counts steps, on any ranks
+        taken = max(taken, progress.ready)
+    shift = taken - progress.ready
+    for counter in ("ready", "started", "processed", "completed"):
+        setattr(progress, counter, getattr(progress, counter) + shift)
+    fetcher.fetched += shift
 
 
 class EpochListener(NamedTuple):

@@ -6,6 +6,7 @@ A host is a data-parallel rank: processes that share one model's layers are the 
 import gc
 import os
 import sys
+import weakref
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,7 @@ from gandata._loader.callers import caller
 Host = tuple[int, int]  # this host's index, and the number of hosts
 GivenHost = tuple[int | None, int | None]
 
+_FABRICS = ("lightning.fabric.fabric", "lightning_fabric.fabric")
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 # Each launcher's variables for a task's number and for the number of tasks. Slurm's own
 # SLURM_NTASKS is not among them, since a batch script that starts no tasks has it too.
@@ -60,10 +62,10 @@ def from_framework() -> Host | None:
     trainer = caller("lightning", "Trainer.")
     if trainer and trainer.lightning_module is not None:
         return _of_strategy(trainer.strategy)
-    if group := torch_group():
+    if torch_group():
         torch = sys.modules["torch.distributed"]
         whole = torch.get_rank(), torch.get_world_size()
-        return _from_accelerate(*whole) or _from_fabric(group) or whole
+        return _from_accelerate(*whole) or _from_fabric() or whole
     for name in (
         "horovod.torch",
         "horovod.tensorflow",
@@ -116,14 +118,19 @@ def _from_accelerate(rank: int, ranks: int) -> Host | None:
     return rank // sharing, ranks // sharing
 
 
-@lru_cache(maxsize=1)
-def _from_fabric(group: Any) -> Host | None:
-    """Fabric calls no loader while it is on the stack, so only its instances can tell."""
-    for name in ("lightning.fabric.fabric", "lightning_fabric.fabric"):
-        for fabric in gc.get_referrers(module.Fabric) if (module := sys.modules.get(name)) else ():
-            if isinstance(fabric, module.Fabric) and fabric._launched and fabric.world_size > 1:  # type: ignore[union-attr]
+def _from_fabric() -> Host | None:
+    """Fabric is not on the stack while a loader is iterated, so only its instances can tell."""
+    for module in filter(None, map(sys.modules.get, _FABRICS)):
+        for reference in _instances(module.Fabric, sys.getrefcount(module.Fabric)):
+            if (fabric := reference()) and fabric._launched and fabric.world_size > 1:
                 return _of_strategy(fabric.strategy)
     return None
+
+
+@lru_cache(maxsize=len(_FABRICS))
+def _instances(kind: type, references: int) -> list[weakref.ref[Any]]:
+    """The search is slow, so it is repeated only once the class's count of references changes."""
+    return [weakref.ref(thing) for thing in gc.get_referrers(kind) if isinstance(thing, kind)]
 
 
 def _from_environment() -> Host | None:

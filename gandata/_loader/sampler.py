@@ -46,7 +46,11 @@ class Sampler:
         self._start = int(start_step)
         groups = select_groups(data, classes, balance, select)
         self._stream = training(
-            data, Output(data, fields=list(reader._schema), unmoved=data.schema), groups, batch_size, seed
+            data,
+            Output(data, fields=list(reader._schema), unmoved=data.schema),
+            groups,
+            batch_size,
+            seed,
         )
         self._steps = Hosts(0, 1, batch_size).steps_left(len(groups), epochs, start_step)
         self._steps = None if self._steps is None else self._steps + self._start

@@ -126,8 +126,7 @@ class EpochSampler(DistributedSampler):  # type: ignore[misc]
             )
         self._follow_prepared_pass()
         host, spans = self._checked_spans(drop_last)
-        if self._start and not frame_of("lightning", "_EvaluationLoop."):
-            lightning.expect(len(spans), self.steps(drop_last))
+        lightning.expect(len(spans), self.steps(drop_last))
         self._go_to(self.epoch, self._start)
         self._has_begun = True
         return self._lists(spans[:, host[0]]), self._progress(

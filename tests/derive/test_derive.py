@@ -139,7 +139,7 @@ def test_values_of_every_kind_and_library(photos, out):
         (lambda n: {"x": np.ones(n + 1)}, "values for x, and the batch has"),
         (lambda n: {"x": 3.0}, "a single value for x"),
         (lambda n: np.ones(n), "must return a dict"),
-        (lambda n: {"x": np.ones((n, n))}, r"x: it is float64 .*kinds={'x': 'ragged'}"),
+        (lambda n: {"x": np.ones((n, n))}, r"x: it is float64 .*kinds={'x': 'sequence'}"),
         (lambda n: {"x": np.full((n, 2), np.inf, np.float16)}, "x: it holds NaN or infinity"),
         (lambda n: {"x": [float("nan")] * n}, "x: it holds NaN"),
         (lambda n: {"x": [1.0, *["1"] * (n - 1)]}, "x: '1' does not fit the kind number"),

@@ -1,33 +1,13 @@
 """Real processes under torch.distributed, Accelerate, Lightning and JAX, with no host arguments."""
 
-import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import gandata
 from gandata import augment
-from tests.support import servers
-from tests.support.helpers import ROOT, contents, needs, python
-
-
-def ranks(count, *arguments):
-    port = str(servers.free_port())
-
-    def run(rank):
-        environment = dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank))
-        environment |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
-        environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
-        result = python(
-            ROOT / "tests/support/ranks.py",
-            *arguments,
-            env=environment | {"ACCELERATE_USE_CPU": "true"},
-        )
-        return json.loads(result.stdout.splitlines()[-1]) | {"stderr": result.stderr}
-
-    with ThreadPoolExecutor(count) as threads:
-        return list(threads.map(run, range(count)))
+from tests.support.helpers import contents, needs
+from tests.support.launching import ranks
 
 
 def joined(each):
@@ -56,7 +36,7 @@ def right(data):
 
 
 def test_jax(data, right, tmp_path):
-    assert joined(ranks(2, "jax", data, tmp_path)) == right
+    assert joined(ranks(2, "ranks.py", "jax", data, tmp_path)) == right
 
 
 @needs("lightning")
@@ -64,7 +44,7 @@ def test_jax(data, right, tmp_path):
 def test_pytorchs_trainers_see_each_example_once_and_resume_on_another_number(
     data, right, tmp_path
 ):
-    both = ranks(2, "torch", data, tmp_path)
+    both = ranks(2, "ranks.py", "torch", data, tmp_path)
     for trainer in ("plain", "lightning", "accelerate"):
         assert joined(own[trainer] for own in both) == right, trainer
     assert joined(own["again"] for own in both) == right[4:]
@@ -82,8 +62,7 @@ def test_pytorchs_trainers_see_each_example_once_and_resume_on_another_number(
     assert contents(tmp_path / "alone") == contents(tmp_path / "derived")
     assert [own["derived"] for own in both] == [alone.fingerprint] * 2
 
-    [resumed] = ranks(1, "resume", data, tmp_path)
-    del resumed["stderr"]
+    [resumed] = ranks(1, "ranks.py", "resume", data, tmp_path)
     assert resumed.pop("short")["seen"] == right[1:3]
     assert len(resumed) == 9 + 3 + 9
     for checkpoint, found in resumed.items():

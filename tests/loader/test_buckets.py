@@ -220,15 +220,15 @@ def test_ragged_arrays_are_batched_by_shape(out):
     batches = take(gandata.Loader(out, batch_size=2), 51)
     assert all((batch["latent"][:, 0, 0] == batch["label"]).all() for batch in batches)
     assert np.abs(np.bincount([n for b in batches for n in b["label"]]) - 6).max() <= 2
-    assert_same_batches(batches[:8], gandata.load(out, batch_size=3))
+    assert_same_batches(batches[:8], gandata.load(out, batch_size=2))
     reader = gandata.Reader(out)
-    step = next(iter(gandata.Sampler(reader, batch_size=3)))
+    step = next(iter(gandata.Sampler(reader, batch_size=2)))
     assert [reader[n]["label"] for n in step] == batches[0]["label"].tolist()
     once = list(gandata.EvalLoader(out, "train", batch_size=4))
     assert [batch["latent"].shape for batch in once][:2] == [(2, 1, 1), (4, 2, 3)]
     assert_same_batches(once, gandata.load_eval(out, "train", batch_size=4))
     next(out.glob("index/*.rows")).unlink()
-    np.testing.assert_equal(take(gandata.Loader(out, batch_size=3), 34), batches)
+    np.testing.assert_equal(take(gandata.Loader(out, batch_size=2), 51), batches)
 
 
 def test_inspect_shows_what_the_loader_does(tmp_path, out):

@@ -108,7 +108,9 @@ def test_training_draws_each_of_an_examples_texts_in_every_order(mixed):
 
 def test_pictures_stay_aligned_and_a_masks_border_gets_its_fill(with_fields):
     steps = [augment.crop((8, 8)), augment.rotate90(), augment.pad_crop(2, 7), augment.flip()]
-    for batch in take(gandata.Loader(with_fields(mixed=True), batch_size=5, augment=steps, unmoved=["latent"]), 6):
+    for batch in take(
+        gandata.Loader(with_fields(mixed=True), batch_size=5, augment=steps, unmoved=["latent"]), 6
+    ):
         image, is_border = batch["image"], batch["image"][..., :1] == 0
         np.testing.assert_array_equal(every_kind.enlarged(batch["low"], 2), image)
         ids = np.where(is_border, 7, image[..., :1].astype(int) * 200)
@@ -240,11 +242,16 @@ def test_a_users_step_gets_arrays_a_seed_and_one_thread(mixed):
         np.testing.assert_array_equal(batch["ids"], batch["image"][..., :1] // 40)
         return batch | {"u": np.random.default_rng(seed).random(2), "caption": ["x"]}
 
-    batches = list(gandata.Loader(mixed[0], batch_size=2, augment=noisy, unmoved=["latent"], threads=4))
+    batches = list(
+        gandata.Loader(mixed[0], batch_size=2, augment=noisy, unmoved=["latent"], threads=4)
+    )
     assert [kinds for _, *kinds in seen] == [["float32", list]]
     assert len({batch["u"][0] for batch in batches}) == 5 and batches[0]["image"].dtype == np.uint8
     np.testing.assert_equal(
-        list(gandata.Loader(mixed[0], batch_size=2, augment=noisy, unmoved=["latent"], start_step=3)), batches[3:]
+        list(
+            gandata.Loader(mixed[0], batch_size=2, augment=noisy, unmoved=["latent"], start_step=3)
+        ),
+        batches[3:],
     )
 
 

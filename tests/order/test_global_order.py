@@ -84,10 +84,10 @@ def test_every_epoch_is_a_permutation_for_any_hosts_batch_size_and_start(claimed
                 )
                 for h in range(hosts)
             ]
+            assert len(samplers[0]) == 12 * (total - 1) // (hosts * share)
             assert [
                 i for step in zip(*samplers, strict=True) for part in step for i in part
             ] == whole[12:]
-            assert len(samplers[0]) == 12 * (total - 1) // (hosts * share)
 
 
 def test_the_order_is_frozen(claimed, skewed):

@@ -11,7 +11,6 @@ import gandata
 from gandata import augment
 from tests.support.every_kind import enlarged, expected
 
-
 load = functools.partial(gandata.load, unmoved=["latent"])
 
 
@@ -138,6 +137,4 @@ def test_bad_arguments(with_fields, options, words):
 
 def test_a_crop_larger_than_one_of_mixed_sizes_is_an_error(with_fields):
     with pytest.raises(tf.errors.InvalidArgumentError, match="smaller than crop.*14x8"):
-        take(
-            load(with_fields(mixed=True), batch_size=5, augment=[augment.crop((8, 14))]), 1
-        )
+        take(load(with_fields(mixed=True), batch_size=5, augment=[augment.crop((8, 14))]), 1)

@@ -84,7 +84,13 @@ def test_shrinking_large_records_early_changes_no_batch(with_fields, monkeypatch
     def batches():
         steps = [random_crop(4), flip()]
         training = gandata.load(
-            dataset, batch_size=5, augment=steps, unmoved=["latent"], shuffle=shuffle, start_step=1, epochs=3
+            dataset,
+            batch_size=5,
+            augment=steps,
+            unmoved=["latent"],
+            shuffle=shuffle,
+            start_step=1,
+            epochs=3,
         )
         path = [dataset] if shuffle == "global" else dataset
         evaluation = gandata.load_eval(path, "train", batch_size=5, size=4, pad=True)

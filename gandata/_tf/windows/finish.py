@@ -91,7 +91,8 @@ def run_users(step: Step, batch: Batch, seed: tf.Tensor, pictures: Pictures) -> 
     """Not compiled, which it might not survive; but with AutoGraph, as in `Dataset.map`."""
 
     def run(batch: Batch, seed: tf.Tensor) -> object:
-        return checked_result(step, step(StepBatch(batch, pictures), seed), pictures)
+        result = step(StepBatch(batch, pictures), seed)
+        return dict(result) if isinstance(result, StepBatch) else result
 
     before = seeding.global_states()
     result = tf.function(run)(batch, seed)
@@ -101,4 +102,4 @@ def run_users(step: Step, batch: Batch, seed: tf.Tensor, pictures: Pictures) -> 
             "tf.data runs its Python code once, so every batch would get the same draw. Draw from "
             "the seed that the step is given, as in tf.random.stateless_uniform(shape, seed)."
         )
-    return arithmetic.as_floats(result, pictures)
+    return arithmetic.as_floats(checked_result(step, result, pictures), pictures)
