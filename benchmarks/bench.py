@@ -65,9 +65,14 @@ class Bench:
             run([*self.program("FFCV"), "write", kind, source, file])
         return {"FFCV": (kind, file)}
 
-    def loading(self, title: str, loaders: Mapping[str, tuple[str, Path]], program: Command = ()) -> None:
+    def loading(
+        self, title: str, loaders: Mapping[str, tuple[str, Path]], program: Command = ()
+    ) -> None:
         seconds = max(0.2, 8 * self.scale)
-        commands = {name: [*(program or self.program(name)), *what, seconds] for name, what in loaders.items()}
+        commands = {
+            name: [*(program or self.program(name)), *what, seconds]
+            for name, what in loaders.items()
+        }
         found = compare(commands, self.repeats)
         ours = next(iter(found.values()))["rate"]
 

@@ -31,6 +31,7 @@ def data_loader(bench: Bench) -> None:
         ("all of it as the transform", "as_transform", "folder"),
     ):
         loaders = {"DataLoader": (ours, records), "ImageFolder": (theirs, source)}
+        loaders |= {"DataLoader, area": (f"{ours}:area", records)} if ours == "built_in" else {}
         bench.loading(f"DataLoader on original photos: {title}", loaders, program)
 
 

@@ -16,7 +16,6 @@ from gandata import augment
 
 _STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _AREA, _ASPECT = (0.08, 1), (3 / 4, 4 / 3)
-_OURS = [augment.random_crop(224, _AREA, _ASPECT), augment.flip()]
 _THEIRS = [v2.RandomResizedCrop(224, _AREA, _ASPECT), v2.RandomHorizontalFlip()]
 _NORMALIZE = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(*_STATISTICS)]
 _OPTIONS: dict[str, Any] = {"batch_size": BATCH, "drop_last": True, "persistent_workers": True}
@@ -24,6 +23,10 @@ _OPTIONS: dict[str, Any] = {"batch_size": BATCH, "drop_last": True, "persistent_
 
 def _endless(loader: Any) -> Iterator[Any]:
     return itertools.chain.from_iterable(itertools.repeat(loader))
+
+
+def _ours(filter: str = "lanczos") -> list[Any]:
+    return [augment.random_crop(224, _AREA, _ASPECT, filter), augment.flip()]
 
 
 def _transformed(path: str, steps: list[Any], **options: Any) -> Iterator[Any]:
@@ -35,12 +38,14 @@ def _transformed(path: str, steps: list[Any], **options: Any) -> Iterator[Any]:
     return _endless(gandata.DataLoader(path, transform=transform, **options, **_OPTIONS))
 
 
-def built_in(path: str) -> Iterator[Any]:
-    return _endless(gandata.DataLoader(path, augment=_OURS, normalize=_STATISTICS, **_OPTIONS))
+def built_in(path: str, *filter: str) -> Iterator[Any]:
+    return _endless(
+        gandata.DataLoader(path, augment=_ours(*filter), normalize=_STATISTICS, **_OPTIONS)
+    )
 
 
 def then_rand_augment(path: str) -> Iterator[Any]:
-    return _transformed(path, [v2.RandAugment(), *_NORMALIZE], augment=_OURS)
+    return _transformed(path, [v2.RandAugment(), *_NORMALIZE], augment=_ours())
 
 
 def as_transform(path: str) -> Iterator[Any]:

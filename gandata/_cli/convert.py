@@ -157,6 +157,7 @@ def _load_lines(dest: str, manifest: "Manifest") -> str:
     size = ", size=256" if manifest.image and None in manifest.image.shape else ""
     arguments = f"{dest!r}, {split!r}, batch_size=64{size}"
     return (
-        f"  gandata.Loader({arguments})  # for JAX; add tensors='torch' for PyTorch\n"
+        f"  gandata.DataLoader({arguments})  # for PyTorch\n"
+        f"  gandata.Loader({arguments})  # for JAX\n"
         f"  gandata.load({arguments})  # for tf.data"
     )

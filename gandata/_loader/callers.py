@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 
 def frames() -> Iterator[FrameType]:
@@ -29,6 +29,15 @@ def caller(package: str, *methods: str) -> Any:
     return frame and frame.f_locals.get("self")
 
 
-def accelerates_dealer() -> Any:
-    """The wrapper through which a prepared loader takes this process's part of a batch sampler."""
-    return caller("accelerate", "BatchSamplerShard.")
+class Dealer(NamedTuple):
+    """How a loader that Accelerate has prepared takes this process's part of a batch sampler."""
+
+    num_processes: int
+    split_batches: bool
+
+
+def accelerates_dealer() -> Dealer | None:
+    if frame := frame_of("accelerate", "BatchSamplerShard.", "prepare_data_loader"):
+        values = vars(frame.f_locals["self"]) if "self" in frame.f_locals else frame.f_locals
+        return Dealer(values["num_processes"], values["split_batches"])
+    return None

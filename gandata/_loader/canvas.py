@@ -5,7 +5,7 @@ import math
 import threading
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gandata._dataset.cutting import Batch, Images
+from gandata._dataset.cutting import Batch, Images, writable
 from gandata._loader.output import Scale
 
 _ALIGNMENT = 64  # TensorFlow and JAX copy an array that does not start at a multiple of this
+_CACHE_BYTES = 800 << 10
 _LARGE, _MOST_FREE = 128 << 10, 4
 
 
@@ -77,6 +78,9 @@ class Canvas:
             if (form := self._forms.get(name)) is None:
                 self._array(name, values.shape[1:], values.dtype)[rows] = values
                 continue
+            if self._count == 1 and form[:3] == (values[0].dtype, False, None):
+                self.batch[name] = writable(values[0])[None]  # a decoded photo needs no copy
+                continue
             height, width, channels = shape = values[0].shape
             shape = (channels, height, width) if form.channels_first else shape
             target = self._array(name, shape, form.dtype or values[0].dtype)[rows]
@@ -91,8 +95,11 @@ class Canvas:
 
 
 def _write(images: Images, target: NDArray[Any], form: Form) -> None:
-    # One large image at a time stays in the processor's cache between the passes.
-    pairs = zip(images, target, strict=True) if isinstance(images, list) else [(images, target)]
+    # One large image, or a few small ones, at a time stay in the processor's cache between passes.
+    pairs: Iterable[tuple[Any, Any]] = zip(images, target, strict=True)
+    if not isinstance(images, list):
+        size = max(1, _CACHE_BYTES * len(target) // max(1, target.nbytes))
+        pairs = ((images[n : n + size], target[n : n + size]) for n in range(0, len(target), size))
     for source, written in pairs:
         if source.dtype.kind == "f" and written.dtype == np.uint8:
             source = np.rint(source).clip(0, 255)

@@ -39,7 +39,10 @@ def expect(batches_left: int, batches: int) -> None:
     loop, fetcher = fit_loop(), caller("lightning", "_DataFetcher.__next__")
     if not loop or fetcher is not loop._data_fetcher or len(loop._combined_loader.flattened) > 1:
         return
-    progress, taken = loop.epoch_loop.batch_progress.current, max(0, loop.max_batches - batches_left)
+    progress, taken = (
+        loop.epoch_loop.batch_progress.current,
+        max(0, loop.max_batches - batches_left),
+    )
     if loop.max_batches < batches and batches_left < batches:  # a limit counts steps, on any ranks
         taken = max(taken, progress.ready)
     shift = taken - progress.ready

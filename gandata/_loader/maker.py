@@ -29,8 +29,8 @@ _PART_BYTES, _SMALL_RECORD = 4 << 20, 16 << 10
 class Maker:
     """`make` or `start` goes as far as a user's first step. `stepped` and `finished` follow."""
 
-    def __init__(self, examples: Examples, output: Output, memory: Memory | None = None) -> None:
-        self.examples, self.output, self.memory = examples, output, memory or Memory()
+    def __init__(self, examples: Examples, output: Output) -> None:
+        self.examples, self.output, self._memory = examples, output, Memory()
         self.generators, self._has_looked = Generators(), output.scale == UNSCALED
         self._built_in, self._is_small = output.steps[: output.built_in], output.is_small
         self._is_final = not output.has_users_steps
@@ -57,7 +57,7 @@ class Maker:
         self, plan: BatchPlan, workers: Executor, threads: int, fetched: Future[Batch] | None = None
     ) -> Callable[[], Batch]:
         """Hand the parts to the workers. The result waits for them, and gives the batch."""
-        count, canvas = len(plan), Canvas(len(plan), self._part_forms, self.memory)
+        count, canvas = len(plan), Canvas(len(plan), self._part_forms, self._memory)
         parts = max(
             math.ceil(count / self._part_rows), 1 if self.is_light(plan) else min(threads, count)
         )
@@ -74,9 +74,11 @@ class Maker:
 
         return result
 
-    def make(self, plan: BatchPlan, stored: Batch | None = None, rows: int | None = None) -> Batch:
-        """The same in the calling thread, from the examples if they are read, `rows` at a time."""
-        canvas, rows = Canvas(len(plan), self._part_forms, self.memory), rows or self._part_rows
+    def make(
+        self, plan: BatchPlan, stored: Batch | None = None, memory: Memory | None = None
+    ) -> Batch:
+        """The same in the calling thread, from the examples if they have been read."""
+        canvas, rows = Canvas(len(plan), self._part_forms, memory or self._memory), self._part_rows
         if stored is None and self.examples.remote:  # so that all the requests overlap
             stored = self.examples.read(plan.indices)
         for start in range(0, len(plan), rows):
@@ -148,17 +150,17 @@ class Maker:
                 batch = run_step(step, batch, drawn, plan.pictures)
         return batch
 
-    def finished(self, batch: Batch) -> Batch:
-        return self.output.naming.applied(batch if self._is_final else self.scaled(batch))
+    def finished(self, batch: Batch, memory: Memory | None = None) -> Batch:
+        return self.output.naming.applied(batch if self._is_final else self.scaled(batch, memory))
 
-    def scaled(self, batch: Batch) -> Batch:
+    def scaled(self, batch: Batch, memory: Memory | None = None) -> Batch:
         """After a user's steps: the pictures in their final type, range and layout."""
         if not self._has_looked:  # a step that normalizes does so from its first batch on
             if any(looks_normalized(np.asarray(batch[n])) for n in self.output.pictures.images):
                 raise UsageError(NORMALIZED)
             self._has_looked = True
         for name in self.output.pictures.fields:
-            canvas = Canvas(len(batch[name]), self._final_forms, self.memory)
+            canvas = Canvas(len(batch[name]), self._final_forms, memory or self._memory)
             canvas.put(slice(None), {name: batch[name] if self._is_small else list(batch[name])})
             batch = batch | canvas.batch
         return batch

@@ -31,7 +31,7 @@ from gandata._tf.windows.parse import Batch
 
 Specs = dict[str, tf.TensorSpec]
 
-_CALL_BYTES = 4 << 20
+_CALL_BYTES = 16 << 20
 
 
 def batches(
@@ -80,7 +80,7 @@ def batches(
     if alone:
         dataset = numbers.take(1).map(made).concatenate(dataset)
     if at_once > 1:
-        dataset = dataset.rebatch(share, drop_remainder=True)
+        dataset = dataset.flat_map(lambda *joined: _divided(joined if later else joined[0], share))
     if later:
         dataset = dataset.map(
             lambda *element: _finished(maker, *element), ahead, deterministic=True
@@ -90,6 +90,19 @@ def batches(
         if output.naming.renames
         else dataset
     )
+
+
+def _divided(joined: Any, share: int) -> tf.data.Dataset:
+    """Each step's batch as a slice, which shares its memory where `rebatch` would copy it."""
+
+    def batch(start: tf.Tensor) -> Any:
+        def part(values: tf.Tensor) -> tf.Tensor:
+            return tf.ensure_shape(values[start : start + share], [share, *values.shape[1:]])
+
+        return tf.nest.map_structure(part, joined)
+
+    count = tf.shape(tf.nest.flatten(joined)[0], tf.int64)[0]
+    return tf.data.Dataset.range(0, count, share).map(batch)
 
 
 def _is_fixed(specs: Specs) -> bool:

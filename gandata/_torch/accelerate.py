@@ -21,11 +21,6 @@ def is_preparing() -> bool:
     return bool(frame_of("accelerate", "prepare_data_loader"))
 
 
-def iterating() -> Any:
-    """The prepared loader that is beginning a pass, if one is."""
-    return caller("accelerate", "DataLoaderShard.__iter__", "DataLoaderDispatcher.__iter__")
-
-
 class PreparedPass(NamedTuple):
     """A sampler runs ahead of the trainer, so only the prepared loader knows where a pass is."""
 
@@ -35,6 +30,12 @@ class PreparedPass(NamedTuple):
     @property
     def is_finished(self) -> bool:
         return bool(self.loader.end_of_dataloader or self.loader.iteration != self.iteration)
+
+
+def beginning_pass() -> PreparedPass | None:
+    """That of the prepared loader that is calling, if one is."""
+    loader = caller("accelerate", "DataLoaderShard.__iter__", "DataLoaderDispatcher.__iter__")
+    return None if loader is None else PreparedPass(loader, loader.iteration)
 
 
 def add_to_checkpoints(save: Callable[[], State], load: Callable[[State], None]) -> None:

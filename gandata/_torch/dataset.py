@@ -3,8 +3,8 @@
 import itertools
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from torch.utils.data import Dataset, default_collate, get_worker_info
 from gandata._base.errors import UsageError
 from gandata._dataset.cutting import Batch
 from gandata._dataset.mixture import Mixture
+from gandata._loader.canvas import Memory
 from gandata._loader.examples import examples_for
 from gandata._loader.maker import Maker
 from gandata._loader.output import Output
@@ -23,11 +24,10 @@ from gandata._loader.plan import BatchPlan, keys_at
 from gandata._loader.tensors import as_tensor
 from gandata._order.global_order import Groups
 from gandata._order.streams import Slots
-from gandata._torch import shared_memory
 from gandata._torch.sampler import EpochSampler, Index
-from gandata._torch.shared_memory import SharedMemory
+from gandata._torch.shared_memory import SharedMemory, naming_the_remedy
 
-_ROWS_AT_ONCE = 4  # large pictures, which then stay in the processor's cache from step to step
+_ROWS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -42,22 +42,32 @@ class Recipe:
     transform: Callable[[dict[str, Any]], Any] | None
     collate_fn: Callable[[list[Any]], Any] | None
     shows_key: bool  # a transform's errors need the key, whether or not its examples have it
-    _processes: dict[int, Maker] = field(default_factory=dict, repr=False)
+    _processes: dict[int, tuple[Maker, Any]] = field(default_factory=dict, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (cloudpickle.dumps({**vars(self), "_processes": {}}),)
 
     @property
-    def maker(self) -> Maker:
+    def _of_process(self) -> tuple[Maker, Any]:
         """This process's own. A worker keeps no examples, since each would have its own copy."""
         if os.getpid() not in self._processes:
             in_worker = get_worker_info() is not None
             examples = examples_for(self.data, self.output, None if in_worker else self.groups)
-            is_whole = not (self.transform or self.collate_fn)
-            maker = Maker(examples, self.output, SharedMemory() if in_worker and is_whole else None)
             self._processes.clear()
-            self._processes[os.getpid()] = maker
+            self._processes[os.getpid()] = (
+                Maker(examples, self.output),
+                in_worker and SharedMemory(),
+            )
         return self._processes[os.getpid()]
+
+    @property
+    def maker(self) -> Maker:
+        return self._of_process[0]
+
+    @property
+    def shared_memory(self) -> SharedMemory | None:
+        """None outside a worker."""
+        return self._of_process[1] or None
 
 
 def _unpickled(data: bytes) -> Recipe:
@@ -119,23 +129,22 @@ class Pending(Sequence[Any]):
     def _keys(self, purpose: str) -> list[int]:
         return list(keys_at(self._positions, self._stream, purpose).tolist())
 
-    def collated(self) -> Any:
+    def collated(self, memory: SharedMemory | None) -> Any:
         recipe, maker = self.recipe, self.recipe.maker
         if not (recipe.transform or recipe.collate_fn):
-            batch = self._made(self._plan)
-            if isinstance(maker.memory, SharedMemory):
-                return maker.memory.tensors(batch)
+            batch = self._made(self._plan, None, memory)
             return {name: as_tensor(value) for name, value in batch.items()}
         if not recipe.collate_fn:
-            return default_collate(self._examples)
+            return (memory.collated if memory else default_collate)(self._examples)
         examples = self._examples
         with maker.generators.borrowed() as seed:  # for mixup, which draws as it collates
             seed(self._keys("collate fn")[0])
             return recipe.collate_fn(examples)
 
-    def _made(self, plan: BatchPlan, stored: Batch | None = None) -> Batch:
-        maker, rows = self.recipe.maker, None if self.recipe.output.is_small else _ROWS_AT_ONCE
-        return maker.finished(maker.stepped(maker.make(plan, stored, rows), plan))
+    def _made(self, plan: BatchPlan, stored: Batch | None, memory: Memory | None = None) -> Batch:
+        maker = self.recipe.maker
+        batch = maker.make(plan, stored, None if self.recipe.output.has_users_steps else memory)
+        return maker.finished(maker.stepped(batch, plan), memory)
 
     @cached_property
     def _examples(self) -> list[Any]:
@@ -156,15 +165,15 @@ class Pending(Sequence[Any]):
     def _rows(self) -> Iterator[dict[str, Any]]:
         """Made a few at a time, or one by one if their sizes differ."""
         plan, output = self._plan, self.recipe.output
-        is_whole = output.has_users_steps or output.is_small or output.sequences
+        is_whole = output.has_users_steps or output.is_small
         size = 1 if not output.has_one_size else len(plan) if is_whole else _ROWS_AT_ONCE
+        sequences = output.naming.applied(dict.fromkeys(output.sequences))  # rows need no padding
         stored = self.recipe.maker.examples.read(plan.indices)
         for rows in (slice(start, start + size) for start in range(0, len(plan), size)):
             batch = self._made(plan.part(rows), {n: values[rows] for n, values in stored.items()})
-            for name in output.naming.applied(dict.fromkeys(output.sequences)):
-                if name in batch and f"{name}_length" in batch and self.recipe.transform:
-                    pairs = zip(batch[name], batch.pop(f"{name}_length"), strict=True)
-                    batch[name] = [padded[:length] for padded, length in pairs]
+            for name in sequences:
+                pairs = zip(batch[name], batch.pop(f"{name}_length"), strict=True)
+                batch[name] = [padded[:length] for padded, length in pairs]
             columns = map(_as_in_examples, batch.values())
             yield from (dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True))
 
@@ -176,9 +185,9 @@ def _as_in_examples(values: Any) -> Any:
 
 
 def collate(pending: Pending) -> Any:
-    in_worker = get_worker_info() is not None
-    with shared_memory.naming_the_remedy() if in_worker else nullcontext():
-        batch = pending.collated()
-        if in_worker:
-            shared_memory.share(batch)
-    return batch
+    # Only what goes straight to the trainer may be a parcel, and a script may wrap this function.
+    is_last = sys._getframe(1).f_code.co_qualname == "_MapDatasetFetcher.fetch"
+    if not (is_last and (memory := pending.recipe.shared_memory)):
+        return pending.collated(None)
+    with naming_the_remedy():
+        return memory.parcel(pending.collated(memory))

@@ -66,7 +66,7 @@ class EpochSampler(DistributedSampler):  # type: ignore[misc]
 
     def set_epoch(self, epoch: int) -> None:
         # These two count passes from 0 in each process, also in one that has resumed.
-        if accelerate.iterating():
+        if accelerate.beginning_pass():
             return
         if frame_of("lightning", "_FabricDataLoader.__iter__"):
             epoch = self.epoch + self._has_begun
@@ -169,8 +169,8 @@ class EpochSampler(DistributedSampler):  # type: ignore[misc]
         self._follow_prepared_pass()
         epoch, (host, spans) = self.epoch, self._checked_spans(drop_last)
         self._check_dealing(spans)
-        if prepared := accelerate.iterating():
-            self._prepared_pass = accelerate.PreparedPass(prepared, prepared.iteration)
+        if prepared := accelerate.beginning_pass():
+            self._prepared_pass = prepared
         yield from self._lists(spans[:, host[0]])
         if not prepared and self.epoch == epoch:
             self._go_to(epoch + 1, 0)

@@ -36,7 +36,9 @@ def right(data):
 
 
 def test_jax(data, right, tmp_path):
-    assert joined(ranks(2, "ranks.py", "jax", data, tmp_path)) == right
+    assert joined(both := ranks(2, "ranks.py", "jax", data, tmp_path)) == right
+    assert sorted(n for own in both for n in own["validated"]) == list(range(18))
+    assert "The seed is" in "".join(own.get("refusal", "") for own in both)
 
 
 @needs("lightning")
@@ -48,6 +50,8 @@ def test_pytorchs_trainers_see_each_example_once_and_resume_on_another_number(
     for trainer in ("plain", "lightning", "accelerate"):
         assert joined(own[trainer] for own in both) == right, trainer
     assert joined(own["again"] for own in both) == right[4:]
+    assert joined(own["limited"] for own in both) == right[:6]
+    assert sum(len(own["limited"]["validated"]) for own in both) == 3 * 17
     [held_out] = gandata.EvalLoader(data, "train", batch_size=99, limit=17)
     once = sorted(held_out["label"].tolist())
     assert sorted(n for own in both for n in own["lightning"]["validated"]) == sorted(3 * once)

@@ -121,7 +121,14 @@ def main():
         jax.config.update("jax_cpu_collectives_implementation", None)
         batches, _ = loader(), os.environ.pop("WORLD_SIZE")
         jax.distributed.initialize(address, 2, RANK, coordinator_bind_address=address)
-        return {"seen": list(enumerate(noted(b) for _ in range(EPOCHS) for b in batches))}
+        found = {"seen": list(enumerate(noted(b) for _ in range(EPOCHS) for b in batches))}
+        evaluation = gandata.EvalLoader(DATA, "train", batch_size=6)
+        found["validated"] = [n for batch in evaluation for n in batch["label"].tolist()]
+        try:
+            next(iter(loader(seed=RANK)))
+        except ValueError as error:
+            found["refusal"] = str(error)
+        return found
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     if TASK == "resume":
@@ -139,6 +146,7 @@ def main():
     derived = gandata.derive(DATA, FOLDER / "derived", lambda batch: {"twice": 2 * batch["label"]})
     os.environ["WORLD_SIZE"] = size
     found |= {"lightning": with_lightning(), "accelerate": with_accelerate()}
+    found["limited"] = with_lightning(folder=FOLDER / "limited", limit_train_batches=2)
     found["again"] = with_lightning(FOLDER / "step=4.ckpt")
     return found | {"samplers": with_samplers(), "derived": derived.fingerprint}
 

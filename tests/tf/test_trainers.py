@@ -202,3 +202,25 @@ def test_the_resnet_trains_and_prints_its_log_size(tmp_path, out):
 def test_the_demo_streams(fashion, capsys):
     stream.main(str(fashion))
     assert "step 2: float32 (64, 28, 28, 1), -1.0 to 1.0" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("shuffle", ["global", "windows"])
+def test_a_finite_stream_goes_on_in_each_of_keras_epochs(numbered, shuffle):
+    seen, options = [], {"batch_size": 4, "as_supervised": True, "shuffle": shuffle}
+
+    class Recording(keras.Model):
+        def call(self, images):
+            return images
+
+        def train_step(self, batch):
+            tf.numpy_function(
+                lambda labels: seen.append(labels.tolist()) or 0, [batch[1]], tf.int64
+            )
+            return {"loss": tf.constant(0.0)}
+
+    batches = gandata.load(numbered(19, shards=5), epochs=1, **options)
+    next(iter(batches))  # an abandoned pass changes nothing
+    (model := Recording()).compile(jit_compile=False)
+    model.fit(batches, epochs=3, verbose=0, shuffle=False)
+    endless = gandata.load(numbered(19, shards=5), **options)
+    assert seen == [labels.numpy().tolist() for _, labels in endless.take(12)]
