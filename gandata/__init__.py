@@ -3,7 +3,7 @@
 Each name is imported on first use, so `import gandata` loads neither Beam nor a framework.
 """
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING
 
 from gandata._base.errors import DatasetError, DataWarning
@@ -72,3 +72,6 @@ __all__ = [
     "load",
     "load_eval",
 ]
+
+if not TYPE_CHECKING and not importlib.util.find_spec("torch"):
+    __all__.remove("DataLoader")  # or `help(gandata)` and `from gandata import *` would fail

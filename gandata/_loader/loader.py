@@ -31,7 +31,7 @@ from gandata._order.streams import Evaluation
 from gandata._storage.location import PathLike
 
 _NO_DATALOADER = (
-    "gandata.{} gives whole batches, from threads of its ours. Iterate it directly, or hand it to "
+    "gandata.{} gives whole batches, from threads of its own. Iterate it directly, or hand it to "
     "your trainer in place of the DataLoader. For one with workers, use gandata.DataLoader."
 )
 

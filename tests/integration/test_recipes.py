@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import gandata
 from tests.support.awkward import tar
@@ -32,6 +33,10 @@ SECTIONS = dict(
 )
 GAN = "A conditional GAN on an imbalanced folder"
 PIX2PIX = "pix2pix"
+PLAIN = "A plain PyTorch loop"
+TRAINER = "Hugging Face's Trainer"
+FABRIC = "Fabric"
+SCRIPTS = "diffusers' and timm's scripts"
 LIGHTNING = "Captioned photos under Lightning"
 ACCELERATE = "An SDXL-style step under Accelerate"
 LATENTS = "Latents in aspect buckets"
@@ -79,8 +84,12 @@ def levels(images):
 
 def test_every_recipe_has_a_test():
     assert list(SECTIONS) == [
+        PLAIN,
+        TRAINER,
         LIGHTNING,
+        FABRIC,
         ACCELERATE,
+        SCRIPTS,
         LATENTS,
         CAPTIONS,
         FEATURES,
@@ -147,38 +156,96 @@ def captioned():
     return captions
 
 
-@needs("lightning")
-def test_lightning_goes_on_from_its_checkpoint(captioned):
+def stopped_and_resumed(recipe, line, noted, stop, saved):
+    """What a run notes before that line: when it is resumed after `stop` steps, and unbroken."""
+    indent = re.match(" *", line)[0]
+
     def run(stop):
-        line = "        return (self.network("
-        noting = f"        assert self.global_step != {stop}; seen.append(batch)\n{line}"
-        return run_python(LIGHTNING, line, noting)["seen"]
+        noting = f"{indent}assert len(seen) != {stop}; seen.append({noted})\n"
+        return run_python(recipe, line, noting + line)["seen"]
 
     with pytest.raises(AssertionError):
-        run(3)
+        run(stop)
     rest = run(None)
-    shutil.rmtree("checkpoints")
-    whole = run(None)
+    shutil.rmtree(saved) if Path(saved).is_dir() else Path(saved).unlink()
+    return rest, run(None)
+
+
+@pytest.fixture
+def photos():
+    """Cats are dark and dogs are light."""
+    for split, count in (("train", 21), ("val", 5)):
+        for n in range(count):
+            name, level = (("cat", 10 + n), ("dog", 200 + n))[n % 2]
+            write(Path("photos"), {f"{split}/{name}/{n}.jpg": flat_jpeg(level, 240 + n, 230)})
+    assert_no_warning(convert_by(*blocks(PLAIN, "sh")))
+
+
+@needs("torch")
+def test_the_plain_loop_sees_each_photo_in_each_epoch(photos):
+    import torch
+
+    group = "init_process_group('gloo', store=torch.distributed.HashStore(), rank=0, world_size=1)"
+    [code] = blocks(PLAIN, "python")
+    code = code.replace("init_process_group()", group) + "        seen.append(batch)"
+    try:
+        exec(code, names := {"seen": []})
+    finally:
+        torch.distributed.destroy_process_group()
+    assert [len(batch["label"]) for batch in names["seen"]] == [8, 8, 5] * 3
+    for batch in (*names["seen"], *names["validation"]):
+        assert batch["image"].shape[1:] == (3, 224, 224)
+        assert (batch["image"].mean((1, 2, 3)) > 0).tolist() == (batch["label"] == 1).tolist()
+
+
+@needs("transformers")
+def test_hugging_faces_trainer_goes_on_from_its_checkpoint(photos):
+    noted = "(pixel_values[:, 0, 0, 0].tolist(), labels.tolist())"
+    rest, whole = stopped_and_resumed(TRAINER, "        logits = ", noted, 4, "run")
+    assert rest == whole[4:] and [len(labels) for _, labels in whole] == [8, 8, 5] * 3 + [5]
+
+
+@needs("lightning")
+def test_lightning_goes_on_from_its_checkpoint(captioned):
+    line = "        return (self.network("
+    rest, whole = stopped_and_resumed(LIGHTNING, line, "batch", 3, "checkpoints")
     assert [batch["caption"] for batch in rest] == [batch["caption"] for batch in whole[3:]]
     assert len(whole) == 6 and len({batch["image"].shape for batch in whole}) == 2
     assert levels(rest[0]["image"].numpy()).tolist() == list(map(captioned.get, rest[0]["caption"]))
 
 
-@needs("accelerate")
-def test_accelerate_resumes_with_the_same_dropped_captions(captioned):
-    def run(stop):
-        line = "        noise = "
-        noted = "seen.append((batch['caption'], time_ids.tolist()))"
-        noting = f"        assert loader.step != {stop}; {noted}\n"
-        return run_python(ACCELERATE, line, noting + line)["seen"]
+@needs("lightning")
+def test_fabric_goes_on_from_its_checkpoint(captioned):
+    line = "        loss = "
+    rest, whole = stopped_and_resumed(FABRIC, line, "batch['caption']", 3, "fabric.ckpt")
+    assert rest == whole[3:] and len(set(map(tuple, whole))) == 6
 
-    with pytest.raises(AssertionError):
-        run(6)
-    rest = run(None)
-    shutil.rmtree("state")
-    whole = run(None)
-    assert rest == whole[5:] and 0 < sum(captions.count("") for captions, _ in whole) < 16
-    assert whole[0][1][0][:2] in ([70, 40], [70, 120])
+
+@needs("accelerate")
+@pytest.mark.parametrize("stop", [2, 3])
+def test_accelerate_resumes_with_the_same_dropped_captions(captioned, stop, monkeypatch):
+    monkeypatch.setitem(SECTIONS, ACCELERATE, SECTIONS[ACCELERATE].replace("(1024,", "(256,"))
+    noted = "(captions, time_ids.tolist())"
+    rest, whole = stopped_and_resumed(ACCELERATE, "        noise = ", noted, stop, "state")
+    assert rest == whole[stop:] and 0 < sum(captions.count("") for captions, _ in whole) < 16
+    assert whole[0][1][0][:2] in ([70, 40], [70, 120]) and whole[:2] != whole[2:4] != whole[4:]
+
+
+@needs("torch")
+def test_the_lines_for_other_peoples_scripts(photos):
+    def steps(image):
+        return np.array(image.resize((4, 4)))
+
+    arguments = {"train_data_dir": "data/photos", "data_dir": "data/photos", "aa": None}
+    names = {
+        "args": SimpleNamespace(**arguments, train_batch_size=4, batch_size=4),
+        "timm": SimpleNamespace(data=SimpleNamespace(create_transform=lambda **_: steps)),
+    }
+    names |= {"gandata": gandata, "Image": Image, "augmentations": steps, "data_config": {}}
+    exec("".join(blocks(SCRIPTS, "python")), names)
+    assert sum(len(batch["input"]) for batch in names["train_dataloader"]) == len(names["dataset"])
+    assert [len(labels) for _, labels in names["loader_train"]] == [4] * 5
+    assert [len(labels) for _, labels in names["loader_eval"]] == [4, 1]
 
 
 @needs("torch")
@@ -211,9 +278,10 @@ def test_features_give_a_distance_and_the_nearest_keys(captioned, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", stand_in)
     evaluate = run_python(FEATURES)["evaluate"]
     samples = torch.tensor(list(captioned.values())).reshape(-1, 1, 1, 1).expand(-1, 3, 4, 4) / 255
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    samples = (samples - mean) / deviation
     assert evaluate(samples) == (pytest.approx(0, abs=1e-3), [f"{n:05d}.jpg" for n in range(16)])
-    shifted = sum((0.1 / deviation) ** 2 for deviation in (0.229, 0.224, 0.225))
-    assert evaluate(samples + 0.1)[0] == pytest.approx(shifted, rel=0.01)
+    assert evaluate(samples + 0.5)[0] == pytest.approx(3 * 0.5**2, rel=0.01)
 
 
 WORDNET_IDS = ["n01440764", "n01443537", "n15075141"]

@@ -14,7 +14,7 @@ import gandata
 from gandata import augment
 
 TASK, DATA, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
-RANK, EPOCHS = int(os.environ["RANK"]), 3
+RANK, RANKS, EPOCHS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), 3
 
 
 def loader(**options):
@@ -59,7 +59,7 @@ def with_lightning(checkpoint=None, folder=FOLDER, **options):
     ]
     trainer = lightning.Trainer(
         accelerator="cpu",
-        devices=int(os.environ["WORLD_SIZE"]),
+        devices=RANKS,
         max_epochs=EPOCHS,
         callbacks=[] if checkpoint else callbacks,
         enable_checkpointing=not checkpoint,
@@ -73,6 +73,7 @@ def with_lightning(checkpoint=None, folder=FOLDER, **options):
     if checkpoint:
         next(iter(batches))  # a look at a batch must not keep the state from being restored
     trainer.fit(Model(), batches, held_out(), ckpt_path=checkpoint)
+    os.environ["WORLD_SIZE"] = str(RANKS)  # Lightning removes it as it ends
     return {"seen": seen, "validated": validated}
 
 
