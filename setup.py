@@ -43,7 +43,9 @@ DEVELOPMENT = [
     "setuptools>=77",
     "tensorflow-datasets",
     "tfrecord",
+    "tifffile",
     "trustme",
+    "xlsxwriter",
 ]
 
 setup(
@@ -61,7 +63,7 @@ setup(
     python_requires=">=3.11",
     install_requires=[
         "apache-beam>=2.78",
-        "chardet>=7.7",
+        "chardet>=7.8",
         "click>=8.2",
         "cloudpickle>=3",
         "cykooz.resizer>=4; sys_platform != 'linux' or platform_machine != 'aarch64'",

@@ -24,6 +24,7 @@ from gandata._sources import detect
 from gandata._sources.files.tree import File
 from gandata._sources.options import DEFAULT_QUALITY, Options
 from gandata._sources.source import NOWHERE, one_by_one
+from gandata._storage.audience import Audience
 from gandata._storage.beam_systems import import_beam
 from gandata._storage.location import Location, PathLike, normalize
 from gandata._write import destination
@@ -60,10 +61,11 @@ class Convert(PTransform):  # type: ignore[misc]
         file_column: str | None = None,
         label_column: str | Sequence[str] | None = None,
         images: str | Sequence[str] | None = None,
-        fields: Mapping[str, str] | None = None,
+        fields: Mapping[str, str | None] | None = None,
         kinds: Mapping[str, str] | None = None,
         defaults: Mapping[str, Any] | None = None,
-        mask_ids: Mapping[str, PathLike | Mapping[Any, int]] | None = None,
+        mask_ids: Mapping[str, PathLike | Mapping[Any, int] | Sequence[int]] | None = None,
+        mask_orientation: str | None = None,
         splits: PathLike | Mapping[str, PathLike] | None = None,
         text_encoding: str | None = None,
         pixel_range: tuple[float, float] | None = None,
@@ -129,7 +131,13 @@ class Read(PTransform):  # type: ignore[misc]
         conversion = Conversion.of(nowhere, options, path)
         named = {n: MaskField(table.names) for n, table in conversion.settings.mask_ids.items()}
         self._upstream = Upstream(
-            {**source.schema, **named}, reading.size, is_files, conversion.excluded
+            {**source.schema, **named},
+            reading.size,
+            is_files,
+            conversion.excluded,
+            source.declared | options.kinds.keys(),
+            (nowhere.elsewhere(path),),
+            source.audience,
         )
         emit = partial(
             transforms.emitted, partial(as_dicts, root=reading.root, conversion=conversion)
@@ -158,10 +166,10 @@ class Write(PTransform):  # type: ignore[misc]
 
     def expand(self, examples: Any) -> Any:
         dest, runner = _prepare_pipeline(examples.pipeline, self._dest)
-        upstream, conversion = (
-            _upstream_of(examples),
-            Conversion.of(dest, self._options, "The PCollection"),
-        )
+        upstream = _upstream_of(examples)
+        conversion = Conversion.of(dest, self._options, None, upstream.declared)
+        conversion = conversion._replace(shown="The PCollection")
+        destination.keep_private(dest, Audience.of(upstream.originals, dest) & upstream.audience)
         job = Regrouping(
             conversion,
             dest.elsewhere(""),

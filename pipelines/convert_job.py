@@ -34,7 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
         parser.add_argument(f"--{name}", required=True)
     for name in ("file_column", "label_column", "text_encoding", "exclude"):
         parser.add_argument(f"--{name}")
-    for name in ("fit", "encoding", "pixel_range", "on_error"):
+    for name in ("fit", "encoding", "pixel_range", "mask_orientation", "on_error"):
         parser.add_argument(f"--{name}")
     for name in ("channels", "quality", "limit", "min_size", "shards"):
         parser.add_argument(f"--{name}", type=int)

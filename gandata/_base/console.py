@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from gandata._base.errors import DataWarning, abridged
+from gandata._base.errors import DataWarning, fit_to_show
 from gandata._base.wording import uses_flags
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -45,18 +45,22 @@ class Tally(dict[Any, tuple[int, list[str]]]):
 
 
 _collected: ContextVar[Tally | None] = ContextVar("collected", default=None)
+_decisions: ContextVar[list[str] | None] = ContextVar("decisions", default=None)
 
 
 class Remark(NamedTuple):
-    """A status line or a warning."""
+    """A status line, a warning, or a decision that was made unasked."""
 
     text: str
     is_warning: bool
+    is_decision: bool = False
 
     def make(self, topic: str = "") -> None:
-        text = printable_lines(abridged(self.text))
+        text = printable_lines(fit_to_show(self.text))
         if (collected := _collected.get()) is not None:
             collected.add(self._replace(text=topic or self.text), self.text)
+        elif self.is_decision and (decisions := _decisions.get()) is not None:
+            decisions.append(text)
         elif self.is_warning and not uses_flags():
             frame, level = sys._getframe(), 1
             while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OURS):
@@ -76,6 +80,25 @@ def warn(message: str, topic: str = "") -> None:
     Give a `topic` to a warning that each of a source's many parts may cause.
     """
     Remark(message, is_warning=True).make(topic)
+
+
+def decided(message: str, topic: str = "") -> None:
+    """Say what was decided unasked, and how to undo it. The command puts it in its summary."""
+    Remark(message, is_warning=False, is_decision=True).make(topic)
+
+
+@contextmanager
+def keeping_decisions() -> Iterator[list[str]]:
+    """Hold them back for a summary. If the block fails they are printed, as they may say why."""
+    token = _decisions.set(kept := list[str]())
+    try:
+        yield kept
+    except Exception:
+        for text in kept:
+            say(text)
+        raise
+    finally:
+        _decisions.reset(token)
 
 
 @contextmanager

@@ -9,23 +9,24 @@ from types import ModuleType
 from typing import Any
 
 
-def abridged(message: str) -> str:
-    """The message with the middle of each very long line left out, as where one quotes a file."""
+def fit_to_show(message: str) -> str:
+    """Without the password of any address, and without the middle of each very long line."""
+    message = re.sub(r"(?<=://)[^/@\s:]+:[^@\s]{1,200}@", "...@", message)
     return re.sub(r"(?m)^(.{1000}).{5,}(.{200})$", r"\1 ... \2", message)
 
 
-class _Abridged(Exception):
+class _Shown(Exception):
     def __str__(self) -> str:
-        return abridged(super().__str__())
+        return fit_to_show(super().__str__())
 
 
-class DatasetError(_Abridged):
+class DatasetError(_Shown):
     """A source or a dataset is bad, damaged or unfinished."""
 
     __module__ = "gandata"
 
 
-class UsageError(_Abridged, ValueError):
+class UsageError(_Shown, ValueError):
     """The user gave a bad argument. Any other ValueError is a bug in gandata."""
 
 

@@ -33,8 +33,9 @@ class Message:
     def __str__(self) -> str:
         return self.command if _uses_flags else self.python
 
-    def __add__(self, text: str) -> "Message":
-        return Message(self.command + text, self.python + text)
+    def __add__(self, text: "str | Message") -> "Message":
+        more = text if isinstance(text, Message) else Message(text, text)
+        return Message(self.command + more.command, self.python + more.python)
 
     def __radd__(self, text: str) -> "Message":
         return Message(text + self.command, text + self.python)
@@ -50,6 +51,8 @@ def flag(option: str, value: Any = None) -> Message:
     name = "--" + _REPEATED.get(option, option).replace("_", "-")
     if isinstance(value, Mapping):
         given = [f"{name} {key}={_quoted(item)}" for key, item in value.items()]
+    elif isinstance(value, list):
+        given = [f"{name} {_quoted(item)}" for item in value]
     else:
         given = [name if value is None or value is True else f"{name} {_quoted(value)}"]
     return Message(" ".join(given), f"{option}={'' if value is None else repr(value)}")

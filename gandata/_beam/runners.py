@@ -75,7 +75,8 @@ def _choose(given: dict[str, Any] | list[str], dest: Location) -> Runner:
         with _quiet():
             _new_pipeline(options)
     except SystemExit:  # argparse, which has said what is wrong
-        raise UsageError(f"Beam could not read its options: {' '.join(flags)}") from None
+        named = [flag.partition("=")[0] for flag in flags if flag.startswith("--")]  # no secrets
+        raise UsageError(f"Beam could not read its options: {' '.join(named)}") from None
     except ValueError as error:
         raise UsageError(str(error)) from None
     only_builds = bool(values["dry_run"] or values["template_location"])

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gandata._base.console import columns, counted, printable, printable_lines, some
+from gandata._base.console import (
+    columns,
+    counted,
+    keeping_decisions,
+    printable,
+    printable_lines,
+    some,
+)
 from gandata._beam.process import beam_process
 from gandata._cli.flags import choice, count, repeatable, value
 
@@ -63,16 +70,25 @@ def _size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int,
 @repeatable("--images PATTERN", "Which files are the examples, such as '{split}/{label}/*.jpg'.")
 @repeatable(
     "--field NAME=WHERE",
-    "Store another field. WHERE is a pattern, an extension such as .txt, a column, left or right.",
+    "Store another field. WHERE is a pattern, an ending such as .txt or .json:KEY, a column, left "
+    "or right. With nothing after the =, the field is not stored.",
 )
 @repeatable(
     "--kind NAME=KIND",
     "A field's kind: image, mask, text, texts, class, number, array, ragged, sequence or tags.",
 )
 @repeatable("--default NAME=VALUE", "The value of a field whose file or cell is missing or empty.")
-@repeatable("--mask-ids NAME=FILE", "A table that maps a mask's colours or values to ids.")
+@repeatable(
+    "--mask-ids NAME=IDS",
+    "The values that a mask may hold, such as 0,255, or a table that maps its colours to ids.",
+)
+@choice(
+    "--mask-orientation",
+    ["upright", "stored"],
+    "Whether masks were drawn on a photo as EXIF turns it, or on its stored pixels.",
+)
 @repeatable("--splits [NAME=]FILE", "A table of files and splits, or a list of one split's files.")
-@value("--text-encoding NAME", "The encoding of tables, captions and zip names, such as cp932.")
+@value("--text-encoding NAME", "The encoding of texts that are not Unicode, such as cp932.")
 @value(
     "--pixel-range LOW:HIGH",
     "The values that become 0 and 255, in 16-bit, 32-bit and float images.",
@@ -117,7 +133,7 @@ def convert(source: str, dest: str, workers: int | None, dry_run: bool, **flags:
         return
     started, beam_options = time.monotonic(), click.get_current_context().meta["beam_options"]
     # The process starts first, so that Beam's import overlaps ours.
-    with beam_process(is_plain=not beam_options) as in_beam:
+    with beam_process(is_plain=not beam_options) as in_beam, keeping_decisions() as decisions:
         from gandata._convert.launch import launch
         from gandata._sources.options import Options
 
@@ -133,7 +149,7 @@ def convert(source: str, dest: str, workers: int | None, dry_run: bool, **flags:
         click.echo(f"Mended {shown} in {took}. Wrote {some(outcome.mended)} again.")
     else:
         click.echo(f"{shown} is up to date.")
-    click.echo(columns(_summary(outcome, outcome.manifest)))
+    click.echo(columns(_summary(outcome, outcome.manifest) + [("decided", d) for d in decisions]))
     click.echo(f"Load it with:\n{_load_lines(dest, outcome.manifest)}")
 
 

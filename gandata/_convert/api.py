@@ -29,10 +29,11 @@ def convert(
     file_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
     images: str | Sequence[str] | None = None,
-    fields: Mapping[str, str] | None = None,
+    fields: Mapping[str, str | None] | None = None,
     kinds: Mapping[str, str] | None = None,
     defaults: Mapping[str, Any] | None = None,
-    mask_ids: Mapping[str, PathLike | Mapping[Any, int]] | None = None,
+    mask_ids: Mapping[str, PathLike | Mapping[Any, int] | Sequence[int]] | None = None,
+    mask_orientation: str | None = None,
     splits: PathLike | Mapping[str, PathLike] | None = None,
     text_encoding: str | None = None,
     pixel_range: tuple[float, float] | None = None,
@@ -65,11 +66,14 @@ def convert(
         label_column: Its column of labels; several make a vector label.
         images: Patterns that say which files are the examples, and what their paths mean.
         fields: Where each further field comes from: a pattern, an extension, a column or a half.
+            None leaves out a field that would be stored unasked.
         kinds: The kind of each field whose default is not the one meant.
         defaults: For a field, the value that examples get whose file or cell is missing or empty.
-        mask_ids: For a mask, a table or a dict that maps its colours or values to ids.
+        mask_ids: For a mask, the values that it may hold, or a table or a dict that maps its
+            colours or values to ids.
+        mask_orientation: `upright` if masks were drawn on a photo as EXIF turns it, or `stored`.
         splits: A table of files and their splits, or a list of files for each split's name.
-        text_encoding: The encoding of tables, captions and unmarked names in archives.
+        text_encoding: The encoding of tables, captions and archives' names that are not Unicode.
         pixel_range: The values that become 0 and 255, in images of more than 8 bits.
         holdout: The fraction of `train` to move to `validation`.
         limit: Keep an unbiased sample of this many examples per split.

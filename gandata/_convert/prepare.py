@@ -13,6 +13,7 @@ from gandata._convert.plan.planner import Plan, plan
 from gandata._format.manifest import WORK
 from gandata._sources import detect
 from gandata._sources.options import Options
+from gandata._storage.audience import Audience
 from gandata._storage.location import Location, normalize
 from gandata._write import destination
 
@@ -31,9 +32,12 @@ def prepare(source: Any, dest: Location, options: Options, runner: str) -> Plan 
     shown = normalize(source) if is_path else "The source"
     is_cloud = runner == "dataflow"
     for_workers = is_path and runner != "local" and (shown.startswith("gs://") or not is_cloud)
+    given = [shown] * is_path + [*options.labels]
+    destination.keep_private(dest, Audience.of(map(dest.elsewhere, given), dest))
     with destination.scratch_folder(dest) as scratch:
         opened = detect.open_source(source, dest, options, scratch, for_workers)
-        conversion = Conversion.of(dest, options, shown)
+        destination.keep_private(dest, opened.audience)
+        conversion = Conversion.of(dest, options, source, opened.declared)
         if not (for_workers and (opened.parts or opened.is_bulky)):
             with _making_room(dest, options):
                 return plan(opened, conversion, scratch, is_cloud)

@@ -2,6 +2,7 @@
 
 Nothing here raises: a hole, a torn write or a deleted file fails a record's CRC, and the record is
 fetched again. Under a true shuffle evicting gains nothing, so a full cache only stops filling.
+Only their owner can read the files, since there is no telling who may read the bucket.
 """
 
 import fcntl
@@ -76,7 +77,7 @@ class Cache:
         try:
             with ExitStack() as cleanup:
                 self._make_room(len(data) + _SLACK, cleanup)
-                file = os.open(self._path(shard), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+                file = os.open(self._path(shard), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
                 cleanup.callback(os.close, file)
                 os.pwrite(file, data, start)
         except FileNotFoundError:  # the folder was deleted
@@ -93,7 +94,7 @@ class Cache:
         self._credit -= size
         if self._credit >= 0:
             return
-        os.makedirs(self._folder, exist_ok=True)
+        os.makedirs(self._folder, 0o700, exist_ok=True)
         cleanup.callback(os.close, folder := os.open(self._folder, os.O_RDONLY))
         with suppress(OSError):  # some network file systems have no locks
             fcntl.flock(folder, fcntl.LOCK_EX)

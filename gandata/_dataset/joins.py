@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gandata._base.errors import DatasetError, UsageError
 from gandata._dataset.views import Views
 from gandata._format.kinds import Field
-from gandata._format.manifest import Info, Manifest, Origin, View, read_manifest
+from gandata._format.manifest import MANIFEST, Info, Manifest, Origin, View, read_manifest
 from gandata._format.schema import Example, Schema, from_payload
 from gandata._format.shards import read_shard
 from gandata._storage.location import Location, PathLike
@@ -68,6 +68,11 @@ class Dataset:
         """Its one name, whatever the working directory and links."""
         paths = tuple(part.folder.absolute().path for part in self.parts)
         return Join(paths) if paths[1:] else paths[0]
+
+    @property
+    def files(self) -> list[Location]:
+        """Each part's manifest and first shard, whose permissions stand for the dataset's."""
+        return [f / name for f, found in self.parts for name in (MANIFEST, found.shards[0].name)]
 
     @property
     def first(self) -> Manifest:

@@ -16,6 +16,7 @@ from gandata._derive.results import Encoder
 from gandata._format.kinds import UNLABELLED, Field, field_from_json
 from gandata._format.manifest import Info, find_manifest
 from gandata._sources.source import class_names
+from gandata._storage.audience import Audience
 from gandata._write import destination
 from gandata._write.commit import commit
 from gandata._write.job import Outline, read_outline, taken_over, write_outline
@@ -28,6 +29,7 @@ def plan(derivation: Derivation, computer: Computer) -> Work:
     """Each shard to write, with the earlier shards whose values it may use."""
     job, spans = derivation.job, derivation.spans()
     destination.check_new(job.dest)
+    destination.keep_private(job.dest, Audience.of(derivation.source.files, job.dest))
     samples = Samples(derivation, spans, computer.recompute)
     earlier = policy.for_derivation(job, derivation.options, derivation.overwrite, samples)
     (job.work / "plan").delete_folder()  # which tells any writer of an earlier run to stop

@@ -1,12 +1,10 @@
-"""Where an example goes. All of it follows from the key, so no run or runner can change it."""
+"""Where an example goes. It follows from its key and its content, so no runner can change it."""
 
 import hashlib
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-
-from gandata._format.schema import Example
 
 SHARD_BYTES = 128 * 10**6
 _SPREAD = 8  # shards for a split of CIFAR's size, so that as many workers can share it
@@ -28,10 +26,9 @@ limit_hash = _hasher(b"limit")
 _holdout_hash = _hasher(b"holdout")
 
 
-def split_of(example: Example, holdout: float | None) -> str:
-    key, split, _ = example
-    is_held_out = holdout and split == "train" and _holdout_hash(key) < holdout * 2**64
-    return "validation" if is_held_out else split
+def is_held_out(size: int, crc: int, fraction: float) -> bool:
+    """By a file's size and CRC-32, which a zip gives without the file being read."""
+    return _holdout_hash(f"{size} {crc}") < fraction * 2**64
 
 
 def shard_count(examples: int, estimated_bytes: float) -> int:

@@ -1,6 +1,5 @@
 """Decoding a file fully, or saying why that can't be done. Nothing here reads from a disk."""
 
-import enum
 import io
 import re
 import threading
@@ -16,10 +15,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from gandata._base.errors import DatasetError, import_extra
-from gandata._base.wording import Message, flag
 from gandata._format.pixels import Pixels, contiguous, to_array
-from gandata._images import color, png, sniff
+from gandata._images import color, jpeg, png, sniff, tiff
 from gandata._images.errors import BadImage
+from gandata._images.notes import Note
 
 MAX_PIXELS = 256_000_000
 
@@ -31,40 +30,6 @@ _JPEG_DAMAGE = re.compile("premature end|bad huffman|bad arithmetic|instead of R
 _UNSUPPORTED = re.compile("unsupported|not available", re.IGNORECASE)
 # The EXIF orientations that swap the axes; and those that then mirror x, and y.
 _SWAPPED, _MIRRORED_X, _MIRRORED_Y = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
-
-
-class Note(enum.Enum):
-    """What the user should hear of an example that was converted all the same."""
-
-    # Files of rows hold these numbers.
-    DARK, DEEP, DEPTH, PAGES, BAND, LOSSY, ALPHA, UNLISTED, TURNED, LINES, ROUNDED = range(1, 12)
-
-    def about(self, name: str) -> str:
-        """The warning, for the field of that name."""
-        scale, example = flag("pixel_range"), Message("0:4095", "(0, 4095)")
-        mask, texts = (flag("kinds", {name: kind}) for kind in ("mask", "texts"))
-        return {
-            Note.DARK: f"few of the 16 bits are used, so the result is dark. "
-            f"Give {scale}, as in {example}",
-            Note.DEEP: f"16 bits are reduced to 8. To accept that, or to choose the range, "
-            f"give {scale}",
-            Note.DEPTH: f"{name} has 16 bits, and keeps only 8. To keep them all, add: {mask}",
-            Note.PAGES: "only the first page or frame is kept. "
-            "Save the others as files of their own",
-            Note.BAND: f"a fourth band that is not alpha is left out. "
-            f"{flag('channels', 4)} keeps it",
-            Note.LOSSY: "a mask is a JPEG, whose compression invents ids along its edges. "
-            "Save masks as PNG",
-            Note.ALPHA: f"{name} has one colour, so its alpha channel is taken for its ids",
-            Note.UNLISTED: f"{name} has pixels that its table of ids lacks, "
-            "and they got the default",
-            Note.TURNED: f"EXIF turns the photo and not {name}, which is taken to fit the photo "
-            "once that is upright. If it was drawn on the unturned pixels, give it the photo's "
-            f"EXIF orientation, or leave the example out with {flag('exclude')}",
-            Note.LINES: f"{name} has several lines. If each is a caption, add: {texts}",
-            Note.ROUNDED: "a whole number is too long for float32, and is rounded. "
-            "The kind text keeps it",
-        }[self]
 
 
 class Wanted(NamedTuple):
@@ -84,7 +49,7 @@ class Decoded(NamedTuple):
     origin: tuple[float, float] = (0.0, 0.0)  # where the full image's corner lies in `pixels`
     portable: bool = False  # every reader decodes the file to just these pixels
     note: Note | None = None
-    is_turned: bool = False  # by its EXIF orientation
+    orientation: int = 1  # the EXIF orientation by which it was turned
 
     @classmethod
     def of(cls, pixels: NDArray[Any]) -> "Decoded":
@@ -126,6 +91,7 @@ def decode(data: bytes, wanted: Wanted) -> Decoded:
 
 
 def forgiving(function: Callable[[bytes], Decoded], data: bytes) -> Decoded:
+    """Browsers ignore a PNG's optional chunk if it is damaged or huge, and Pillow refuses it."""
     try:
         return function(data)
     except BadImage:
@@ -144,33 +110,27 @@ def _decode(data: bytes, wanted: Wanted) -> Decoded:
             decoded = _decode_jpeg(image, data, wanted.at_least, profile)
         else:
             decoded = _decode_other(image, data, profile, wanted)
-        return _upright(decoded, _orientation(image) if wanted.metadata else 1)
+        return oriented(decoded, _orientation(image) if wanted.metadata else 1)
 
 
-def pixels_of(image: Image.Image, pixel_range: tuple[float, float] | None) -> Pixels:
+def from_pillow(image: Image.Image, pixel_range: tuple[float, float] | None) -> Decoded:
     """A user's PIL image as its file would be read: upright, in sRGB, with 1, 3 or 4 channels."""
     pixels, profile = color.to_pixels(image, image.info.get("icc_profile"), pixel_range)
-    pixels = color.apply_profile(upright(pixels, image), profile)
-    return color.to_channels(pixels, 4) if pixels.shape[2] == 2 else pixels
-
-
-def upright(pixels: NDArray[Any], image: Image.Image) -> NDArray[Any]:
-    """The HWC pixels that were taken from `image`, turned as its EXIF says."""
-    return turned(Decoded.of(pixels), image).pixels
+    is_deep = image.mode.startswith("I") and not pixel_range
+    pixels = color.apply_profile(pixels, profile)
+    pixels = color.to_channels(pixels, 4) if pixels.shape[2] == 2 else pixels
+    note = _depth_note(image, pixels) if is_deep else None
+    return turned(Decoded.of(pixels)._replace(note=note), image)
 
 
 def turned(decoded: Decoded, image: Image.Image) -> Decoded:
-    return _upright(decoded, _orientation(image))
+    """What was taken from `image`, turned as its EXIF says."""
+    return oriented(decoded, _orientation(image))
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     is_swapped = image.format != "TIFF" and _orientation(image) in _SWAPPED  # Pillow swaps a TIFF's
     return image.size[::-1] if is_swapped else image.size
-
-
-def size_of(head: bytes) -> tuple[int, int]:
-    with opened(head) as image:
-        return image.size
 
 
 @contextmanager
@@ -251,56 +211,63 @@ def _decode_jpeg(
     else:
         if image.mode != "CMYK" and pixels.shape[:2] == scaled:
             profile = color.if_needed(profile, image.mode)
-            return Decoded(pixels, image.size, profile, scale, portable=_is_huffman_jpeg(data))
+            return Decoded(pixels, image.size, profile, scale, portable=jpeg.is_huffman_coded(data))
     return _decode_other(image, data, profile, Wanted())
 
 
 def _decode_other(image: Any, data: bytes, profile: bytes | None, wanted: Wanted) -> Decoded:
-    portable, tags = False, getattr(image, "tag_v2", {})
-    note = Note.PAGES if getattr(image, "is_animated", False) and image.format != "MPO" else None
+    portable, note = False, None
     if image.format == "PNG":
         portable = png.is_plain(data)
         png.scale_color_key(image, depth=data[24])
+    if image.format == "TIFF":
+        if wanted.channels == 4:
+            tiff.keep_fourth_band(image)
+        note = tiff.lost_bands(image, wanted.channels)
+    elif image.format != "MPO" and getattr(image, "is_animated", False):
+        note = Note.FRAMES
     has_16_bits = ";16" in str(image.tile[0].args if image.tile else "") and image.format != "BMP"
     image.load()
+    has_pages = image.format == "TIFF" and image.is_animated and tiff.has_more_pages(_open(data))
     if has_16_bits and wanted.pixel_range and image.mode in ("RGB", "RGBA"):
-        image = _with_low_bytes(image, data, wanted.pixel_range)
-    if tags and image.mode == "RGBA" and not any(tags.get(338, ())) and wanted.channels != 4:
-        image, note = image.convert("RGB"), Note.BAND  # a TIFF declares an alpha band as one
+        image = _with_low_bytes(image, data, wanted)
+    if note is Note.BAND:
+        image = image.convert("RGB")
     pixels, profile = color.to_pixels(image, profile, wanted.pixel_range)
-    is_deep = has_16_bits or image.mode == "I"
-    if (
-        is_deep
-        and not wanted.pixel_range
-        and pixels[..., :3].max() <= 64
-        and np.asarray(image).any()
-    ):
-        note = Note.DARK
-    elif is_deep and not wanted.pixel_range and _uses_low_byte(image):
-        note = note or Note.DEEP
+    if (has_16_bits or image.mode == "I") and not wanted.pixel_range:
+        depth = _depth_note(image, pixels)
+        note = depth if depth is Note.DARK else note or depth
+    note = Note.PAGES if has_pages else note
     return Decoded(pixels, image.size, profile, portable=portable, note=note)
 
 
-def _uses_low_byte(image: Image.Image) -> bool:
+def _depth_note(image: Image.Image, pixels: Pixels) -> Note | None:
     """Eight bits that were widened to 16 lose nothing. Pillow hides the low byte of colours."""
     values = np.asarray(image)
-    return values.itemsize == 1 or bool((values % 257).any() and (values % 256).any())
+    if pixels[..., :3].max() <= 64 and values.any():
+        return Note.DARK
+    uses_low_byte = values.itemsize == 1 or ((values % 257).any() and (values % 256).any())
+    return Note.DEEP if uses_low_byte else None
 
 
-def _with_low_bytes(high: Image.Image, data: bytes, given: tuple[float, float]) -> Image.Image:
+def _with_low_bytes(high: Image.Image, data: bytes, wanted: Wanted) -> Image.Image:
     """Pillow keeps the high byte of 16-bit colour. With the order swapped, it keeps the low."""
     swapped = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}
 
     def swap(mode: Any) -> Any:
         return re.sub(";16[BLN]", lambda m: swapped[m[0]], mode) if isinstance(mode, str) else mode
 
-    low = _open(data)
+    low, given = _open(data), wanted.pixel_range or (0, 65_535)
+    if low.format == "TIFF" and wanted.channels == 4:
+        tiff.keep_fourth_band(low)
     low.tile = [
         t._replace(args=tuple(map(swap, t.args)) if isinstance(t.args, tuple) else swap(t.args))
         for t in low.tile
     ]
     pixels = np.array(high)
-    pixels[..., :3] = color.scaled((pixels.astype(np.uint16) << 8 | to_array(low))[..., :3], *given)
+    bands = slice(None if low.format == "TIFF" and tiff.has_no_alpha(_open(data)) else 3)
+    whole = pixels.astype(np.uint16) << 8 | to_array(low)
+    pixels[..., bands] = color.scaled(whole[..., bands], *given)
     return Image.fromarray(pixels)
 
 
@@ -313,7 +280,7 @@ def _orientation(image: Image.Image) -> int:
     return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
-def _upright(decoded: Decoded, orientation: int) -> Decoded:
+def oriented(decoded: Decoded, orientation: int) -> Decoded:
     if orientation == 1:
         return decoded
     pixels, (width, height), left, top = decoded.pixels, decoded.size, 0.0, 0.0
@@ -329,16 +296,5 @@ def _upright(decoded: Decoded, orientation: int) -> Decoded:
         size=(width, height),
         origin=(left, top),
         portable=False,
-        is_turned=True,
+        orientation=orientation,
     )
-
-
-def _is_huffman_jpeg(data: bytes) -> bool:
-    """Whether it is baseline or progressive; decoders differ on the rarer kinds."""
-    position = 2
-    while position + 4 <= len(data) and data[position] == 0xFF:
-        marker = data[position + 1]
-        if 0xC0 <= marker <= 0xCF and marker != 0xC4:
-            return marker <= 0xC2
-        position += 2 + int.from_bytes(data[position + 2 : position + 4])
-    return False

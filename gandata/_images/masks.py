@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gandata._base.wording import Advice
-from gandata._format.pixels import to_array
+from gandata._format.pixels import Pixels, to_array, to_image
 from gandata._images import png
-from gandata._images.decode import Decoded, Note, forgiving, opened, turned
+from gandata._images.decode import Decoded, forgiving, opened, turned
 from gandata._images.errors import BadImage
+from gandata._images.notes import Note
 
 MAX_ID = 65_535
+_MOST_IDS = 40  # a picture with more colours than this is taken for a real one
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,23 @@ class MaskIds:
     ids: dict[int, int]
     names: tuple[str, ...] = ()  # by id
 
+    def snapped(self, pixels: Pixels) -> Pixels:
+        """Each pixel of a lossy file as the nearest listed colour or value."""
+        listed = np.array(sorted(self.ids))
+        choices = listed[:, None] >> [16, 8, 0] & 255 if self.by_color else listed[:, None]
+        colors = _rgb(pixels).astype(np.int32)
+        nearest, least = np.zeros(colors.shape[:2], np.intp), np.full(colors.shape[:2], np.inf)
+        for number, choice in enumerate(choices):
+            distance = np.square(colors - choice).sum(2)
+            nearest[distance < least] = number
+            least = np.minimum(least, distance)
+        snapped: Pixels = choices[nearest]
+        return snapped
+
     def applied(self, decoded: Decoded, default: int | None) -> Decoded:
         pixels = decoded.pixels
         if self.by_color:
-            channels = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., :1].repeat(3, 2)
-            values = channels @ np.array([1 << 16, 1 << 8, 1])
+            values = _rgb(pixels) @ np.array([1 << 16, 1 << 8, 1])
         else:
             values = _one_channel(pixels)[..., 0]
         known, ids = np.array(sorted(self.ids.items())).T
@@ -54,7 +68,7 @@ def _decode(data: bytes, by_color: bool) -> Decoded:
         if image.format == "PNG":
             png.is_plain(data)
         values = to_array(image.convert("RGB") if by_color else image)
-        note = Note.LOSSY if image.format == "JPEG" else None
+        note = Note.LOSSY if is_lossy(data) else None
         if image.format == "PNG" and image.mode == "L" and data[24] < 8 and not by_color:
             values = values // (255 // (2 ** data[24] - 1))  # Pillow stretches 2 and 4 bits to 8
         if image.mode in ("LA", "PA", "RGBA") and not by_color:
@@ -62,6 +76,38 @@ def _decode(data: bytes, by_color: bool) -> Decoded:
             if (values == values[0, 0]).all() and np.ptp(alpha):
                 values, note = alpha, Note.ALPHA
         return turned(Decoded(values, image.size, note=note), image)
+
+
+def is_lossy(file: bytes) -> bool:
+    return file.startswith(b"\xff\xd8") or file[8:16] == b"WEBPVP8 "
+
+
+def without_noise(pixels: Pixels, ids: MaskIds | None) -> Pixels:
+    """The pixels of a lossy mask, whose compression has invented values along every edge."""
+    if ids is None:
+        listed = "0,255" if _is_black_and_white(pixels) else "ID,ID,..."
+        reason = "it is a JPEG or another lossy file, so list the ids that it may hold"
+        raise BadImage(reason, Advice("mask_ids", listed))
+    return ids.snapped(pixels)
+
+
+def levels_of(pixels: Pixels, lossy: bool) -> list[tuple[int, ...]]:
+    """Its colours as RGB, if they are as few as a mask's; otherwise none."""
+    step = max(1, min(pixels.shape[:2]) // 64)
+    sample = _rgb(pixels[::step, ::step])
+    if lossy:
+        return [(0, 0, 0), (255, 255, 255)] if _is_black_and_white(sample) else []
+    counts: Any = to_image(sample).getcolors(max(1, min(_MOST_IDS, sample.size // 12)))
+    return sorted(color for _, color in counts or ())
+
+
+def _is_black_and_white(pixels: Pixels) -> bool:
+    is_pure = (pixels < 24).all(2) | (pixels > 231).all(2)
+    return bool(is_pure.mean() > 0.95)
+
+
+def _rgb(pixels: Pixels) -> Pixels:
+    return pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., :1].repeat(3, 2)
 
 
 def _one_channel(values: NDArray[Any]) -> NDArray[Any]:

@@ -42,13 +42,15 @@ def scale_color_key(image: Image.Image, depth: int) -> None:
         image.info["transparency"] = tuple(sample >> 8 for sample in key)
 
 
-def without_optional_chunks(data: bytes, keep: Collection[bytes]) -> bytes:
-    """Browsers ignore an optional chunk that is damaged or huge, and Pillow refuses the file."""
+def without_optional_chunks(data: bytes, keep: Collection[bytes] = ()) -> bytes:
+    """The chunks that the pixels need, and those in `keep` unless they are damaged."""
     parts, position = [data[:8]], 8
     while position + 12 <= len(data):
         end = position + 12 + int.from_bytes(data[position : position + 4])
         chunk, position = data[position:end], end
-        is_sound = zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
-        if chunk[4:5].isupper() or (is_sound and chunk[4:8] in keep):
+        is_wanted = chunk[4:8] in keep and zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
+        if is_wanted or chunk[4:5].isupper():
             parts.append(chunk)
+        if chunk[4:8] == b"IEND":
+            break
     return b"".join(parts)

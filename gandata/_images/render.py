@@ -8,12 +8,13 @@ import numpy as np
 from gandata._base.wording import flag
 from gandata._format.kinds import ImageField
 from gandata._format.pixels import Dimensions, Pixels, Raw, encoding_of, to_array, to_image
-from gandata._images import color, encode, fit, resample
-from gandata._images.decode import Decoded, Note, Wanted, decode
+from gandata._images import color, encode, fit, jpeg, png, resample
+from gandata._images.decode import Decoded, Wanted, decode
 from gandata._images.errors import BadImage, TooSmall
+from gandata._images.notes import Note
 
 # The manifest records both. Raise the number whenever the same file and options give other bytes.
-RENDERER = 1
+RENDERER = 2
 LIBRARIES = ("pillow", resample.LIBRARY, "simplejpeg", "isal")
 
 # TensorFlow's decoders refuse more than this, and JPEG can't describe a longer side.
@@ -22,6 +23,14 @@ _MAX_SIDE = {"jpeg": 65_500, "png": 1_000_000}
 # A JPEG is decoded at a smaller scale only while that leaves four times the output size, and
 # 256 pixels. With less, sharp photos end up more than half a level from a full decode's result.
 _HEADROOM, _LEAST_DECODED = 4, 256
+_NEARLY_WHITE = 240
+
+
+class FromPillow(Raw):
+    """The pixels of a user's PIL image, with what decoding its file would have shown."""
+
+    note: Note | None
+    orientation: int
 
 
 class Rendered(NamedTuple):
@@ -32,7 +41,7 @@ class Rendered(NamedTuple):
     encoding: str
     size: tuple[int, int]  # the width and height that it had
     note: Note | None = None
-    is_turned: bool = False  # by EXIF
+    orientation: int = 1  # the EXIF orientation by which it was turned
 
     @classmethod
     def of(cls, stored: bytes, field: ImageField) -> "Rendered":
@@ -67,6 +76,8 @@ class Rendering:
 
 
 def open_picture(source: bytes | Raw, rendering: Rendering) -> Decoded:
+    if isinstance(source, FromPillow):
+        return Decoded.of(source.pixels)._replace(note=source.note, orientation=source.orientation)
     if isinstance(source, Raw):
         return Decoded.of(source.pixels)
     published, at_least = rendering.fit in fit.PUBLISHED, None
@@ -96,8 +107,9 @@ def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rende
         encoding = encoding_of(source)
         if encoding == "png" or rendering.channels != 4:
             _check_loadable(shape, encoding)
-            return Rendered(source, shape, encoding, decoded.size, decoded.note)
+            return Rendered(without_metadata(source), shape, encoding, decoded.size, decoded.note)
 
+    note = Note.GLYPH if _is_lost_with_alpha(decoded.pixels, rendering) else decoded.note
     pixels = _transform(decoded, rendering)
     shape = pixels.shape[0], pixels.shape[1], rendering.channels
     encoding = "png" if rendering.encoding == "auto" else rendering.encoding
@@ -106,7 +118,28 @@ def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rende
         data = pixels.tobytes()
     else:
         data = encode.jpeg(pixels, rendering.quality) if rendering.quality else encode.png(pixels)
-    return Rendered(data, shape, encoding, decoded.size, decoded.note, decoded.is_turned)
+    return Rendered(data, shape, encoding, decoded.size, note, decoded.orientation)
+
+
+def without_metadata(file: bytes) -> bytes:
+    """A JPEG or PNG with only what its pixels need, and so with no position or name."""
+    is_jpeg = encoding_of(file) == "jpeg"
+    return jpeg.without_metadata(file) if is_jpeg else png.without_optional_chunks(file)
+
+
+def _is_lost_with_alpha(pixels: Pixels, rendering: Rendering) -> bool:
+    """Whether its shape is only in its alpha channel, and doesn't show on the background."""
+    if pixels.shape[2] not in (2, 4) or (
+        rendering.channels == 4 and rendering.fit not in fit.PUBLISHED
+    ):
+        return False
+    step = max(1, min(pixels.shape[:2]) // 64)
+    colors, alpha = pixels[::step, ::step, :-1], pixels[::step, ::step, -1]
+    if not np.ptp(alpha):
+        return False
+    if rendering.fit in fit.PUBLISHED:  # these drop the alpha channel, and have no background
+        return bool((colors == colors[0, 0]).all())
+    return bool(colors[alpha > 0].min() >= _NEARLY_WHITE)
 
 
 def _can_keep(decoded: Decoded, rendering: Rendering) -> bool:

@@ -13,9 +13,11 @@ EXTENSIONS = frozenset(
 CAMERA_RAW = frozenset({"arw", "cr2", "dng", "nef", "nrw", "orf", "pef", "rw2", "sr2", "srw"})
 UNSUPPORTED = (
     CAMERA_RAW
-    | {"jxl", "dcm", "dicom", "exr", "hdr", "psd", "nii", "cr3", "raf"}
-    | {"dds", "sgi", "ico", "svg", "fits"}
+    | {"3fr", "cr3", "crw", "iiq", "raf", "x3f", "jxl", "jxr", "exr", "hdr", "dds", "sgi"}
+    | {"dcm", "dicom", "nii", "fits", "svs", "ndpi", "czi", "nd2"}
 )
+# A few of these beside photos are a project's logo or icon, and not part of its data.
+ARTWORK = frozenset({"ico", "svg", "psd"})
 
 _HEIC = rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)"
 _SIGNATURES = re.compile(

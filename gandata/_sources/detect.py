@@ -4,6 +4,7 @@ import itertools
 import os
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 from gandata._base.console import counted, some
@@ -34,8 +35,10 @@ from gandata._sources.formats import (
     svhn,
 )
 from gandata._sources.options import Options
+from gandata._sources.rules.archives import MOST_ILLUSTRATIONS, to_open
 from gandata._sources.settings import with_default_classes
 from gandata._sources.source import Source, Unused, read_here
+from gandata._storage.audience import Audience
 from gandata._storage.location import Location, normalize
 
 
@@ -63,8 +66,6 @@ FORMATS: tuple[Format, ...] = (
 )
 # Files of these formats often sit beside images, or beside another format, as side data.
 _INCIDENTAL: tuple[Format, ...] = (parquet, numpy_files)
-# A set may come with a few pictures of itself.
-_MOST_ILLUSTRATIONS = 3
 
 Candidates = dict[tuple[Format, str], list[File]]
 
@@ -86,12 +87,13 @@ def _opened(
     source: Any, dest: Location, options: Options, scratch: Location, for_workers: bool
 ) -> Source:
     if not isinstance(source, (str, os.PathLike)):
-        source, known = readers.with_rows(source, options)
-        if iterables.is_iterable(source):
-            return checked(iterables.read(source, known, dest.elsewhere(""), options), options)
-        return checked(meaning.from_python(source, options), options)
+        source, known, originals = readers.with_rows(source, options)
+        if not iterables.is_iterable(source):
+            return checked(meaning.from_python(source, options), options)
+        found = checked(iterables.read(source, known, dest.elsewhere(""), options), options)
+        return replace(found, audience=Audience.of(originals, dest))
     path = normalize(source)
-    if path in downloads.SETS and not os.path.lexists(path):
+    if is_download := path in downloads.SETS and not os.path.lexists(path):
         path = downloads.fetch(path)
     for where in (path, *options.partners.values()):
         if (ending := names.extension(where)) in array_files.PICKLED and not os.path.isdir(where):
@@ -100,7 +102,13 @@ def _opened(
     if os.path.isdir(f"{path}/{WORK}"):
         read_manifest(Location(path))  # says so if it is unfinished
     tree = listing.list_source(path, dest, scratch, options.text_encoding)
-    if inner := _archives_to_open(tree, options):
+    audience = Audience() if is_download else tree.audience
+    return replace(_read(tree, options, for_workers), audience=audience)
+
+
+def _read(tree: Tree, options: Options, for_workers: bool) -> Source:
+    tree, inner = to_open(tree, options, partial(_holds_a_set, tree))
+    if inner:
         if for_workers and not any(file.is_copy for file in inner):
             return image_archives.read(tree, inner, options)
         tree = nested.opened(tree, inner)
@@ -109,15 +117,21 @@ def _opened(
     return found if for_workers and is_shared else read_here(found)
 
 
-def _archives_to_open(tree: Tree, options: Options) -> list[File]:
-    """All of them if there is nothing else to convert, and otherwise those that a pattern names."""
-    inner = [] if tree.single else nested.archives_in(tree.files)
-    rest = nested.without_side_files(tree.files, inner) if inner else []
-    has_images = any(names.is_image(file.name) for file in rest)
-    if has_images or any(form.claim(tree, file) is not None for file in rest for form in FORMATS):
-        texts = [*options.images, *(where for where in options.partners.values() if "{" in where)]
-        return nested.named_by(texts, tree, inner)
-    return inner
+def _holds_a_set(tree: Tree, files: list[File], archived: int) -> bool:
+    """Side data, such as a small array, does not hide `archived` bytes of archives."""
+    claimed = _claimed(tree, files)
+    incidental = sum(file.size for held in claimed.values() for file in held)
+    return any(form not in _INCIDENTAL for form, _ in claimed) or incidental > archived
+
+
+def _claimed(tree: Tree, files: list[File]) -> Candidates:
+    candidates: Candidates = defaultdict(list)
+    for file in (file for file in files if not names.is_image(file.name)):
+        for form in FORMATS:
+            if (name := form.claim(tree, file)) is not None:
+                candidates[form, name].append(file)
+                break
+    return candidates
 
 
 def checked(source: Source, options: Options) -> Source:
@@ -131,6 +145,8 @@ def checked(source: Source, options: Options) -> Source:
     for name in options.fields.keys() - source.schema.keys():
         given = flag("fields", {name: options.fields[name]})
         raise UsageError(f"{given} does not apply to {source.kind}.")
+    for name in options.unwanted & source.schema.keys():
+        raise UsageError(f"{flag('fields', {name: ''})} does not apply to {source.kind}.")
     for name, kind in options.kinds.items():
         given = flag("kinds", {name: kind})
         if name not in source.schema:
@@ -148,22 +164,13 @@ def _detect(tree: Tree, options: Options) -> Source:
         return image_files.read(tree, options)
     if tables := [file for file in tree.files if file.name.endswith(exported.TABLE)]:
         return exported.read(tree, tables, options)
-    images = []
-    candidates: Candidates = defaultdict(list)
-    for file in tree.files:
-        if names.is_image(file.name):
-            images.append(file)
-            continue
-        for form in FORMATS:
-            if (name := form.claim(tree, file)) is not None:
-                candidates[form, name].append(file)
-                break
-    candidates = _contenders(candidates, images)
+    images = [file for file in tree.files if names.is_image(file.name)]
+    candidates = _contenders(_claimed(tree, tree.files), images)
     if not candidates:
         return image_files.read(tree, options)
-    if len(candidates) > 1 or len(images) > _MOST_ILLUSTRATIONS:
+    if len(candidates) > 1 or len(images) > MOST_ILLUSTRATIONS:
         found = [files[0].name for files in candidates.values()]
-        if len(images) > _MOST_ILLUSTRATIONS:
+        if len(images) > MOST_ILLUSTRATIONS:
             found.append(f"{counted(len(images), 'image')} such as {images[0].name}")
         raise DatasetError(
             f"{tree.shown} holds more than one dataset ({some(found)}). "
@@ -178,7 +185,7 @@ def _detect(tree: Tree, options: Options) -> Source:
 def _contenders(candidates: Candidates, images: list[File]) -> Candidates:
     if firm := {key: files for key, files in candidates.items() if key[0] not in _INCIDENTAL}:
         return firm
-    if _MOST_ILLUSTRATIONS < len(images) <= 2 * max(map(len, candidates.values()), default=0):
+    if MOST_ILLUSTRATIONS < len(images) <= 2 * max(map(len, candidates.values()), default=0):
         return {}  # an array beside each image
     enough = 10 * sum(image.size for image in images)
     return {key: files for key, files in candidates.items() if sum(f.size for f in files) >= enough}

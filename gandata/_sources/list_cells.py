@@ -4,7 +4,7 @@ import ast
 import json
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 SEPARATORS = re.compile(r"\s*[|;,]\s*")
@@ -56,6 +56,23 @@ def kind_of(cells: set[str]) -> str | None:
     firsts = (_OPENING.match(cell) for cell in filled if cell.endswith(("]", ")", "}")))
     kinds = Counter("tags" if first[1][0] in "'\"" else "array" for first in firsts if first)
     return next((kind for kind, count in kinds.items() if 2 * count > len(filled)), None)
+
+
+def are_lists(cells: set[str]) -> bool:
+    """Whether a column's cells are lists of names.
+
+    A name may hold a comma, as in `Paris, France`. So most cells with commas must have a part
+    that also stands alone or in another place.
+    """
+    if kind_of(cells) == "tags" or any(re.search(r"[^|]\|[^|]", cell) for cell in cells):
+        return True
+    divided = [SEPARATORS.split(cell) for cell in cells]
+    places = defaultdict(set)
+    for parts in divided:
+        for place, part in enumerate(parts):
+            places[part].add(place if parts[1:] else -1)
+    moving = [any(len(places[p]) > 1 for p in parts if p) for parts in divided if parts[1:]]
+    return 2 * sum(moving) > len(moving)
 
 
 def tags(cell: str) -> list[Any]:

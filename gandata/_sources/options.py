@@ -8,13 +8,14 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gandata._base.console import warn
 from gandata._base.errors import UsageError, height_and_width, whole_number
+from gandata._base.text import decoded
 from gandata._base.wording import Message, field_flag, flag, flags
 from gandata._format.kinds import KINDS
 from gandata._format.manifest import SPLIT_NAME
@@ -23,11 +24,13 @@ from gandata._storage.location import normalize
 
 DEFAULT_QUALITY = 95
 FITS = ("crop", "pad", "stretch", "shrink", "stylegan", "adm")
+MASK_ORIENTATIONS = ("upright", "stored")
 ENCODINGS = ("auto", "raw", "png", "jpeg")
 # The names that a field can't have, each with one to suggest instead.
 RESERVED = {"key": "source_key", "split": "source_split", "mask": "segmentation", "z": "latent"}
 
-_MEMBER = re.compile(r"(?i)(?:(?<=\.npz)|(?<=\.safetensors)):(.+)")
+_MEMBER = re.compile(r"(?i)(?:(?<=\.npz)|(?<=\.safetensors)|(?<=\.json)):(.+)")
+_LISTED_IDS = re.compile(r"\d+(, *\d+)*|#[0-9A-Fa-f]{6}(, *#[0-9A-Fa-f]{6})*")
 
 Check = Callable[[str, Any], Any]  # from an option's name and a given value to the value to keep
 
@@ -92,8 +95,8 @@ def _path_or_keys(name: str, value: Any) -> str | tuple[str, ...]:
 
 
 def _codec(name: str, value: Any) -> str:
-    with suppress(LookupError, TypeError):
-        "".encode(value)
+    with suppress(LookupError, TypeError, ValueError):
+        decoded("text".encode(value), value)
         return codecs.lookup(value).name
     raise UsageError(f"{value!r} is not a text encoding, such as cp1252 or shift_jis.")
 
@@ -116,7 +119,7 @@ def _by_field(name: str, value: Any) -> dict[str, Any]:
     flagged = (text.split("=", 1) for text in _texts(name, value))
     pairs: dict[str, Any] = {}
     for pair in value.items() if isinstance(value, Mapping) else flagged:
-        if len(pair) != 2 or (name != "defaults" and not str(pair[1])):
+        if len(pair) != 2 or (name not in ("defaults", "fields") and not str(pair[1])):
             raise UsageError(f"{flag(name)} takes NAME=VALUE, not {'='.join(pair)!r}.")
         if pair[0] in pairs:
             raise UsageError(f"{flag(name)} is given twice for {pair[0]}.")
@@ -125,7 +128,9 @@ def _by_field(name: str, value: Any) -> dict[str, Any]:
 
 
 def _pairs(name: str, value: Any) -> dict[str, str]:
-    return {field: str(text) for field, text in _by_field(name, value).items()}
+    return {
+        field: "" if text is None else str(text) for field, text in _by_field(name, value).items()
+    }
 
 
 def _defaults(name: str, value: Any) -> dict[str, Any]:
@@ -141,8 +146,16 @@ def _plain(value: Any) -> Any:
 
 
 def _mask_ids(name: str, value: Any) -> dict[str, Any]:
-    tables = _by_field(name, value).items()
-    return {field: dict(t) if isinstance(t, Mapping) else normalize(t) for field, t in tables}
+    return {field: _ids(given) for field, given in _by_field(name, value).items()}
+
+
+def _ids(given: Any) -> str | dict[Any, Any]:
+    """A table's path, or a dict. Listed values are their own ids, and listed colours count up."""
+    if isinstance(given, str) and _LISTED_IDS.fullmatch(given):
+        given = [item if "#" in item else int(item) for item in re.split(", *", given)]
+    if isinstance(given, (list, tuple, range)):
+        return {item: n if isinstance(item, (str, tuple)) else item for n, item in enumerate(given)}
+    return dict(given) if isinstance(given, Mapping) else normalize(given)
 
 
 def check_field_name(name: Any) -> str:
@@ -162,7 +175,7 @@ def _form(where: str) -> str:
         return "half"
     if "{" in where or "*" in where:
         return "pattern"
-    return "extension" if where.startswith(".") else "column"
+    return "extension" if re.match(r"\.|[_-].*\.[A-Za-z]{3,4}$", where) else "column"
 
 
 def _kinds(name: str, value: Any) -> dict[str, str]:
@@ -190,6 +203,7 @@ class Options:
     kinds: dict[str, str] = _option(_kinds)
     defaults: dict[str, Any] = _option(_defaults)
     mask_ids: dict[str, Any] = _option(_mask_ids)  # by field, a table's path or a dict
+    mask_orientation: str | None = _option(_one_of(*MASK_ORIENTATIONS))
     splits: tuple[tuple[str, str], ...] = _option(_splits, ())
     exclude: str | tuple[str, ...] | None = _option(_path_or_keys)
     text_encoding: str | None = _option(_codec)
@@ -200,6 +214,10 @@ class Options:
     on_error: str = _option(_one_of("stop", "skip"), "stop")
     shards: int | None = _option(_at_most(99_999))
     overwrite: bool = _option(lambda _, value: bool(value), False)
+
+    if TYPE_CHECKING:  # these follow from `fields`, and are no options
+        unwanted: frozenset[str] = frozenset()  # the fields that were given as NAME=
+        selects_fields: bool = False  # so an iterable keeps only those
 
     def __init__(self, **given: Any) -> None:
         values = vars(self)  # a frozen dataclass refuses plain assignments
@@ -218,6 +236,9 @@ class Options:
                 raise UsageError(
                     f"{flag('mask_ids')} needs a field that can be a mask, unlike {name}."
                 )
+        values["unwanted"] = frozenset(name for name, where in self.fields.items() if not where)
+        values["fields"] = {name: where for name, where in self.fields.items() if where}
+        values["selects_fields"] = bool(self.columns)
         for name, other in (("label", "label_column"), ("image", "file_column")):
             if name in self.columns:  # another way to say the same
                 if values[other]:
@@ -238,8 +259,14 @@ class Options:
 
     @property
     def members(self) -> dict[str, str]:
-        """For each field that is one of the arrays in a file, that array's name."""
+        """For each field that is one of a file's arrays or keys, that one's name."""
         return {n: found[1] for n, where in self.fields.items() if (found := _MEMBER.search(where))}
+
+    @property
+    def json_keys(self) -> dict[str, str]:
+        """The members that are keys of JSON files."""
+        in_json = [name for name, where in self.partners.items() if where.lower().endswith(".json")]
+        return {name: key for name, key in self.members.items() if name in in_json}
 
     @property
     def columns(self) -> dict[str, str]:
@@ -261,6 +288,15 @@ class Options:
         """The columns that an option asks for by name."""
         file_column = [self.file_column] if self.file_column else []
         return {*self.columns.values(), *self.label_column, *file_column}
+
+    def adding(
+        self, fields: Mapping[str, str], kinds: Mapping[str, str], images: Sequence[str] = ()
+    ) -> "Options":
+        """As if the user had given these too."""
+        new = copy.copy(self)
+        vars(new).update(fields={**self.fields, **fields}, kinds={**kinds, **self.kinds})
+        vars(new).update(images=(*self.images, *images))
+        return new
 
     def with_tables(self, change: Callable[[str], str]) -> "Options":
         """The same options, with another path for each table and each list of a split."""

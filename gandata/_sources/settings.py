@@ -1,6 +1,6 @@
 """What the options say about single fields: their defaults, members and tables of ids."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -30,13 +30,28 @@ class Settings:
     members: dict[str, str] = field(default_factory=dict)
     defaults: dict[str, Any] = field(default_factory=dict)
     mask_ids: dict[str, MaskIds] = field(default_factory=dict)
+    mask_orientation: str | None = None
+    channels: int | None = None  # as the user gave them
+    named_like_masks: frozenset[str] = frozenset()  # the fields whose names or paths say so
 
     @classmethod
-    def of(cls, options: Options, root: Location) -> "Settings":
+    def of(cls, options: Options, root: Location, declared: Collection[str] = ()) -> "Settings":
+        """`declared` has the fields whose kinds the source itself gives, as a dataset does."""
         encoding, given = options.text_encoding, options.mask_ids.items()
-        tables = {name: read_mask_ids(table, root, encoding) for name, table in given}
-        kinds = frozenset(options.kinds)
-        return cls(encoding, options.pixel_range, kinds, options.members, options.defaults, tables)
+        return cls(
+            encoding,
+            options.pixel_range,
+            frozenset({*options.kinds, *declared}),
+            options.members,
+            options.defaults,
+            {name: read_mask_ids(table, root, encoding) for name, table in given},
+            options.mask_orientation,
+            options.channels,
+            frozenset(name for name, where in options.fields.items() if names.mask_words(where)),
+        )
+
+    def says_mask(self, name: str) -> bool:
+        return name in self.named_like_masks or bool(names.mask_words(name))
 
     def intake(self, name: str, described: Field, by_name: bool = False) -> Intake:
         return intake(

@@ -2,11 +2,13 @@
 
 import itertools
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
+from gandata._base.console import some
 from gandata._base.errors import DatasetError
 from gandata._base.wording import flags
 from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
@@ -15,6 +17,7 @@ from gandata._format.schema import Example, Schema
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.values import Block, NamedId
+from gandata._storage.audience import Audience
 from gandata._storage.location import Location
 
 MAX_CLASSES = 10_000_000
@@ -69,6 +72,8 @@ class Source:
     root: Location = NOWHERE  # what the examples' files are relative to
     parts: Parts | None = None  # files that can be read apart, in place of `items`
     is_bulky: bool = False  # it has no parts, and is still better read by one of the workers
+    declared: frozenset[str] = frozenset()  # the fields whose kinds it gives itself
+    audience: Audience = field(default_factory=Audience)  # who can read all of its files
 
 
 def with_image(schema: Schema) -> dict[str, Field]:
@@ -88,7 +93,7 @@ def read_here(source: Source) -> Source:
     settled, contexts = reader.settle(tree.files, list(map(reader.survey, trees)))
     items = itertools.chain.from_iterable(itertools.starmap(reader.read, readings(trees, contexts)))
     schema = {**source.schema, **settled}
-    return Source(source.kind, itertools.chain(items, source.items), schema, source.root)
+    return replace(source, items=itertools.chain(items, source.items), schema=schema, parts=None)
 
 
 def one_by_one(items: Iterable[Item]) -> Iterator[Example | Reject | Unused]:
@@ -123,9 +128,27 @@ def named_classes(texts: Sequence[str]) -> tuple[ClassField, list[int]]:
     return ClassField(order), [ids.get(text, UNLABELLED) for text in texts]
 
 
+def check_spellings(texts: Iterable[str], name: str = "label") -> None:
+    """Single letters are left alone, because their case is what handwriting sets tell apart."""
+    spellings = defaultdict(list)
+    for text in sorted({text for text in texts if len(text) > 1}):
+        words = unicodedata.normalize("NFKC", text).casefold().rstrip(".").split()
+        spellings[" ".join(words)].append(repr(text[:60]))
+    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+        raise DatasetError(
+            f"Some classes differ only in case, spacing or a full stop: {some(alike)}. Spell them "
+            f"alike, or keep them apart with {flags(kinds={name: 'class'})}"
+        )
+
+
+def are_too_sparse(count: int, used: Iterable[Any]) -> bool:
+    """Whether ids that run up to `count` would make far more classes than are in use."""
+    return count > MAX_CLASSES or (count > 1_000_000 and len(set(used)) < count // 100)
+
+
 def numbered_classes(count: int, where: str, used: Iterable[Any] = ()) -> ClassField:
     """Classes named by their ids, so that the ids stay what they were. `used` has those in use."""
-    if count > MAX_CLASSES or (count > 1_000_000 and len(set(used)) < count // 100):
+    if are_too_sparse(count, used):
         raise DatasetError(
             f"{where} has the label {count - 1:,}, too large for a class id. "
             "Number the classes from 0, give them as text, or add "

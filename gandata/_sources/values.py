@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gandata._base.wording import Advice, Message
 from gandata._format.pixels import Pixels, Raw
 from gandata._format.schema import Example
@@ -119,3 +121,8 @@ def parse_number(cell: str, decimal_comma: bool = False) -> float | None:
     if decimal_comma and "." not in cell:
         cell = cell.replace(",", ".")
     return float(cell) if _NUMBER.fullmatch(cell) and abs(float(cell)) <= FLOAT32_MAX else None
+
+
+def is_rounded(number: float) -> bool:
+    """Whether it is a whole number, such as a date or an id, that float32 would change."""
+    return 2**24 < abs(number) < 2**64 and number % 1 == 0 and float(np.float32(number)) != number

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
@@ -22,6 +23,15 @@ def naming(path: str, only: Sequence[int] = ()) -> Iterator[None]:
         if error.errno and error.filename is None and (not only or error.errno in only):
             error.filename = path
         raise
+
+
+def keep_within(folder: str, file: str) -> None:
+    """Close a file to those who may not enter `folder`, so that it gains no readers elsewhere."""
+    allowed = os.stat(folder).st_mode
+    barred = sum(0o7 << shift for shift in (0, 3) if not allowed >> shift & stat.S_IXOTH)
+    if barred and (mode := stat.S_IMODE(os.stat(file).st_mode)) & barred:
+        with suppress(PermissionError):  # some network file systems have one mode for all files
+            os.chmod(file, mode & ~barred)
 
 
 class LocalStore:
@@ -66,6 +76,7 @@ class LocalStore:
 
     def move(self, source: str, target: str) -> None:
         os.makedirs(os.path.dirname(target), exist_ok=True)
+        keep_within(os.path.dirname(source), source)
         os.replace(source, target)
         self.sync_folder(os.path.dirname(target))
 

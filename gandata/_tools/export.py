@@ -13,6 +13,7 @@ from typing import Any
 
 from gandata._base.console import some, warn
 from gandata._base.errors import DatasetError, UsageError
+from gandata._dataset.joins import Dataset, JoinPart
 from gandata._format.kinds import UNLABELLED, TagsField, fields_to_json
 from gandata._format.manifest import Manifest, read_manifest
 from gandata._format.schema import Example, Schema
@@ -20,6 +21,7 @@ from gandata._images import encode
 from gandata._sources.files import names
 from gandata._sources.formats import exported
 from gandata._sources.intake import intake
+from gandata._storage.audience import Audience
 from gandata._storage.location import Location, normalize
 from gandata._tools.scan import map_examples
 
@@ -69,7 +71,8 @@ def export(path: str, dest: str, split: str | None, limit: int | None) -> int:
     examples = map_examples(to_files, folder, manifest, splits, limit, "Exporting")
     place = _folder_places(manifest)
     rows, described = list[tuple[Any, Any]](), []
-    with (_new_zip if is_zip else _new_folder)(dest) as save:
+    audience = Audience.of(Dataset([JoinPart(folder, manifest)]).files, Location(dest))
+    with (_new_zip if is_zip else _new_folder)(dest, audience) as save:
         for name, (key, _, fields) in examples:
             label, number = fields.get("label"), len(rows)
             stem = f"{number // 1000:05d}/img{number:08d}" if is_zip else place(name, key, label)
@@ -170,7 +173,7 @@ def _refuse_taken(dest: str) -> None:
 
 
 @contextmanager
-def _new_zip(dest: str) -> Iterator[Save]:
+def _new_zip(dest: str, audience: Audience) -> Iterator[Save]:
     _refuse_taken(dest)
     with _staging(dest) as staged:
         with zipfile.ZipFile(staged, "x") as archive:
@@ -181,12 +184,13 @@ def _new_zip(dest: str) -> Iterator[Save]:
                 archive.writestr(entry, data)
 
             yield save
+        audience.narrow(staged)
         _refuse_taken(dest)
         os.rename(staged, dest)
 
 
 @contextmanager
-def _new_folder(dest: str) -> Iterator[Save]:
+def _new_folder(dest: str, audience: Audience) -> Iterator[Save]:
     if not os.path.isdir(dest) or not all(map(names.is_junk, os.listdir(dest))):
         _refuse_taken(dest)
     with _staging(dest) as staged:
@@ -195,9 +199,11 @@ def _new_folder(dest: str) -> Iterator[Save]:
             os.makedirs(os.path.dirname(f"{staged}/{name}"), exist_ok=True)
             with open(f"{staged}/{name}", "xb") as file:
                 file.write(data)
+            audience.narrow(file.name)
 
         yield save
         os.makedirs(dest, exist_ok=True)
         for name in os.listdir(staged):
+            audience.narrow(f"{staged}/{name}")
             _refuse_taken(f"{dest}/{name}")
             os.rename(f"{staged}/{name}", f"{dest}/{name}")

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
@@ -73,17 +74,22 @@ def write_report(
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters |= {"n": "{:,}".format, "counted": counted, "spread": _across_splits}
+    environment.filters["pathless"] = _pathless
     template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
-    inspect = ["gandata", "inspect", folder.path, "--findings", table, "--report", page_name]
-    convert = ["gandata", "convert", folder.path, f"{folder.absolute()}-clean", "--exclude", table]
+    name = os.path.basename(folder.absolute().path)
+    shown, table, page_name = map(_relative, (folder.path, table, page_name))
+    clean = f"{shown}/../{name}-clean" if shown.endswith(".") else f"{shown}-clean"
+    inspect = ["gandata", "inspect", shown, "--findings", table, "--report", page_name]
+    convert = ["gandata", "convert", shown, os.path.normpath(clean), "--exclude", table]
+    skipped = read_skipped(folder) if manifest.skipped else []
     page = environment.from_string(template).render(
-        name=os.path.basename(folder.path if folder.is_remote else os.path.abspath(folder.path)),
+        name=name,
         facts=[*describe.overview(manifest), ("recipe", recipe)],
         fingerprint=info.fingerprint,
         counts=info.splits,
         found=found,
         tally=found.findings.counts,
-        folder=shlex.quote(folder.path),
+        folder=shlex.quote(shown),
         commands=[shlex.join(inspect), shlex.join(convert)],
         recipe=recipe.partition(" (")[0],
         table=shlex.quote(table),
@@ -98,11 +104,21 @@ def write_report(
         samples=in_turn(found.samples.values())[:SAMPLES_KEPT],
         channels=_CHANNELS[shape[2]],
         sizes=_sizes(found.sizes),
-        skipped=read_skipped(folder) if manifest.skipped else [],
+        skipped=skipped,
         blank_spread=BLANK_SPREAD,
         most=_MOST_SHOWN,
     )
     return page.encode()
+
+
+def _relative(path: str) -> str:
+    """A report is passed around, so it does not tell where on a disk or in a store things are."""
+    return os.path.basename(path) if os.path.isabs(path) or Location(path).is_remote else path
+
+
+def _pathless(text: object) -> str:
+    """A key or a reason, with only the last folder of each absolute path in it."""
+    return re.sub(r"(?<![^\s'\"(])(\w+:/)?/([^/]+/)*?(?=([^/]+/)?[^/]*$)", ".../", str(text))
 
 
 def _data_address(image: Image.Image) -> str:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import cast
 
-from gandata._base.console import Tally, columns, counted, pass_on, some, warn
+from gandata._base.console import Tally, columns, counted, pass_on, some
 from gandata._base.errors import DatasetError
 from gandata._base.parallel import overlapped
 from gandata._base.wording import advised, flag, flags
@@ -32,7 +32,7 @@ from gandata._format.manifest import (
 )
 from gandata._format.rows import has_unsound_rows
 from gandata._storage.location import Location
-from gandata._write import destination
+from gandata._write import destination, verdicts
 from gandata._write.job import Job, Outline, read_outline, taken_over
 from gandata._write.receipts import Receipt
 
@@ -104,6 +104,11 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
             raise DatasetError(f"Nothing was committed: another run has taken over {job.dest}.")
         return finished.info()
     manifest, rejects = _judge(job.dest, outline, receipts)
+    notes, total = Tally(), sum(receipt.shard.count for receipt in receipts)
+    for receipt in receipts:
+        notes.merge(dict(receipt.notes))
+    if not outline.origin:  # derive has none of the options that would settle a note
+        verdicts.judge(notes, total, outline.gate.settings, verdicts.OF_A_DATASET)
     old = find_manifest(job.dest) if outline.refusal else None
     if old and old.info() != manifest.info():
         raise destination.taken(job.dest, outline.refusal)
@@ -118,12 +123,7 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
             time.sleep(0.1)
     job.work.delete_folder()
     pass_on(outline.said)  # last, so that a warning that is made an error costs no work
-    notes = Tally()
-    for receipt in receipts:
-        for (note, name), (count, keys) in receipt.notes:
-            notes.add(note.about(name), *keys, count=count)
-    for text, (count, keys) in notes.items():
-        warn(f"{counted(count, outline.noun)}, such as {some(keys)}: {text}.")
+    verdicts.tell(notes, outline.gate.settings, outline.noun)
     return manifest.info()
 
 
@@ -168,5 +168,6 @@ def _publish(job: Job, manifest: Manifest, rejects: list[Reject]) -> None:
                 f"{dest / shard.name} changed before the commit. Run the same command again."
             )
     if staged_manifest:
+        destination.narrow_kept_files(dest, destination.files_of(manifest))
         dest.sync_folder()
         staged_manifest.move(dest / MANIFEST)

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from gandata._base.console import some, warn
+from gandata._base.console import decided, some, warn
 from gandata._base.errors import DatasetError, UsageError
 from gandata._base.parallel import overlapped
 from gandata._base.wording import flags
@@ -26,7 +26,8 @@ from gandata._format.manifest import (
     shard_files,
 )
 from gandata._sources.files.names import is_junk
-from gandata._storage.local import naming
+from gandata._storage.audience import Audience
+from gandata._storage.local import keep_within, naming
 from gandata._storage.location import Location, PathLike
 
 _FIXED_NAMES = (*tfds.FILES, SKIPPED)
@@ -97,6 +98,28 @@ def reserved(location: Location) -> Iterator[None]:
             for folder in (work.path, *created):
                 with suppress(OSError):
                     os.rmdir(folder)  # only if nothing came of the run
+
+
+def keep_private(dest: Location, audience: Audience) -> None:
+    """Narrow the work folder. Every file is made there, and keeps its limits when it is moved."""
+    if dest.is_remote or audience.is_everyone:
+        return
+    os.makedirs(work := (dest / WORK).path, exist_ok=True)
+    try:
+        if audience.narrow(work):
+            decided(
+                "Not everyone can read the source, so the same goes for the dataset. "
+                "To share it, run chmod -R go+rX on it."
+            )
+    except PermissionError:
+        warn(f"Not everyone can read the source, and the disk can't keep others out of {dest}.")
+
+
+def narrow_kept_files(dest: Location, names: Iterable[str]) -> None:
+    """The files that stay from an earlier dataset get the same limits as the new ones."""
+    for name in () if dest.is_remote else names:
+        with suppress(FileNotFoundError):
+            keep_within((dest / WORK).path, (dest / name).path)
 
 
 def taken(dest: Location, change: str) -> DatasetError:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from gandata._format.manifest import Reject, Shard
-from gandata._images.decode import Note
+from gandata._images.notes import Note
 from gandata._storage.location import Location
 from gandata._write.job import Job, Task
 

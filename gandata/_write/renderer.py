@@ -10,10 +10,13 @@ import numpy as np
 from gandata._base.errors import UsageError
 from gandata._base.wording import flag, flags
 from gandata._format.kinds import ImageField, MaskField
+from gandata._format.pixels import PNG
 from gandata._format.schema import cells, in_cells
-from gandata._images.decode import Decoded, Note
+from gandata._images.decode import Decoded, oriented
 from gandata._images.errors import BadImage
 from gandata._images.fit import PUBLISHED
+from gandata._images.masks import is_lossy, levels_of
+from gandata._images.notes import Note
 from gandata._images.render import Rendered, Rendering, finish, half, open_picture
 from gandata._sources.intake.pictures import Mask
 from gandata._sources.settings import Settings
@@ -74,7 +77,8 @@ class Renderer:
     def open(self, values: Values) -> dict[str, Opened]:
         is_whole = self.halves and not isinstance(values["image"], Rendered)
         whole = open_picture(values["image"], replace(self.image, size=None)) if is_whole else None
-        opened = self._each(lambda name: self._open(name, values.get(name), whole))
+        opened = self._each(lambda name: self._open(name, values, whole))
+        opened = self._each(lambda name: self._turned_with_image(name, opened))
         for name, fill in opened.items():
             if isinstance(fill, Fill):
                 above, below = self.fields[name].scale
@@ -82,33 +86,65 @@ class Renderer:
                 opened[name] = Decoded.of(np.full((height, width, 1), fill.id, np.uint16))
         return opened
 
-    def _open(self, name: str, value: Any, whole: Decoded | None) -> Opened | Fill:
-        if isinstance(value, (Rendered, Fill)):
+    def _open(self, name: str, values: Values, whole: Decoded | None) -> Opened | Fill:
+        if isinstance(value := values.get(name), (Rendered, Fill)):
             return value
         taken = self.settings.intake(name, self.fields[name])
         if whole and name in self.halves:
             part = half(whole, self.halves[name])
-            return taken.with_ids(Decoded.of(part.pixels)) if isinstance(taken, Mask) else part
+            if not isinstance(taken, Mask):
+                return part
+            note = Note.LOSSY if _is_lossy(values["image"]) else None
+            return taken.with_ids(Decoded.of(part.pixels)._replace(note=note))
         if isinstance(taken, Mask):
-            return taken.decoded(value)
-        return open_picture(value, self.renderings[name])
+            return taken.decoded(values[name])
+        return open_picture(values[name], self.renderings[name])
+
+    def _turned_with_image(self, name: str, opened: Mapping[str, Any]) -> Any:
+        """A mask was drawn on the upright photo or on its stored pixels. Its shape may tell."""
+        mask, image = opened[name], opened["image"]
+        is_mask = isinstance(self.fields[name], MaskField) and isinstance(mask, Decoded)
+        if not is_mask or image.orientation == 1 or mask.orientation != 1:
+            return mask
+        turned = oriented(mask, image.orientation)
+        if not scale_of(turned, image) or np.array_equal(turned.pixels, mask.pixels):
+            return mask
+        if not scale_of(mask, image) or self.settings.mask_orientation == "stored":
+            return turned
+        if self.settings.mask_orientation is None:
+            raise BadImage(
+                "EXIF turns its photo, and it fits either way. Give "
+                + flag("mask_orientation", "upright")
+                + " if it was drawn on the turned photo, or else "
+                + flag("mask_orientation", "stored")
+            )
+        return mask
 
     def _finish(self, values: Values, opened: Mapping[str, Opened]) -> dict[str, Rendered]:
         def one(name: str) -> Rendered:
             if isinstance(picture := opened[name], Rendered):
                 return picture
             rendering, given = self.renderings[name], values.get(name, values["image"])
-            if name != "image" and not isinstance(given, Fill):
-                picture = picture._replace(note=self._note(name, picture, opened["image"]))
+            if name != "image" and name not in self.halves and self.fields[name].kind == "image":
+                picture = picture._replace(note=self._note(name, picture, given))
             return finish(_without_remainder(picture, rendering.cell), given, rendering)
 
         return self._each(one)
 
-    def _note(self, name: str, picture: Decoded, image: Opened) -> Note | None:
+    def _note(self, name: str, picture: Decoded, given: Any) -> Note | None:
+        """Whether a field of kind image holds what only a mask would keep."""
+        if name in self.settings.asked_for:
+            return picture.note
         if picture.note in (Note.DARK, Note.DEEP) and picture.pixels.shape[2] == 1:
-            return None if name in self.settings.asked_for else Note.DEPTH
-        is_mask = isinstance(self.fields[name], MaskField)
-        return Note.TURNED if is_mask and _is_turned_alone(image, picture) else picture.note
+            return Note.DEPTH
+        says_mask, lossy = self.settings.says_mask(name), _is_lossy(given)
+        if (lossy and not says_mask) or not (levels := levels_of(picture.pixels, lossy)):
+            return picture.note
+        has_palette = isinstance(given, bytes) and given.startswith(PNG) and given[25] == 3
+        if not (has_palette or all(len(set(color)) == 1 for color in levels)):
+            return Note.PAINTED if says_mask else picture.note
+        is_drawing = len(levels) < 2 or levels == [(0, 0, 0), (255, 255, 255)]  # as edges are
+        return Note.MASK if says_mask or not is_drawing else picture.note
 
     def _each(self, function: Callable[[str], Any]) -> dict[str, Any]:
         results = {}
@@ -135,8 +171,8 @@ def _has_scale(picture: Opened, image: Opened, scale: tuple[int, int]) -> bool:
     )
 
 
-def _is_turned_alone(image: Opened, picture: Opened) -> bool:
-    return image.is_turned and not picture.is_turned
+def _is_lossy(given: Any) -> bool:
+    return isinstance(given, bytes) and is_lossy(given)
 
 
 def _check_scale(field: ImageField, picture: Opened, image: Opened) -> None:
@@ -144,7 +180,7 @@ def _check_scale(field: ImageField, picture: Opened, image: Opened) -> None:
         width, height = (f"{side * field.scale[0] / field.scale[1]:g}" for side in image.size)
         sizes = "it is {}x{}, and beside an image of {}x{}".format(*picture.size, *image.size)
         turned = ". EXIF turns the image, so give it the same orientation"
-        is_turned = _is_turned_alone(image, picture)
+        is_turned = image.orientation != picture.orientation == 1
         raise BadImage(f"{sizes} it should be {width}x{height}{turned if is_turned else ''}")
 
 

@@ -13,7 +13,7 @@ from gandata._base.wording import advised, flags
 from gandata._convert.cluster.parts import Found, with_files_read
 from gandata._convert.cluster.regroup import Regrouping
 from gandata._convert.conversion import Conversion
-from gandata._format import placement
+from gandata._convert.plan.holdout import split_of
 from gandata._format.kinds import ClassField
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema, unlisted
@@ -25,6 +25,7 @@ from gandata._sources.intake.base import Intake
 from gandata._sources.source import Unused
 from gandata._sources.tables.exclusion import Excluded
 from gandata._sources.values import Undecided
+from gandata._storage.audience import Audience
 from gandata._storage.location import Location
 from gandata._write.gate import fill_in
 
@@ -39,6 +40,9 @@ class Upstream:
     size: int = 0
     is_files: bool = False
     excluded: Excluded = field(default_factory=lambda: Excluded({}))
+    declared: frozenset[str] = frozenset()
+    originals: tuple[Location, ...] = ()  # what the dataset may not be more readable than
+    audience: Audience = field(default_factory=Audience)
 
 
 def as_dicts(
@@ -52,9 +56,9 @@ def as_dicts(
         values = None
         try:
             if isinstance(item, Reject):
-                if not conversion.excluded.mentions(item.key):
+                if not conversion.excluded.mentioning(item.key):
                     raise BadImage(item.reason, item.advice)
-            elif not conversion.excluded.holds(item.key, item.split):
+            elif not conversion.excluded.naming(item):
                 values = _as_dict(item, intakes)
         except BadImage as reason:
             if conversion.options.on_error != "skip":
@@ -84,8 +88,8 @@ def from_dicts(upstream: Upstream, job: Regrouping, items: Iterable[Any]) -> Ite
     kept = (
         (described, example)
         for described, example in shaped
-        if not upstream.excluded.holds(example.key, placement.split_of(example, options.holdout))
-        or not options.holdout
+        if not (options.holdout and upstream.excluded.mentioning(example.key))
+        or not upstream.excluded.naming(example, split_of(example, job.root, options.holdout))
     )
     for (schema, blank), group in itertools.groupby(kept, lambda pair: pair[0]):
         yield Found(schema, [example for _, example in group], blank=blank)
@@ -101,7 +105,8 @@ def _shaped(
     if known.get("label") == ClassField():
         del hints["label"]
     named = dict.fromkeys([*options.named_columns, *optional_columns(options)])
-    shaper = Shaper.of(named | row, hints, options, conversion.settings, root)
+    seen = {column: [] if value is None else [value] for column, value in (named | row).items()}
+    shaper = Shaper.of(seen, hints, options, conversion.settings, root)
     example, blank = shaper.example(row, "train", None), set()
     schema = {name: known[name] if f == hints.get(name) else f for name, f in shaper.schema.items()}
     for name, column in shaper.columns.items():

@@ -25,6 +25,7 @@ from gandata._convert.cluster.parts import Found, with_files_read
 from gandata._convert.conversion import Conversion
 from gandata._convert.plan import choices, digest, planner
 from gandata._convert.plan.census import Census
+from gandata._convert.plan.holdout import with_splits
 from gandata._format import placement
 from gandata._format.manifest import Info, find_manifest, in_usual_order, shard_name
 from gandata._format.schema import Example
@@ -88,14 +89,14 @@ def render(found: Found, job: Regrouping) -> Iterator[tuple[str, bytes]]:
     count = sum(isinstance(item, Example) for item in found.items)
     census = Census.of(found.schema, count, job.is_by_name, found.blank)
     census.said.merge(found.said)
-    for item in found.items:
+    for item, split in with_splits(found.items, job.root, conversion.options.holdout):
         if isinstance(item, Example):
-            example = census.placed(item, conversion)
+            example = census.placed(item, split, conversion.excluded)
             measures.append(digest.measures(digest.described(example)))
             examples.append(digest.with_evidence(example, measures[-1]))
             census.add(example, _local_size(example, census, job) or measures[-1][0])
         else:
-            census.add_other(item, conversion)
+            census.add_other(item, conversion.excluded)
     shapes = {None} if "image" in found.schema else set()
     renderer, group = choices.gate_for(conversion, found.schema, shapes).renderer, ""
     # A user's paths, unlike the source's, need not lead anywhere on another worker.

@@ -9,7 +9,6 @@ from gandata._base.console import Tally, counted, some
 from gandata._base.errors import DatasetError
 from gandata._base.wording import flag
 from gandata._convert.conversion import Conversion
-from gandata._format import placement
 from gandata._format.kinds import UNLABELLED, Field
 from gandata._format.manifest import Cause, Reject
 from gandata._format.pixels import Dimensions, Raw
@@ -18,7 +17,8 @@ from gandata._sources.files import names
 from gandata._sources.files.tree import File
 from gandata._sources.intake.labels import multi_hot
 from gandata._sources.settings import with_default
-from gandata._sources.source import Unused, class_names
+from gandata._sources.source import Unused, check_spellings, class_names
+from gandata._sources.tables.exclusion import Excluded
 from gandata._sources.values import Block, Missing, Tags, Undecided, byte_count
 
 _BITS = ({0, 1}, {"0", "1"})
@@ -36,6 +36,8 @@ class Census:
     has_files: bool = False
     unlabelled: int = 0
     excluded: set[str] = field(default_factory=set)  # the keys of --exclude that were met
+    matched: set[str] = field(default_factory=set)  # the lines that named them
+    near_miss: tuple[str, str] | None = None  # a line of --exclude, and a key that it resembles
     rejects: list[Reject] = field(default_factory=list)
     unused: Tally = field(default_factory=Tally)  # the other files, by extension
     said: Tally = field(default_factory=Tally)  # warnings, where a worker could not print them
@@ -60,13 +62,15 @@ class Census:
             classes={(n, f.kind): set() for n, f in with_classes.items() if by_name or not f.names},
         )
 
-    def placed(self, example: Example, conversion: Conversion) -> Example:
+    def placed(self, example: Example, split: str, excluded: Excluded) -> Example:
         """The example in its final split, and marked if it is excluded."""
-        key, given_split, fields = example
-        split = placement.split_of(example, conversion.options.holdout)
-        if conversion.excluded.holds(key, given_split, split):
+        key, _, fields = example
+        if lines := excluded.naming(example, split):
             self.excluded.add(key)
+            self.matched.update(lines)
             fields = fields | {"image": _EXCLUDED}
+        elif excluded.splits and not self.near_miss and (line := excluded.resembling(key)):
+            self.near_miss = line, key
         return Example(key, split, fields)
 
     def add(self, example: Example, size: int) -> None:
@@ -95,12 +99,13 @@ class Census:
         self.source_bytes[block.split] += size
         self.unlabelled += block.columns.get("label", ()).count(UNLABELLED)
 
-    def add_other(self, item: Reject | Unused, conversion: Conversion) -> None:
+    def add_other(self, item: Reject | Unused, excluded: Excluded) -> None:
         if isinstance(item, Unused):
             for name in item.names:
                 self.unused.add(names.extension(name), name)
-        elif conversion.excluded.mentions(item.key):
+        elif lines := excluded.mentioning(item.key):
             self.excluded.add(item.key)
+            self.matched.update(lines)
             self.rejects.append(item._replace(cause=Cause.UNWANTED))
         else:
             self.rejects.append(item)
@@ -112,6 +117,8 @@ class Census:
         self.has_files |= other.has_files
         self.unlabelled += other.unlabelled
         self.excluded |= other.excluded
+        self.matched |= other.matched
+        self.near_miss = self.near_miss or other.near_miss
         self.rejects += other.rejects
         self.unused.merge(other.unused)
         self.said.merge(other.said)
@@ -142,6 +149,8 @@ class Census:
                 # The rows 0, 1 and 1, 0 are one-hot. As ids, they would give all both tags.
                 if usual.kind == "tags" and name not in self.single_tags and seen in _BITS:
                     raise multi_hot((0, 1))
+                if usual.kind == "class" and name not in settings.asked_for:
+                    check_spellings({value for value in seen if type(value) is str}, name)
                 found = class_names(seen - {UNLABELLED}, found, shown)
                 found = with_default(found, settings.intake(name, usual))
                 if not found and name == "label":

@@ -20,7 +20,7 @@ from gandata._format.pixels import Dimensions
 from gandata._format.schema import Schema
 from gandata._images.render import LIBRARIES, RENDERER, Rendering
 from gandata._sources.intake import intake
-from gandata._sources.intake.texts import is_sentence
+from gandata._sources.intake.texts import are_sentences
 from gandata._sources.options import Options
 from gandata._write.gate import Gate
 
@@ -86,6 +86,7 @@ def recorded_options(gate: Gate, options: Options) -> dict[str, Any]:
         "halves": gate.halves,
         "members": options.members,
         "defaults": options.defaults,
+        "mask_orientation": options.mask_orientation,
         "mask_ids": {n: hashlib.sha256(t.encode()).hexdigest()[:16] for n, t in tables.items()},
     }
     return dict(json.loads(json.dumps(found)))
@@ -96,7 +97,7 @@ def renderer_version(gate: Gate, census: Census) -> RendererVersion:
     return RendererVersion(RENDERER, {name: importlib.metadata.version(name) for name in used})
 
 
-def warn_about_tags(gate: Gate, census: Census) -> None:
+def check_tags(gate: Gate, census: Census) -> None:
     rendering, source = gate.rendering, census.source_bytes.total() / census.counts.total()
     image_bytes = math.prod(rendering.size) * rendering.channels if rendering.size else source
     for name, field in gate.schema.items():
@@ -105,13 +106,12 @@ def warn_about_tags(gate: Gate, census: Census) -> None:
         fix = flags(kinds={name: "texts"})
         if name == "label":
             fix = flags(fields={"tags": "COLUMN"}, kinds={"tags": "texts"})
-        sentences = list(filter(is_sentence, field.names))
-        if 2 * len(sentences) > len(field.names) and name not in gate.settings.asked_for:
-            warn(
-                f"{name} holds sentences such as {sentences[0][:60]!r}, and each becomes a tag. "
-                f"To keep them as captions, add: {fix}"
+        if name != "label" and name not in gate.settings.asked_for and are_sentences(field.names):
+            raise DatasetError(
+                f"{name} holds lists of sentences, such as {max(field.names, key=len)[:60]!r}. "
+                f"Keep them as captions with {fix}, or as tags with {flags(kinds={name: 'tags'})}"
             )
-        elif (size := 4 * len(field.names)) > max(_MOST_FOR_TAGS, 2 * image_bytes):
+        if (size := 4 * len(field.names)) > max(_MOST_FOR_TAGS, 2 * image_bytes):
             warn(
                 f"The {len(field.names):,} tags of {name} take {byte_size(size)} in every record, "
                 f"{byte_size(size * census.counts.total())} in all. To store only each example's "

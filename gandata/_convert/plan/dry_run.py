@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from gandata._base.console import columns, counted
+from gandata._base.console import columns, counted, keeping_decisions
 from gandata._convert.conversion import Conversion
 from gandata._convert.plan.census import Census
+from gandata._convert.plan.holdout import with_splits
 from gandata._format import placement
 from gandata._format.kinds import ClassField, NumberField
 from gandata._format.manifest import Info, Manifest, Reject, in_usual_order
@@ -26,17 +27,17 @@ _SHOWN = 3  # examples of each split
 
 
 def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
-    conversion = Conversion.of(Location.of(dest).absolute(), options, "The source")
+    conversion = Conversion.of(Location.of(dest).absolute(), options, path)
     firsts, problems = defaultdict[str, list[Example]](list), list[Reject]()
     kept = defaultdict[str, list[tuple[int, bool]]](list)  # heaps, if there is a limit
-    with destination.temporary_folder() as scratch:
+    with destination.temporary_folder() as scratch, keeping_decisions() as decisions:
         source = detect.open_source(path, conversion.dest, options, scratch)
         census = Census.of(source.schema)
-        for item in one_by_one(source.items):
+        for item, split in with_splits(one_by_one(source.items), source.root, options.holdout):
             if not isinstance(item, Example):
-                census.add_other(item, conversion)
+                census.add_other(item, conversion.excluded)
                 continue
-            census.add(example := census.placed(item, conversion), 0)
+            census.add(example := census.placed(item, split, conversion.excluded), 0)
             is_wanted = example.fields is item.fields
             _sample(kept[example.split], example.key, is_wanted, options.limit)
             if is_wanted:
@@ -47,13 +48,14 @@ def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
                     for name, value in missing
                     if not (value.is_absent and name in options.defaults)
                 ]
-    conversion.excluded.warn_about_unmatched(census.excluded)
+    conversion.excluded.check(census.matched, census.near_miss)
     schema, problems = census.schema(conversion), census.rejects + problems
     splits = {split: sum(wanted for _, wanted in kept[split]) for split in in_usual_order(kept)}
     rows = [("splits", ", ".join(f"{name} {count:,}" for name, count in splits.items()))]
     for name, field in schema.items():
         rows.append((name, f"{field.kind}, {field.describe()}" if field.names else field.kind))
     rows += [("passed over", census.other_files)] if census.unused else []
+    rows += [("decided", text) for text in decisions]
     shown = [(split, e.key, _values(schema, census, e)) for split in splits for e in firsts[split]]
     text = f"Found {source.kind}. Nothing was written.\n{columns(rows)}"
     text += f"\nFor example:\n{columns(shown)}"
@@ -83,7 +85,8 @@ def _values(schema: Schema, census: Census, example: Example) -> str:
         if isinstance(value, (File, Missing)):
             said.append(f"{name}: {value[0]}")
         elif isinstance(field := schema.get(name), (ClassField, NumberField)):
-            stored: Any = intake(field, by_name=name in census.by_name).stored(value)
+            taken = intake(field, by_name=name in census.by_name)
+            stored: Any = taken.stored(value) if isinstance(field, ClassField) else value
             said.append(f"{name}: {field.caption(stored)}")
         elif isinstance(value, (str, Texts)):
             said.append(f"{name}: {(value if isinstance(value, str) else ' | '.join(value))[:60]}")

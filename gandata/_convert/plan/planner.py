@@ -3,7 +3,6 @@
 Nothing outside the work folder is touched.
 """
 
-import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -17,11 +16,11 @@ from gandata._convert.conversion import Conversion
 from gandata._convert.plan import changes, choices, digest, sampling
 from gandata._convert.plan.census import Census
 from gandata._convert.plan.spool import Spool
-from gandata._format.manifest import Cause, Manifest, find_manifest, in_usual_order, shard_name
-from gandata._format.schema import Example, from_payload
-from gandata._format.shards import read_shard
+from gandata._format.manifest import Cause, find_manifest, in_usual_order, shard_name
+from gandata._format.schema import Example
 from gandata._sources.files.tree import File
 from gandata._sources.source import NOWHERE, Item, Source
+from gandata._storage.audience import Audience
 from gandata._storage.location import Location
 from gandata._write import destination
 from gandata._write.commit import list_rejects, remedies
@@ -54,6 +53,10 @@ def plan(source: Source, conversion: Conversion, scratch: Location, cloud: bool)
         )
     spool = Spool(scratch / "spool", source, conversion)
     census, dealt = spool.census, {}
+    if not root.path and census.has_files:  # a few of an iterable's files stand for them all
+        values = (v for e in spool.first(sampling.SAMPLES) for v in e.fields.values())
+        files = [root + value.path for value in values if isinstance(value, File)]
+        destination.keep_private(dest, Audience.of(files, dest))
     outline = choose(conversion, root, census, spool.first(sampling.MOST_TRIED))
     schema_digest = digest.of_schema(outline.gate)
     for split in in_usual_order(census.counts):
@@ -66,8 +69,6 @@ def plan(source: Source, conversion: Conversion, scratch: Location, cloud: bool)
     count = partial(changes.example_change, dest, dealt=dealt, excluded=census.excluded)
     outline = replace(outline, tasks=list(dealt))
     job, outline, is_same = policy.for_conversion(job, outline, old, options.overwrite, count)
-    if old and options.holdout and not is_same:
-        _warn_about_moved_keys(dest, old, spool)
     destination.check_new(dest)
     with _replacing_plans(job):
         kept = with_receipts(job, outline.tasks)
@@ -85,16 +86,16 @@ def choose(
 ) -> Outline:
     """All that follows from the census and the first examples, except the tasks."""
     options = conversion.options
-    conversion.excluded.warn_about_unmatched(census.excluded)
+    conversion.excluded.check(census.matched, census.near_miss)
     _check(conversion, census)
     gate = choices.gate_for(conversion, census.schema(conversion), census.shapes)
     if options.size and "image" not in gate.schema:
         raise UsageError(
             f"{flag('size')} needs pictures, and the examples have only {some([*gate.schema])}."
         )
-    choices.warn_about_tags(gate, census)
-    gate = sampling.measure(replace(gate, by_name=census.by_name), root, first, options)
-    _ = gate.renderer.renderings  # a size that can't keep the pictures aligned is refused here
+    choices.check_tags(gate, census)
+    gate = replace(gate, by_name=census.by_name)
+    gate = sampling.settled(gate, root, first, conversion, census.counts.total())
     made = choices.recorded_options(gate, options), choices.renderer_version(gate, census)
     return Outline([], gate, *made, census.rejects, options.on_error == "skip")
 
@@ -119,21 +120,6 @@ def _check(conversion: Conversion, census: Census) -> None:
         )
     if options.holdout and "validation" not in census.counts:
         warn(f"With so few images, {flags(holdout=options.holdout)} moves none to validation.")
-
-
-def _warn_about_moved_keys(dest: Location, old: Manifest, spool: Spool) -> None:
-    """--holdout goes by key, and a key changes with the folders that wrap the source."""
-    for shard in [shard for shard in old.splits.get("train", ()) if shard.count][:1]:
-        with suppress(DatasetError):
-            payloads = itertools.islice(read_shard(dest / shard.name, shard), 50)
-            keys = [from_payload(payload, "train", {}).key for payload in payloads]
-            if not any(map(spool.holds, keys)):
-                warn(
-                    f"The keys have changed: the source no longer has {keys[0]}. So "
-                    f"{flag('holdout')} may move images that were trained on to validation. A "
-                    f"pattern such as {flags(images='{label}/*')} gives keys that stay the same "
-                    "as folders are added."
-                )
 
 
 def _reachable(root: Location, item: Item, shown: str) -> Item:

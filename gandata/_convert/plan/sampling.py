@@ -1,87 +1,129 @@
-"""What a few examples show of the fields: the pictures' scales, and the arrays' shapes."""
+"""What a few examples show before any shard is written: the fields' shapes, and reasons to stop."""
 
 import itertools
+import re
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from gandata._base.console import warn
+from gandata._base.console import Tally, counted, decided
+from gandata._base.errors import DatasetError
 from gandata._base.wording import flags
-from gandata._format.kinds import Field, ImageField
-from gandata._format.pixels import Raw
+from gandata._convert.conversion import Conversion
+from gandata._format.kinds import Field, ImageField, MaskField
+from gandata._format.manifest import Cause, Reject
+from gandata._format.pixels import JPEG, Raw
 from gandata._format.schema import Example
-from gandata._images.decode import Decoded, strict_pillow
+from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
+from gandata._images.notes import Note
 from gandata._images.render import Rendered
+from gandata._sources.files.tree import File
 from gandata._sources.intake import intake
 from gandata._sources.options import Options
-from gandata._sources.values import Fill
+from gandata._sources.values import Fill, byte_count
 from gandata._storage.location import Location
+from gandata._write import verdicts
+from gandata._write.commit import list_rejects, remedies
 from gandata._write.gate import Gate
 from gandata._write.renderer import scale_of
 
-_SAMPLES, MOST_TRIED = 7, 200
-_MOST_IDS = 40  # a grey picture with more levels than this is taken for a real one
+SAMPLES, MOST_TRIED = 7, 200
+_MOST_BYTES = 64 << 20  # the launcher renders no larger example
+_DEPTH = re.compile(r"(?i)depth|disp")
 
 
-class _Seen(NamedTuple):
-    field: Field | None  # None if the value is at no whole scale of its image
-    looks_like_a_mask: bool = False
-
-
-def measure(gate: Gate, root: Location, examples: Iterable[Example], options: Options) -> Gate:
-    """The gate, expecting of every example what most of the first sound ones have."""
-    measured = {name: f for name, f in gate.others.items() if intake(f).is_measured}
-    samples: dict[str, list[_Seen]] = {name: [] for name in measured}
+def settled(
+    gate: Gate, root: Location, first: Iterable[Example], conversion: Conversion, total: int
+) -> Gate:
+    """The gate, expecting of all examples what the first have. Raises if most of those are bad."""
+    options, (head, first, again) = conversion.options, itertools.tee(first, 3)
+    sample = [e for e in itertools.islice(head, SAMPLES) if _needs_trying(gate, e)]
     with strict_pillow():
-        for example in itertools.islice(examples, MOST_TRIED) if measured else ():
-            with suppress(BadImage):
-                values, _ = gate.values(example, root)
-                opened = gate.renderer.open(values)
-                found = {name: _seen(name, gate, values, opened, options) for name in measured}
-                for name, one in found.items():
-                    samples[name] += [one] if one else []
-            if min(map(len, samples.values())) >= _SAMPLES:
-                break
+        measured = _measured(gate, root, first, options)
+        notes, bad = _tried(measured, root, sample)
+        if masks := dict.fromkeys(_masks(gate, sample, notes, options), MaskField()):
+            measured = _measured(replace(gate, schema=gate.schema | masks), root, again, options)
+            notes, bad = _tried(measured, root, sample)
+    tried = min(total, SAMPLES)
+    verdicts.judge(notes, tried, gate.settings, verdicts.OF_A_SAMPLE)
+    if total > tried and len(bad) > verdicts.OF_A_SAMPLE * tried and options.on_error != "skip":
+        raise DatasetError(
+            f"{len(bad)} of the {counted(tried, 'example')} that were tried first can't be used:\n"
+            f"{list_rejects(bad, conversion.dest)}\n{remedies(bad, 'Fix them', len(bad) < tried)}"
+        )
+    return measured
+
+
+def _needs_trying(gate: Gate, example: Example) -> bool:
+    """A lone JPEG, or an array's row, has nothing to show."""
+    image = example.fields.get("image")
+    if isinstance(image, File):
+        is_plain = image.extension in ("jpg", "jpeg")
+    else:
+        is_plain = type(image) is Raw or (isinstance(image, bytes) and image.startswith(JPEG))
+    return bool(gate.others or not is_plain) and byte_count(example) <= _MOST_BYTES
+
+
+def _tried(gate: Gate, root: Location, sample: list[Example]) -> tuple[Tally, list[Reject]]:
+    _ = gate.renderer.renderings  # a size that can't keep the pictures aligned is refused here
+    notes, bad = Tally(), []
+    for example in sample:
+        try:
+            with suppress(DatasetError, MemoryError):  # the shard's writer reports these
+                gate.record(example, root, notes)
+        except BadImage as reason:
+            if reason.cause is Cause.BAD:
+                bad.append(Reject(example.key, reason.reason, advice=reason.advice))
+    return notes, bad
+
+
+def _masks(gate: Gate, sample: list[Example], notes: Tally, options: Options) -> Iterator[str]:
+    """The fields of kind image that both look like masks and are named like them."""
+    for name in gate.others:
+        count = sum(notes.get((note, name), (0,))[0] for note in (Note.MASK, Note.DEPTH))
+        where = f"{name} {options.fields.get(name, '')}"
+        is_depth = (Note.DEPTH, name) in notes and _DEPTH.search(where)
+        is_rendered = any(isinstance(e.fields.get(name), (Raw, Rendered)) for e in sample)
+        sound = sum(isinstance(e.fields.get(name), bytes) for e in sample)
+        if 2 * count > sound and not is_rendered and (is_depth or gate.settings.says_mask(name)):
+            undo = flags(kinds={name: "image"})
+            decided(f"{name} is stored as a mask, so its values stay exact. To undo, add {undo}")
+            yield name
+
+
+def _measured(gate: Gate, root: Location, examples: Iterable[Example], options: Options) -> Gate:
+    """With each picture's scale and each array's shape, as most of the first sound ones have it."""
+    measured = {name: f for name, f in gate.others.items() if intake(f).is_measured}
+    samples: dict[str, list[Field | None]] = {name: [] for name in measured}
+    for example in itertools.islice(examples, MOST_TRIED) if measured else ():
+        with suppress(BadImage):
+            values, _ = gate.values(example, root)
+            opened = gate.renderer.open(values)
+            found = {name: list(_seen(name, gate, values, opened, options)) for name in measured}
+            for name, seen in found.items():
+                samples[name] += seen
+        if min(map(len, samples.values())) >= SAMPLES:
+            break
     for name, field in measured.items():
-        seen = samples[name][:_SAMPLES]
-        if seen and name not in options.kinds and all(s.looks_like_a_mask for s in seen):
-            warn(
-                f"{name} looks like a mask. Add {flags(kinds={name: 'mask'})} to keep its ids "
-                f"exact, or {flags(kinds={name: 'image'})}."
-            )
-        measured[name] = statistics.mode([s.field for s in seen if s.field] or [field])
+        measured[name] = statistics.mode([*filter(None, samples[name][:SAMPLES])] or [field])
     return replace(gate, schema=gate.schema | measured)
 
 
 def _seen(
     name: str, gate: Gate, values: dict[str, Any], opened: dict[str, Any], options: Options
-) -> _Seen | None:
-    """None if the value says nothing, as a default or an empty array doesn't."""
+) -> Iterator[Field | None]:
+    """The field as one value describes it, or None if it is at no whole scale of its image.
+
+    A default or an empty array gives nothing.
+    """
     given, field = values.get(name), gate.schema[name]
-    if isinstance(given, Fill):
-        return None
     if not isinstance(field, ImageField):
-        described = gate.intakes[name].measured(given)
-        return _Seen(described) if described else None
-    if isinstance(given, Rendered) or (isinstance(given, Raw) and not options.channels):
-        field = replace(field, shape=(None, None, given.shape[2]))  # arrays keep their channels
-    scale = scale_of(opened[name], opened["image"])
-    is_mask = type(field) is ImageField and _looks_like_a_mask(given, opened[name])
-    return _Seen(scale and replace(field, scale=scale), is_mask)
-
-
-def _looks_like_a_mask(given: Any, picture: Decoded) -> bool:
-    """A palette PNG, or a lossless grey picture with a few levels besides black and white."""
-    if not isinstance(given, bytes) or given.startswith(b"\xff\xd8"):
-        return False
-    if given.startswith(b"\x89PNG") and given[25] == 3:
-        return True
-    if picture.pixels.shape[2] > 1:
-        return False
-    levels = set(np.unique(picture.pixels).tolist())
-    return len(levels) <= min(_MOST_IDS, picture.pixels.size // 4) and levels != {0, 255}
+        yield from filter(None, [gate.intakes[name].measured(given)])
+    elif not isinstance(given, Fill):
+        if isinstance(given, Rendered) or (isinstance(given, Raw) and not options.channels):
+            field = replace(field, shape=(None, None, given.shape[2]))  # arrays keep their channels
+        scale = scale_of(opened[name], opened["image"])
+        yield scale and replace(field, scale=scale)

@@ -12,6 +12,7 @@ from gandata._base.parallel import appending, overlapped
 from gandata._convert.conversion import Conversion
 from gandata._convert.plan import digest
 from gandata._convert.plan.census import Census
+from gandata._convert.plan.holdout import with_splits
 from gandata._format import placement
 from gandata._format.manifest import in_usual_order
 from gandata._format.schema import Example
@@ -38,15 +39,16 @@ class Spool:
             file.create(sync=False) as stream,
             appending(stream) as self._append,
         ):
-            for item in source.items if keeps_blocks else one_by_one(source.items):
+            items = source.items if keeps_blocks else one_by_one(source.items)
+            for item, split in with_splits(items, source.root, conversion.options.holdout):
                 if isinstance(item, Example):
-                    self._add_example(self.census.placed(item, conversion))
+                    self._add_example(self.census.placed(item, split, conversion.excluded))
                     advance(1)
                 elif isinstance(item, Block):
                     self._add_block(item)
                     advance(len(item.pixels))
                 else:
-                    self.census.add_other(item, conversion)
+                    self.census.add_other(item, conversion.excluded)
 
     def _add_example(self, example: Example) -> None:
         measured = digest.measures(digest.described(example))
@@ -72,10 +74,6 @@ class Spool:
         for dealt in map(rows.take, placement.deal(rows["place"], shards)):
             check_keys(self._file, split, dealt)
             yield dealt
-
-    def holds(self, key: str) -> bool:
-        wanted = placement.place_hash(key)
-        return any(wanted in np.frombuffer(rows, ROW)["place"] for rows in self._rows.values())
 
     def first(self, count: int) -> Iterator[Example]:
         """The first examples of the first split, in their stored order."""

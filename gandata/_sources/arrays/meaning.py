@@ -9,18 +9,24 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gandata._base.console import say
+from gandata._base.console import decided
 from gandata._base.errors import DatasetError, UsageError
 from gandata._base.wording import flag
 from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._images import color
-from gandata._images.decode import pixels_of
+from gandata._images.decode import from_pillow
 from gandata._images.errors import BadImage
 from gandata._sources.arrays.rows import Array, from_splits
 from gandata._sources.files import names
 from gandata._sources.options import Options, split_name
-from gandata._sources.source import Source, labelled_by, named_classes, numbered_classes
-from gandata._sources.values import Numbers
+from gandata._sources.source import (
+    Source,
+    check_spellings,
+    labelled_by,
+    named_classes,
+    numbered_classes,
+)
+from gandata._sources.values import Numbers, is_rounded
 
 _CHANNELS = (1, 3, 4)
 _SLACK = 1e-3  # what float arithmetic may add to a range's ends
@@ -50,7 +56,8 @@ def _with_pixels(images: Any, options: Options) -> Any:
         return images
     try:
         return [
-            pixels_of(i, options.pixel_range) if isinstance(i, Image.Image) else i for i in images
+            from_pillow(i, options.pixel_range).pixels if isinstance(i, Image.Image) else i
+            for i in images
         ]
     except BadImage as reason:
         raise DatasetError(f"One of the images can't be used: {reason}.") from None
@@ -129,7 +136,8 @@ def _scaling(
         raise DatasetError(f"{where} has splits on different scales: {found}. Give each as uint8.")
     [(black, white)] = ranges
     if any(array.dtype.kind == "f" for array in arrays):
-        say(f"Reading floats as {black}..{white}, and rounding them to 8 bits.")
+        other = f"{flag('pixel_range')} chooses another range."
+        decided(f"Reading floats as {black}..{white}, and rounding them to 8 bits. {other}")
     factor = 255 / (white - black)
     return lambda block: np.rint((block.astype(np.float32) - black) * factor).astype(np.uint8)
 
@@ -174,7 +182,9 @@ def label_values(array: Array, where: str, kind: str | None = None) -> tuple[Fie
         texts = array.tolist()
         if not all(isinstance(text, str | bytes | None) for text in texts):
             raise DatasetError(f"{where} has labels that are neither all numbers nor all names.")
-        return named_classes([names.clean(text or "") for text in texts])
+        texts = [names.clean(text or "") for text in texts]
+        check_spellings(() if kind else texts)
+        return named_classes(texts)
     with np.errstate(over="ignore"):
         floats = array.astype(np.float32)
     if not np.isfinite(floats).all() or not array.size:
@@ -187,6 +197,11 @@ def label_values(array: Array, where: str, kind: str | None = None) -> tuple[Fie
             raise DatasetError(f"{where} has the label {least}. Classes count from 0; -1 is none.")
         label = numbered_classes(int(array.max()) + 1, where, array.flat)
         return label, array.astype(np.int64).tolist()
+    if rounded := next(filter(is_rounded, array[floats != array].tolist()), None):
+        raise DatasetError(
+            f"{where} has the label {rounded:.0f}, which float32 would round. Subtract an offset, "
+            "or store it as a field of an iterable."
+        )
     vectors = floats.reshape(len(array), -1)
     columns = tuple(map(str, range(vectors.shape[1])))
     vector = TagsField if kind == "tags" and is_binary else NumberField

@@ -2,6 +2,7 @@
 
 import bz2
 import io
+import itertools
 import lzma
 import posixpath
 import re
@@ -29,6 +30,8 @@ _UNSUPPORTED = {b"Rar!": "RAR", b"7z\xbc\xaf": "7-Zip", b"\x28\xb5\x2f\xfd": "Zs
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _MAX_LINK_DEPTH = 8
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_CUT_AT_A_BACKSLASH = re.compile("[\udc80-\udcff]\\\\")
+_FIRST_IMAGES = 16
 
 
 def compression_of(head: bytes) -> str | None:
@@ -74,13 +77,36 @@ def members(tree: Tree, archive: File, kind: str) -> Iterator[File]:
     return _list_zip(tree, archive) if kind == "zip" else _list_tar(tree, archive, kind)
 
 
+def first_images(tree: Tree, archive: File) -> list[tuple[str, int]]:
+    """The names and sizes of a few of its images or inner archives, without reading a whole tar."""
+
+    def wanted(entries: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int]]:
+        for path, size in ((names.clean(names.plain_path(path)), size) for path, size in entries):
+            if (names.is_image(path) or names.is_archive(path)) and not names.is_in_junk(path):
+                yield names.base_name(path), size
+
+    if not (kind := kind_of(tree, archive)):
+        return []
+    with parsing(tree.where(archive), "an archive"), tree.open_seekable(archive) as stream:
+        if kind == "zip":
+            with zipfile.ZipFile(stream) as zip:
+                return list(wanted((entry.filename, entry.file_size) for entry in zip.infolist()))
+        unpacked = stream if kind == "tar" else _Forward(inflated(stream, kind))
+        with tarfile.open(fileobj=unpacked, mode="r:", tarinfo=_Header) as tar:
+            found = wanted((member.name, member.size) for member in tar if member.isreg())
+            return list(itertools.islice(found, _FIRST_IMAGES))
+
+
 def _list_zip(tree: Tree, archive: File) -> Iterator[File]:
-    files, links, shown = {}, {}, tree.where(archive)
+    files, links, shown = dict[str, File](), {}, tree.where(archive)
+    repeated: list[File] = []
     with parsing(shown, "a zip"), tree.open(archive) as stream, zipfile.ZipFile(stream) as zip:
         for entry in zip.infolist():
             raw = entry.orig_filename
             if not entry.flag_bits & 0x800:  # unflagged names are the maker's own bytes
                 raw = raw.encode("cp437").decode(tree.text_encoding or "utf-8", "surrogateescape")
+            if _CUT_AT_A_BACKSLASH.search(raw):
+                raise _cut_name(shown, raw)
             if raw.endswith(("/", "\\")) or not (name := names.plain_path(raw)):
                 continue
             if entry.flag_bits & 1 or entry.compress_type not in _ZIP_METHODS:
@@ -94,8 +120,9 @@ def _list_zip(tree: Tree, archive: File) -> Iterator[File]:
             if stat.S_ISLNK(entry.external_attr >> 16) and file.size < 4096:
                 target = read_file(tree.root, file).decode(errors="surrogateescape")
                 links[name] = posixpath.join(names.folder_of(name), target)
-            else:
-                files[name] = file
+            elif files.setdefault(name, file) is not file:
+                repeated.append(file)
+    _check_repeated(tree, shown, files, repeated)
     return _finished(shown, files, links)
 
 
@@ -104,7 +131,8 @@ def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
 
     Members take the archive's stamp: reproducible tars set all their own times to zero.
     """
-    files, links, shown = {}, {}, tree.where(archive)
+    files, links, shown = dict[str, File](), {}, tree.where(archive)
+    repeated: list[File] = []
     path, start, is_copy, append = archive.path, max(archive.offset, 0), archive.is_copy, None
     with parsing(shown, "a tar"), tree.open(archive) as stream, ExitStack() as stack:
         if kind == "tar":
@@ -119,6 +147,8 @@ def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
         with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header, encoding=encoding) as tar:
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]
+                if _CUT_AT_A_BACKSLASH.search(member.name):
+                    raise _cut_name(shown, member.name)
                 name = names.plain_path(member.name)
                 if member.issym():
                     links[name] = posixpath.join(names.folder_of(name), member.linkname)
@@ -127,13 +157,32 @@ def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
                 elif member.isreg():
                     offset = start + _place(shown, member, tar, append)
                     file = File(name, path, member.size, archive.stamp, offset, is_copy=is_copy)
-                    files[name] = file
+                    if files.setdefault(name, file) is not file:
+                        repeated.append(file)
             # tarfile takes a cut or a damaged header for the end.
             if _last_block(stream, tar.offset) != bytes(tarfile.BLOCKSIZE):
                 raise EOFError("it ends early")
         while append and stream.read(1 << 20):  # the checksum comes last
             pass
+    _check_repeated(tree, shown, files, repeated)
     return _finished(shown, files, links)
+
+
+def _cut_name(shown: str, name: str) -> DatasetError:
+    return DatasetError(
+        f"{shown} has names in another encoding, such as {names.clean(name)}, in which a backslash "
+        f"may be half of a character. Name it with {flag('text_encoding')}, as in cp932 or gbk."
+    )
+
+
+def _check_repeated(tree: Tree, shown: str, files: dict[str, File], repeated: list[File]) -> None:
+    """A member may occur twice, but only with the same content."""
+    for file in (file for file in repeated if not names.is_in_junk(file.name)):
+        if file.size != (first := files[file.name]).size or tree.read(file) != tree.read(first):
+            raise DatasetError(
+                f"{shown} has two different members named {names.clean(file.name)}. Give each its "
+                "own name, or unpack the archive to keep only the later one."
+            )
 
 
 def _place(

@@ -11,7 +11,7 @@ from gandata._format.manifest import Reject
 from gandata._format.schema import Example
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import new_field, prepared
-from gandata._sources.source import named_classes
+from gandata._sources.source import check_spellings, named_classes
 from gandata._sources.values import Missing
 
 
@@ -33,11 +33,20 @@ class SourceDraft:
     def add(self, name: str, described: Field, values: list[Any]) -> None:
         self.schema[name], self.columns[name] = described, values
 
+    def reject_missing(self, name: str, default_hint: str | None) -> None:
+        """So that a value which the listing shows to be missing stops the run before any work."""
+        for number, value in enumerate(self.columns[name]):
+            if isinstance(value, Missing) and number not in self.left_out:
+                self.left_out[number] = f"{name}: " + value.reason
+                if value.is_absent and default_hint is not None:
+                    self.advice[number] = Advice("defaults", default_hint, name)
+
     def add_classes(self, kind: str | None) -> None:
         if kind in ("number", "tags"):
             label = new_field("label", kind)
             self.add("label", label, [prepared(label, name) for name in self.classes])
         else:
+            check_spellings(() if kind else set(self.classes))
             self.add("label", *named_classes(self.classes))
 
     def examples(self, tree: Tree) -> Iterator[Example]:
@@ -51,10 +60,10 @@ class SourceDraft:
                 yield Example(self.keys[number], self.splits[number], fields)
 
 
-def only_file(found: list[File], wanted: str, on_disk: str = "") -> File | Missing:
+def only_file(found: list[File], wanted: str) -> File | Missing:
     """The file that holds a field of one example, if just one was found."""
     if len(found) == 1:
         return found[0]
     if found:
         return Missing(f"it could be any of {some([file.name for file in found], 3)}")
-    return Missing.absent(f"there is no file {on_disk or wanted}")
+    return Missing.absent(f"there is no file {wanted}")

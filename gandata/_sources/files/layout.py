@@ -7,9 +7,6 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from gandata._base.console import say, some
-from gandata._base.errors import DatasetError
-from gandata._base.wording import flag
 from gandata._sources.files import names
 
 NO_CLASS = "beside the class folders, so it has no class"
@@ -17,24 +14,21 @@ NO_CLASS = "beside the class folders, so it has no class"
 _NOT_A_CLASS = re.compile(r"(?i)images?|imgs?|data|all|unknown|unlabell?ed")
 # Kaggle's `seg_pred`. In a file's name the word would more likely mean predictions.
 _SIDE_FOLDERS = names.SIDE_SPLITS | {"pred": "pred"}
-# StyleGAN's and FFHQ's folders of a thousand files each.
-_BUCKETED = re.compile(r"\d{5}/img\d{8}\.\w+|(\d\d)000/\1\d{3}\.\w+")
 
 
 class Place(NamedTuple):
     split: str
-    label: str  # the class's name, or "" for none
+    label: str = ""  # the class's name, or "" for none
     problem: str = ""
 
 
 class Layout(NamedTuple):
     wrapping: str  # what keys leave out
     places: dict[str, Place]  # by folder
+    odd_folders: Mapping[str, str] = {}  # the top folders beside splits, with the splits they get
 
 
-def read_layout(
-    paths: Sequence[str], shards: Mapping[str, str], shown: str, has_table: bool
-) -> Layout:
+def read_layout(paths: Sequence[str], shards: Mapping[str, str]) -> Layout:
     """What each folder means. A numbered archive among `shards` gives at most a split."""
 
     @cache
@@ -49,12 +43,12 @@ def read_layout(
         meant = sorted(plain(names.folder_of(path)) + names.base_name(path) for path in paths)
     around = wrapping(meant)
     keys = [path[len(around) :] for path in meant] if around else meant
-    found, has_splits = _splits(keys, shown, has_table)
+    found, has_splits, odd = _splits(keys)
     labels, problems = _folder_classes(keys, has_splits)
     last = {path[: path.rfind("/") + 1]: number for number, path in enumerate(meant)}
     numbers = {folder: last[plain(folder)] for folder in set(map(names.folder_of, paths))}
     places = {f: Place(found[n], labels[n], problems.get(n, "")) for f, n in numbers.items()}
-    return Layout(wrapping(paths) if shards else around, places)
+    return Layout(wrapping(paths) if shards else around, places, odd)
 
 
 def _folder_classes(keys: Sequence[str], has_splits: bool) -> tuple[list[str], dict[int, str]]:
@@ -124,32 +118,29 @@ def _inner_folders(keys: Sequence[str]) -> dict[str, set[str]]:
     return inner
 
 
-def _splits(keys: Sequence[str], shown: str, has_table: bool) -> tuple[list[str], bool]:
-    """Each image's split, and whether the top folders are the splits."""
+def _splits(keys: Sequence[str]) -> tuple[list[str], bool, dict[str, str]]:
+    """Each image's split, whether the top folders are the splits, and `Layout.odd_folders`."""
     inner = _inner_folders(keys)
     folders = inner.keys() - {""}
-    found = _named_splits(folders)
+    found, odd = _named_splits(folders), {}
     if others := sorted(folders - found.keys()):
         mentioned = {f: split for f in others if (split := names.split_mentioned(f))} | found
         if not _could_be_splits(found, mentioned, inner):
-            return _splits_within_classes(keys, inner) or ["train"] * len(keys), False
-        if not has_table:
-            raise DatasetError(
-                f"{shown} has folders named like splits ({some(sorted(found or mentioned))}) "
-                f"beside others ({some(others)}), so they could be splits or classes. "
-                "Name them train, validation and test, give one folder as the source, "
-                f"or label each image with {flag('labels')}."
-            )
-        found |= {folder: mentioned.get(folder, "train") for folder in others}
-        say("Splits by folder: " + some([f"{folder} is {found[folder]}" for folder in others]))
-    return [found.get(top_folder(key), "train") for key in keys], bool(found)
+            return _splits_within_classes(keys, inner) or ["train"] * len(keys), False, {}
+        for folder in others:  # beside train, an unknown folder is a split of its own
+            own = re.sub(r"[^A-Za-z0-9_]", "_", folder)[:64]
+            odd[folder] = mentioned.get(folder, own if "train" in mentioned.values() else "train")
+    splits = found | odd
+    return [splits.get(top_folder(key), "train") for key in keys], bool(splits), odd
 
 
 def _could_be_splits(
     found: dict[str, str], mentioned: dict[str, str], inner: dict[str, set[str]]
 ) -> bool:
     """bus/, car/ and train/ are classes, and so are a test_tube/ and a bullet_train/ among many."""
-    if len(found) > 1 or (len(set(mentioned.values())) > 1 and 2 * len(mentioned) > len(inner)):
+    if len(found) > 1 or any(map(names.is_held_out, found)):
+        return True
+    if len(set(mentioned.values())) > 1 and 2 * len(mentioned) > len(inner):
         return True
     return any(
         "" not in inner[folder] and ("" in within or within & inner[folder])
@@ -163,7 +154,7 @@ def _splits_within_classes(keys: Sequence[str], inner: dict[str, set[str]]) -> l
     """cat/train/ and cat/test/."""
     second = set().union(*(within for top, within in inner.items() if top))
     found = _named_splits(second)
-    if found.keys() != second or len(set(found.values())) < 2:
+    if found.keys() != second or not (len(found) > 1 or any(map(names.is_held_out, found))):
         return None
     return [found.get(top_folder(key.partition("/")[2]), "train") for key in keys]
 
@@ -184,7 +175,5 @@ def _classes(paths: Sequence[str], split_folder: str, sure: set[str]) -> list[st
         if folder in sure or not (is_split or _NOT_A_CLASS.fullmatch(folder) or holds_only_folders):
             break
         start = end
-    if all(_BUCKETED.fullmatch(path, start) for path in paths):
-        return [""] * len(paths)
     unique: dict[str, str] = {}
     return [unique.setdefault(folder := top_folder(path[start:]), folder) for path in paths]

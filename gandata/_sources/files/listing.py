@@ -4,12 +4,15 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
+from operator import and_
 
-from gandata._base.console import progress, some, warn
+from gandata._base.console import decided, progress, some
 from gandata._base.errors import DatasetError, UsageError
 from gandata._format.manifest import MANIFEST, WORK
 from gandata._sources.files import archives, names
 from gandata._sources.files.tree import File, Tree
+from gandata._storage.audience import Audience
 from gandata._storage.location import Location
 
 
@@ -18,7 +21,9 @@ def list_source(source: str, dest: Location, scratch: Location, encoding: str | 
     root = dest.elsewhere(source).absolute()
     tree = Tree(source, root, [], scratch, text_encoding=encoding)
     if os.path.isdir(root.path):
-        files = _counted(_walk(root.path, dest.path))
+        modes: dict[tuple[int, int], os.stat_result] = {}
+        files = _counted(_walk(root.path, dest.path, modes))
+        tree.audience = reduce(and_, map(Audience.admitted_by, modes.values()), Audience())
     elif not root.is_remote or not (files := _counted(_bucket(root, dest.path))):
         file = _single(source, root)
         lone = replace(tree, files=[file], single=True)
@@ -47,13 +52,16 @@ def _single(source: str, root: Location) -> File:
     return File(names.clean(names.base_name(source)), "", *stamp)
 
 
-def _walk(root: str, dest: str) -> Iterator[File]:
-    """Follow links, except those that lead back to a folder that holds them."""
+def _walk(root: str, dest: str, modes: dict[tuple[int, int], os.stat_result]) -> Iterator[File]:
+    """Follow links, except those that lead back to a folder that holds them.
+
+    `modes` gets the status of one file or folder for each mode and group that is met.
+    """
     pending: list[tuple[str, tuple[str, ...]]] = [("", (root,))]
     while pending:
         relative, trail = pending.pop()
         if relative and os.path.isdir(f"{root}{relative}/{WORK}"):
-            warn(f"Leaving out {relative[1:]}, where a convert has begun.")
+            decided(f"Left out {relative[1:]}, where a convert has begun.")
             continue
         with os.scandir(root + relative) as entries:
             for entry in entries:
@@ -69,6 +77,7 @@ def _walk(root: str, dest: str) -> Iterator[File]:
                     yield File(names.clean(path[1:]), path, 0, 0)
                     continue
                 if stat.S_ISREG(status.st_mode):
+                    modes[status.st_mode, status.st_gid] = status
                     yield File(names.clean(path[1:]), path, status.st_size, status.st_mtime_ns)
                 elif stat.S_ISDIR(status.st_mode):
                     real = os.path.realpath(entry.path)
@@ -76,6 +85,7 @@ def _walk(root: str, dest: str) -> Iterator[File]:
                     if real == dest:
                         _check_inner_dest(dest)
                     elif not any(f"{seen}/".startswith(inside) for seen in trail):
+                        modes[status.st_mode, status.st_gid] = status
                         pending.append((path, (*trail, real)))
 
 
@@ -96,6 +106,6 @@ def _without_datasets(files: list[File]) -> list[File]:
     """Earlier output that sits among the source's files is not part of the source."""
     nested = tuple(f.name.removesuffix(MANIFEST) for f in files if f.name.endswith("/" + MANIFEST))
     if nested and (rest := [file for file in files if not file.name.startswith(nested)]):
-        warn(f"Leaving out the gandata datasets in {some(nested)}")
+        decided(f"Left out the gandata datasets in {some(nested)}")
         return rest
     return files

@@ -32,6 +32,14 @@ ANY_SPLIT = (
     rf"(?:{_SPLIT_ENDING}|[-_]?[A-Da-d])??"
     rf"|(?i:{'|'.join(SIDE_SPLITS)})"
 )
+SPLIT_WORD = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(SPLIT_WORDS)})(?![a-z])")
+# A capital may start a word, as in SegmentationClass and gtFine.
+MASK_WORD = re.compile(
+    r"(?<![A-Za-z])(?i:masks?|seg(?:s|maps?|mentations?)?|labels?|annotations?|anns?|trimaps?|gt"
+    r"|ground[-_ ]?truth)(?![a-z])"
+)
+ARCHIVE_ENDING = r"(?i:\.(?:zip|tgz|tbz2?|txz|tar(?:\.(?:gz|bz2|xz))?))"
+_ARCHIVE = re.compile(ARCHIVE_ENDING + "$")
 _NUMBER = re.compile(r"-?[0-9]{1,100}(\.[0-9]+)?")
 
 
@@ -83,6 +91,10 @@ def is_image(name: str) -> bool:
     return extension(name) in sniff.EXTENSIONS
 
 
+def is_archive(name: str) -> bool:
+    return not is_image(name) and _ARCHIVE.search(name) is not None
+
+
 def stem(name: str) -> str:
     return name.rpartition(".")[0] if extension(name) else name
 
@@ -100,6 +112,11 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"t10k|[A-Z]?[a-z]+|[A-Z]+|[0-9]+", name)]
 
 
+def mask_words(path: str) -> frozenset[str]:
+    """The words in a path that masks are usually named by."""
+    return frozenset(word.lower() for word in MASK_WORD.findall(path))
+
+
 def split_mentioned(name: str) -> str | None:
     """The last split that a file's path names."""
     known = SPLIT_WORDS | SIDE_SPLITS
@@ -113,6 +130,12 @@ def split_of_folder(folder: str) -> str | None:
     if not match or folder.lower() == "vala":  # Vala is a name, not CycleGAN's valA
         return None
     return SPLIT_WORDS[match[1].lower()] + (match[2] or "").upper()
+
+
+def is_held_out(folder: str) -> bool:
+    """Whether it names a split that must not be trained on. `valid` may be a class's name."""
+    split = split_of_folder(folder) or "train"
+    return not split.startswith("train") and folder.lower() not in ("valid", "dev")
 
 
 def split_of_value(name: str) -> str | None:

@@ -12,16 +12,15 @@ from gandata._sources.files import archives, names, patterns
 from gandata._sources.files.patterns import Pattern
 from gandata._sources.files.tree import File, Tree
 
-_ENDING = r"(?i:\.(?:zip|tgz|tbz2?|txz|tar(?:\.(?:gz|bz2|xz))?))"
 _NUMBERED = re.compile(r"(.*[-_.])?\d{3,}")
 
 
 def folder_for(archive: File) -> str:
-    return re.sub(_ENDING + "$", "", archive.name)
+    return re.sub(names.ARCHIVE_ENDING + "$", "", archive.name)
 
 
 def archives_in(files: Iterable[File]) -> list[File]:
-    return [f for f in files if not names.is_image(f.name) and re.search(_ENDING + "$", f.name)]
+    return [file for file in files if names.is_archive(file.name)]
 
 
 def without_side_files(files: list[File], inner: list[File]) -> list[File]:
@@ -32,7 +31,9 @@ def without_side_files(files: list[File], inner: list[File]) -> list[File]:
 
 def as_folders(pattern: str) -> str:
     """A pattern may spell an archive with its extension."""
-    return re.sub(_ENDING + "$", "/**/*", re.sub(_ENDING + "/", "/", pattern))
+    return re.sub(
+        names.ARCHIVE_ENDING + "$", "/**/*", re.sub(names.ARCHIVE_ENDING + "/", "/", pattern)
+    )
 
 
 def named_by(texts: Iterable[str], tree: Tree, inner: list[File]) -> list[File]:

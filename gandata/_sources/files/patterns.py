@@ -44,6 +44,11 @@ class Pattern:
             return re.sub(r"(\\\.[A-Za-z0-9]+)$", r"(?i:\1)", "".join(parts))
         return "".join(parts) + (_ANY_IMAGE if is_whole else "")
 
+    def takes_any_image(self, path: str, root: str) -> bool:
+        """Whether it would match this file, if only that were in a format that can be read."""
+        is_below = path.startswith(root) and not self.has_extension
+        return is_below and bool(self.match(f"{names.stem(path)}.png", len(root)))
+
     def unmatched(self, files: Sequence[File], roots: Sequence[str], shown: str) -> UsageError:
         """The error for a pattern that matches nothing, with the path that comes nearest."""
         paths = [file.name for file in files[:: len(files) // _MOST_COMPARED + 1]]

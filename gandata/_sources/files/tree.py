@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 
 from gandata._base.errors import DatasetError
 from gandata._sources.files import names
+from gandata._storage.audience import Audience
 from gandata._storage.local import Stamp
 from gandata._storage.location import Location
 from gandata._storage.ranges import open_ranges
@@ -146,6 +147,7 @@ class Tree:
     single: bool = False  # the user named this one file
     text_encoding: str | None = None  # of the names in archives
     shards: dict[str, str] = field(default_factory=dict)  # see `nested.shard_folders`
+    audience: Audience = field(default_factory=Audience)  # who can read all of a folder's files
 
     def where(self, file: File) -> str:
         """A file's name for a message."""

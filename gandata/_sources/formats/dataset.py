@@ -34,7 +34,8 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
         file = by_name.get(shard.name)
         check_size(folder / shard.name, shard, file.size if file else None)
     shards = replace(tree, files=[by_name[shard.name] for shard in manifest.shards])
-    return from_parts(_KIND, _Shards(manifest.schema), shards, as_source_schema(manifest.schema))
+    source = from_parts(_KIND, _Shards(manifest.schema), shards, as_source_schema(manifest.schema))
+    return replace(source, declared=frozenset(manifest.schema))
 
 
 @dataclass(frozen=True)

@@ -44,4 +44,4 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     unused.pop("dataset.json", None)
     read = (e._replace(fields={n: tree.content(v) for n, v in e.fields.items()}) for e in examples)
     items: Iterable[Item] = itertools.chain(read, [Unused(list(unused))])
-    return Source(_KIND, items, as_source_schema(schema), tree.root)
+    return Source(_KIND, items, as_source_schema(schema), tree.root, declared=frozenset(schema))

@@ -1,37 +1,47 @@
 """Archives of images, such as WebDataset's or ImageNet's, with each listed and read by a worker."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gandata._base.console import counted
 from gandata._base.errors import DatasetError, UsageError
-from gandata._base.wording import flag
+from gandata._base.wording import flag, flags
 from gandata._format.kinds import UNLABELLED, Field, NumberField
 from gandata._format.schema import Example, Schema
-from gandata._sources.files import layout, names, nested
+from gandata._sources import rules
+from gandata._sources.files import names, nested
 from gandata._sources.files.layout import Layout
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.formats import image_files
 from gandata._sources.intake import kind_of_file, new_field
 from gandata._sources.options import Options
+from gandata._sources.rules.ruling import Ruling
+from gandata._sources.rules.summary import Summary
 from gandata._sources.source import Item, Parts, Source, with_image
 from gandata._sources.tables.join import is_usual_table
 
 
 def read(tree: Tree, inner: list[File], options: Options) -> Source:
     """A source whose `inner` archives stay unopened here, and are its parts if they can be."""
-    kinds = {name: kind_of_file(where, name) for name, where in options.partners.items()}
-    kinds |= dict.fromkeys(options.halves, "image")
-    schema = {name: new_field(name, options.kinds.get(name, kind)) for name, kind in kinds.items()}
+    halves = {name: new_field(name, options.kinds.get(name, "image")) for name in options.halves}
+    schema = _fields_from_files(options) | halves
     # Tables and patterns tie the files of one archive to those of another.
     has_table = options.labels or options.splits or any(map(is_usual_table, tree.files))
     has_patterns = options.images or any("{" in where for where in options.partners.values())
     parts = None
-    if len(inner) > 1 and not (has_table or has_patterns or options.columns):
+    has_loose_images = any(names.is_image(file.name) for file in tree.files)
+    if len(inner) > 1 and not (has_table or has_patterns or options.columns or has_loose_images):
         parts = Parts(_Archives(tree.shown, options), replace(tree, files=inner))
     return Source(counted(len(inner), "archive"), (), with_image(schema), tree.root, parts, True)
+
+
+def _fields_from_files(options: Options) -> dict[str, Field]:
+    return {
+        name: new_field(name, options.kinds.get(name) or kind_of_file(where, name))
+        for name, where in options.partners.items()
+        if name not in options.json_keys or name in options.kinds  # only the values can tell
+    }
 
 
 @dataclass(frozen=True)
@@ -39,35 +49,45 @@ class _Archives:
     shown: str
     options: Options
 
-    def survey(self, tree: Tree) -> list[str]:
-        """The first and the last image of each folder, which is enough to show the layout."""
+    def survey(self, tree: Tree) -> Summary:
         listed = nested.opened(tree, tree.files)
         for table in filter(is_usual_table, listed.files):
             fix = f"Take it out, and give it as {flag('labels')}."
             raise UsageError(f"{listed.where(table)} is a table within an archive. {fix}")
-        ends = tuple(where.lower() for where in self.options.partners.values())
-        images = image_files.separate(listed)[0] if listed.files else []
-        paths = [file.name for file in images if not file.name.lower().endswith(ends)]
-        folders = (list(group) for _, group in itertools.groupby(paths, names.folder_of))
-        return [path for held in folders for path in {held[0], held[-1]}]
+        return image_files.summary_of_part(listed, self.options)
 
-    def settle(self, files: list[File], surveys: list[list[str]]) -> tuple[Schema, list[Any]]:
-        shown = self.shown
-        if not (paths := sorted(itertools.chain(*surveys))):
-            raise DatasetError(f"The archives in {shown} hold no images. Give one as the source.")
-        has_label = "label" in self.options.partners
-        wrapping, places = layout.read_layout(paths, nested.shard_folders(files), shown, has_label)
-        has_classes = not has_label and any(place.label for place in places.values())
-        held = ({f: places[f] for f in map(names.folder_of, survey)} for survey in surveys)
-        contexts = [(Layout(wrapping, by_folder), has_classes) for by_folder in held]
-        label = new_field("label", self.options.kinds.get("label", "class"))
-        return {"label": label} if has_classes else {}, contexts
+    def settle(self, files: list[File], surveys: list[Summary]) -> tuple[Schema, list[Any]]:
+        whole = Summary(self.shown, nested.shard_folders(files))
+        for survey in surveys:
+            whole.merge(survey)
+        if not whole.finished().folders:
+            raise DatasetError(
+                f"The archives in {self.shown} hold no images. Give one as the source."
+            )
+        ruling = rules.apply(whole, Ruling(self.options))
+        if (options := ruling.options).images:
+            added = flags(images=list(options.images), fields=options.fields, kinds=options.kinds)
+            raise DatasetError(
+                f"To pair files across archives, one worker must list them all. Add {added}"
+            )
+        places = ruling.layout.places
+        has_classes = not ruling.has_labels and any(place.label for place in places.values())
+        schema = _fields_from_files(options) | dict(ruling.fields)
+        if has_classes:
+            schema["label"] = new_field("label", options.kinds.get("label", "class"))
+        contexts = []
+        for survey in surveys:
+            held = {f: places[f] for f in (*survey.folders, *survey.masks) if f in places}
+            contexts.append(
+                (replace(ruling, layout=Layout(ruling.layout.wrapping, held)), has_classes)
+            )
+        return schema, contexts
 
-    def read(self, tree: Tree, context: tuple[Layout, bool]) -> Iterator[Item]:
-        (given, has_classes), listed = context, nested.opened(tree, tree.files)
+    def read(self, tree: Tree, context: tuple[Ruling, bool]) -> Iterator[Item]:
+        (ruling, has_classes), listed = context, nested.opened(tree, tree.files)
         if not listed.files:
             return
-        source = image_files.read(listed, self.options, given)
+        source = image_files.read(listed, self.options, ruling)
         label = source.schema.get("label", Field())
         classes = (*label.names, UNLABELLED)
         # The ids are only this part's, so the classes go by name.

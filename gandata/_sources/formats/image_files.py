@@ -2,21 +2,27 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from gandata._base.console import counted, some, warn
 from gandata._base.errors import DatasetError
-from gandata._base.wording import Advice, Message, flag, flags
+from gandata._base.wording import Advice, Message, flag
 from gandata._format.kinds import ClassField
 from gandata._format.manifest import Reject
 from gandata._images import sniff
-from gandata._sources.files import array_files, hints, layout, names, nested, patterns
+from gandata._sources import rules
+from gandata._sources.files import array_files, layout, names, nested, patterns
 from gandata._sources.files.draft import SourceDraft
-from gandata._sources.files.layout import Layout
 from gandata._sources.files.partners import Partners
 from gandata._sources.files.patterns import Pattern
 from gandata._sources.files.tree import File, Tree, locate
+from gandata._sources.intake import names_files
 from gandata._sources.options import Options
+from gandata._sources.rules import unreadable
+from gandata._sources.rules.folders import has_class_folders
+from gandata._sources.rules.ruling import Ruling
+from gandata._sources.rules.summary import KEPT, Summary, split_in_name, summarize
 from gandata._sources.source import Item, Source, Unused, with_image
 from gandata._sources.tables import join
 from gandata._sources.tables.splits import apply_splits
@@ -29,70 +35,74 @@ _ADVICE: dict[str | Message, Advice] = {layout.NO_CLASS: Advice("defaults", "CLA
 _ARCHIVES = ("zip", "tar", "tgz", "7z", "rar", "zst")
 
 
-def read(tree: Tree, options: Options, given: Layout | None = None) -> Source:
-    """With a `given` layout, the tree is one part of a larger source."""
+class _Choice(NamedTuple):
+    """The examples, and the files of their other fields."""
+
+    draft: SourceDraft
+    partners: list[Partners]
+    taken: set[File]  # the files that a table or a JSON file names as a field
+
+
+def read(tree: Tree, options: Options, ruling: Ruling | None = None) -> Source:
+    """With a `ruling`, the tree is one part of a larger source, about which the rules have run."""
     images, others = separate(tree)
     if not images:
-        hints.warn_about_unsupported(tree, [], others)
-        if given:
-            return Source(KIND, [Unused([file.name for file in others])], {})
-        raise DatasetError(_nothing_found(tree))
-    tables = join.Tables(tree, images, others, options)
-    wanted = [Pattern(nested.as_folders(text), flag("images")) for text in options.images]
-    tied = set.intersection(*({*pattern.variables} for pattern in wanted)) if wanted else set()
-    partners = [Partners(n, where, tree, images, tied) for n, where in options.partners.items()]
-    for partner in () if given else partners:
-        partner.check_any()
-    draft = _choose(tree, images, wanted, partners, tables.named_files)
-    has_label = tables.has_labels or "label" in options.partners
-    if not wanted:
-        _read_folders(tree, draft, options, has_label, given)
-    if not has_label and any(draft.classes):
-        draft.add_classes(options.kinds.get("label"))
-    for number in range(1, len(draft.keys)):
-        if draft.keys[number] == draft.keys[number - 1]:
-            draft.left_out[number] = "two files have this name, in different Unicode forms"
-    if options.splits:
-        apply_splits(tree, images, draft, options)
-    tables.add_to(draft)
-    for partner in partners:
-        partner.add_to(draft, options)
-    _warn_about_classes_missing_from_train(draft)
+        if not ruling:
+            raise DatasetError(_nothing_found(tree))
+        return Source(KIND, _leftovers(tree, [], others, ruling), {})
+    tables = join.Tables(
+        tree, images, others, options, partial(has_class_folders, shards=tree.shards)
+    )
+    choice = None
+    if not ruling:
+        choice = _choose(tree, images, options, tables.named_files)
+        for partner in choice.partners:
+            partner.check_any()
+        summary = _summary(tree, choice, others, options).finished()
+        ruling = rules.apply(summary, Ruling(options, tables.has_labels, tables.has_splits))
+    if not choice or ruling.options is not options or ruling.aside:
+        kept = [file for file in images if not file.name.startswith(ruling.aside)]
+        if not kept:
+            return Source(KIND, [Unused([file.name for file in tree.files])], {})
+        choice = _choose(tree, kept, ruling.options, tables.named_files)
+    draft = _filled(tree, images, choice, tables, ruling)
 
     lists = {tree.root.elsewhere(path).absolute() for _, path in options.splits}
-    used = {*tables.named_files, *(file for partner in partners for file in partner.files)}
+    used = choice.taken.union(*(partner.files for partner in choice.partners))
     unused = [file for file in others if file not in used and not tables.is_used(file)]
     unused = [file for file in unused if tree.root + file.path not in lists]
-    if inner := [file.name for file in nested.archives_in(unused)]:
-        warn(
-            f"Not opening {counted(len(inner), 'archive')} beside the images: {some(inner, 3)}. "
-            f"Unpack them, or name them as in {flags(images=inner[0] + '/**/*')}",
-            topic="unopened archives",
-        )
-    hints.warn_about_unsupported(tree, draft.files, unused)
-    hints.warn_about_files_beside_images(draft.files, unused)
-    hints.warn_about_samples_of_several_pictures(draft.files)
+    leftovers = _leftovers(tree, images, unused, ruling)
     if len(draft.files) < len(images):
         used.update(draft.files)
-        unused += [file for file in images if file not in used]
+        leftovers.append(Unused([file.name for file in images if file not in used]))
     rejects = draft.stray_rows + [
         Reject(draft.keys[n], why, advice=_ADVICE.get(why, draft.advice.get(n)))
         for n, why in draft.left_out.items()
     ]
-    items: Iterable[Item] = itertools.chain(
-        rejects, draft.examples(tree), [Unused([f.name for f in unused])]
-    )
+    items: Iterable[Item] = itertools.chain(rejects, draft.examples(tree), leftovers)
     return Source(KIND, items, with_image(draft.schema), tree.root)
 
 
-def _choose(
-    tree: Tree,
-    images: list[File],
-    wanted: list[Pattern],
-    partners: list[Partners],
-    named: set[File],
-) -> SourceDraft:
+def summary_of_part(tree: Tree, options: Options) -> Summary:
+    images, others = separate(tree) if tree.files else ([], [])
+    if not images:
+        return Summary(tree.shown, tree.shards)
+    return _summary(tree, _choose(tree, images, options, set()), others, options)
+
+
+def _summary(tree: Tree, choice: _Choice, others: list[File], options: Options) -> Summary:
+    summary = summarize(tree, choice.draft.files, others, peek=not options.images)
+    for partner in choice.partners:
+        if key := options.json_keys.get(partner.name):
+            summary.add_values(partner.name, partner.first_values(choice.draft, key, KEPT))
+    return summary
+
+
+def _choose(tree: Tree, images: list[File], options: Options, named: set[File]) -> _Choice:
     """The files that are examples. One that holds a field of another example is none."""
+    wanted = [Pattern(nested.as_folders(text), flag("images")) for text in options.images]
+    tied = set.intersection(*({*pattern.variables} for pattern in wanted)) if wanted else set()
+    partners = [Partners(n, where, tree, images, tied) for n, where in options.partners.items()]
     files, keys, ties = images, [file.name for file in images], [dict[str, str]()] * len(images)
     if wanted:
         roots = patterns.roots_of(images)
@@ -105,6 +115,9 @@ def _choose(
     for partner in partners:
         for file, tie in zip(files, ties, strict=True):
             taken.update(other for other in partner.of(file, tie) if other is not file)
+        key = options.json_keys.get(partner.name)
+        if key and names_files(options.kinds.get(partner.name)):
+            taken |= partner.named_files(zip(files, ties, strict=True), key)
     if taken:
         kept = [file not in taken for file in files]
         columns: Any = files, keys, ties
@@ -114,34 +127,63 @@ def _choose(
             f"Every image of {tree.shown} is a field of another, so none is an example."
         )
     splits = [tie.get("split", "train") for tie in ties]
-    return SourceDraft(files, keys, splits, ties, [tie.get("label", "") for tie in ties])
+    draft = SourceDraft(files, keys, splits, ties, [tie.get("label", "") for tie in ties])
+    return _Choice(draft, partners, taken)
 
 
-def _read_folders(
-    tree: Tree, draft: SourceDraft, options: Options, has_label: bool, given: Layout | None
-) -> None:
+def _filled(
+    tree: Tree, images: list[File], choice: _Choice, tables: join.Tables, ruling: Ruling
+) -> SourceDraft:
+    """The examples with their keys, splits and fields."""
+    draft, options = choice.draft, ruling.options
+    if not options.images:
+        _place(draft, ruling)
+    if not ruling.has_labels and any(draft.classes):
+        draft.add_classes(options.kinds.get("label"))
+    for number in range(1, len(draft.keys)):
+        if draft.keys[number] == draft.keys[number - 1]:
+            why = "two files have this name, in different Unicode forms or in two archives"
+            draft.left_out[number] = why
+    if options.splits:
+        apply_splits(tree, images, draft, options)
+    tables.add_to(draft)
+    for partner in choice.partners:
+        name = partner.name
+        partner.add_to(draft, options, ruling.fields.get(name), name in ruling.unasked)
+    _warn_about_classes_missing_from_train(draft)
+    return draft
+
+
+def _place(draft: SourceDraft, ruling: Ruling) -> None:
     """Without patterns, the folders give the keys, the splits and the classes."""
-    paths, has_table = draft.keys, has_label or bool(options.splits)
-    wrapping, by_folder = given or layout.read_layout(paths, tree.shards, tree.shown, has_table)
+    paths, (wrapping, by_folder, _) = draft.keys, ruling.layout
     places = [by_folder[names.folder_of(path)] for path in paths]
     draft.keys = [path[len(wrapping) :] for path in paths]
     draft.splits = [place.split for place in places]
     draft.classes = [place.label for place in places]
-    if not has_label:
-        kept = ("", layout.NO_CLASS) if "label" in options.defaults else ("",)
+    if not ruling.has_labels:
+        kept = ("", layout.NO_CLASS) if "label" in ruling.options.defaults else ("",)
         draft.left_out = {n: p.problem for n, p in enumerate(places) if p.problem not in kept}
-        hints.warn_about_numbered_folders(draft)
-    if not tree.shards and not options.fields:
-        hints.warn_about_parallel_folders(tree, draft)
-    if not tree.shards and not options.splits:
-        hints.warn_about_unused_folders(by_folder, wrapping, has_label)
-    is_unlabelled = not has_label and not any(draft.classes)
-    if options.holdout and wrapping and tree.files[0].offset < 0 and is_unlabelled:
-        warn(
-            f"Keys omit {wrapping}, the only folder. A second folder would change every key, and "
-            f"so which images {flag('holdout')} picks. To keep the keys stable, add: "
-            + flags(images="{label}/*")
-        )
+    for number, split in enumerate(map(split_in_name, paths) if ruling.splits_by_name else ()):
+        draft.splits[number] = split or "train"
+        if not split:
+            draft.left_out[number] = "the other files' names give their splits, and this gives none"
+
+
+def _leftovers(tree: Tree, images: list[File], unused: list[File], ruling: Ruling) -> list[Item]:
+    """The other files. Under patterns, an unreadable one counts only if they would take a PNG."""
+    wanted = [Pattern(nested.as_folders(text), flag("images")) for text in ruling.options.images]
+    roots = patterns.roots_of(images) if wanted and images else [""]
+    problems = {
+        file.name: why
+        for file, why in unreadable.problems(tree, images, unused)
+        if not file.name.startswith(ruling.aside)
+        and (not wanted or any(p.takes_any_image(file.name, r) for p in wanted for r in roots))
+    }
+    rejects = [
+        Reject(name.removeprefix(ruling.layout.wrapping), problems[name]) for name in problems
+    ]
+    return [*rejects, Unused([file.name for file in unused if file.name not in problems])]
 
 
 def _warn_about_classes_missing_from_train(draft: SourceDraft) -> None:
@@ -182,6 +224,8 @@ def _nothing_found(tree: Tree) -> str:
         f"{tree.shown} holds no images, and no dataset that gandata knows, "
         f"in its {counted(len(found), 'file')} ({some(found, 3)})."
     )
+    if any(unreadable.problems(tree, [], tree.files)):
+        message += " Some are in a format that is not supported."
     if any(names.extension(name) in _ARCHIVES for name in found):
         message += " Only zips and tars open, and only one level deep: unpack the others."
     if arrays := array_files.EXTENSIONS & set(map(names.extension, found)):

@@ -11,25 +11,25 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gandata._base.console import some, warn
+from gandata._base.console import some
 from gandata._base.errors import DatasetError, UsageError
 from gandata._format.kinds import UNLABELLED, ClassField, Field, TagsField
 from gandata._format.schema import Example, Schema, pictures_of
 from gandata._images import sniff
-from gandata._images.decode import Note, upright_size
+from gandata._images.decode import upright_size
 from gandata._images.errors import BadImage
 from gandata._sources.files import names
 from gandata._sources.files.array_files import as_numpy
 from gandata._sources.files.tree import File
-from gandata._sources.intake import default_kind, new_field
+from gandata._sources.intake import default_kind, field_for
 from gandata._sources.intake.base import Intake
 from gandata._sources.options import Options, check_field_name, split_name
 from gandata._sources.settings import Settings
 from gandata._sources.source import Source
-from gandata._sources.values import ClassName, Missing, row_key
+from gandata._sources.values import Missing, row_key
 from gandata._storage.location import Location, normalize
 
-_LOOKAHEAD = 64  # examples that may be needed to see a value of every field
+LOOKAHEAD = 64  # examples that may be needed to see a value of every field
 
 
 def is_iterable(source: Any) -> bool:
@@ -50,8 +50,9 @@ def is_iterable(source: Any) -> bool:
 
 
 def _shape(item: Any) -> Any:
+    """None for what can't be a row of an array. A 16-bit image is judged like its file."""
     if isinstance(item, Image.Image):
-        return upright_size(item), item.mode
+        return None if item.mode.startswith("I") else (upright_size(item), item.mode)
     return np.shape(item) if isinstance(item, list) or hasattr(item, "shape") else None
 
 
@@ -67,18 +68,15 @@ def read(source: Any, declared: Schema, root: Location, options: Options) -> Sou
         for split, part in by_split.items()
         for n, item in enumerate(_items(part))
     )
-    first = list(itertools.islice(rows, _LOOKAHEAD))
+    first = list(itertools.islice(rows, LOOKAHEAD))
     if not first:
         raise DatasetError("The source is empty.")
     columns = [*first[0][2], *optional_columns(options)]
-    seen = {c: next((r[c] for *_, r in first if r.get(c) is not None), None) for c in columns}
+    seen = {c: [row[c] for *_, row in first if row.get(c) is not None] for c in columns}
     shaper = Shaper.of(seen, known, options, Settings.of(options, root), root)
-    for name, column in shaper.columns.items():
-        is_deep = isinstance(value := seen[column], Image.Image) and value.mode.startswith("I")
-        if is_deep and not options.pixel_range and name not in options.kinds:
-            warn(f"{(Note.DEEP if name == 'image' else Note.DEPTH).about(name)}.")
     examples = (shaper.example(row, split, n) for split, n, row in itertools.chain(first, rows))
-    return Source("examples", examples, shaper.schema, root)
+    kinds = frozenset(name for name, column in shaper.columns.items() if column in known)
+    return Source("examples", examples, shaper.schema, root, declared=kinds)
 
 
 def optional_columns(options: Options) -> list[str]:
@@ -148,19 +146,20 @@ class Shaper:
 
     intakes: dict[str, Intake]
     columns: dict[str, str]  # by field
-    keeps_all: bool
+    expected: set[str] | None  # all that a row may have, unless the fields were selected
     root: Location
 
     @classmethod
     def of(
         cls,
-        row: dict[str, Any],
+        seen: dict[str, list[Any]],
         known: Schema,
         options: Options,
         settings: Settings,
         root: Location,
     ) -> "Shaper":
-        """The fields follow from one row, from those `known` by column, and from the options."""
+        """The fields follow from each column's first values, those `known`, and the options."""
+        row = {column: values[0] if values else None for column, values in seen.items()}
         rest = [column for column in row if column not in ("key", "split")]
         pictures = [c for c in rest if c not in options.columns.values() and _is_picture(row[c])]
         usual = "image" if "image" in row or len(pictures) != 1 else pictures[0]
@@ -170,9 +169,10 @@ class Shaper:
             raise UsageError("An iterable's label is one value. Make a vector a list or an array.")
         if options.label_column or "label" in row:
             columns["label"] = options.label_column[0] if options.label_column else "label"
-        keeps_all = not (options.columns or options.file_column or options.label_column)
         others = {re.sub(r"\W", "_", c): c for c in rest if c not in columns.values()}
-        columns |= others if keeps_all else options.columns
+        others = options.columns if options.selects_fields else others
+        columns |= {name: column for name, column in others.items() if name not in columns}
+        columns = {name: c for name, c in columns.items() if name not in options.unwanted}
         intakes = {}
         for name, column in columns.items():
             if column not in row:
@@ -180,8 +180,10 @@ class Shaper:
                     f"The examples have no {column!r}, only {some(list(row), 20)}. "
                     f"Say which to use with fields={{{name!r}: ...}}."
                 )
-            value = options.defaults.get(name) if row[column] is None else row[column]
-            field = _field(name, value, known.get(column), options.kinds.get(name))
+            field, kind = known.get(column), options.kinds.get(name)
+            if not field or kind not in (None, field.kind):
+                default = [options.defaults[name]] if name in options.defaults else []
+                field = field_for(name, seen[column] or default, kind)
             intakes[check_field_name(name)] = settings.intake(name, field)
         if "image" not in intakes and (
             not intakes or pictures_of({n: t.field for n, t in intakes.items()})
@@ -190,7 +192,9 @@ class Shaper:
                 f"The examples have no 'image', only {some(list(row), 20)}. "
                 "Say which to use with fields={'image': ...}."
             )
-        return cls(intakes, columns, keeps_all, root)
+        return cls(
+            intakes, columns, None if options.selects_fields else {*row, "key", "split"}, root
+        )
 
     @property
     def schema(self) -> dict[str, Field]:
@@ -203,8 +207,7 @@ class Shaper:
             is_path = isinstance(image, (str, os.PathLike))
             key = os.fspath(image) if is_path else row_key(split, position or 0)
         fields = {n: self._value(taken, row, self.columns[n]) for n, taken in self.intakes.items()}
-        extra = sorted(row.keys() - {"key", "split", *self.columns.values()})
-        if extra and self.keeps_all:
+        if self.expected and (extra := sorted(row.keys() - self.expected)):
             fields["image"] = Missing(f"it has {some(extra)}, which the first example lacks")
         for name, value in fields.items() if position is not None else ():
             if isinstance(value, Missing):
@@ -246,18 +249,3 @@ def _text(value: Any) -> str:
 
 def _is_picture(value: Any) -> bool:
     return names.is_image(value) if isinstance(value, str) else default_kind(value) == "image"
-
-
-def _field(name: str, value: Any, known: Field | None, kind: str | None) -> Field:
-    if known and kind in (None, known.kind):
-        return known
-    usual = "text" if value is None else default_kind(value)
-    if name == "label":
-        if isinstance(value, Image.Image):
-            raise UsageError("A label can't be a picture. Give it another name in the examples.")
-        is_whole = usual == "number" and not np.issubdtype(np.asarray(value).dtype, np.floating)
-        is_class = is_whole or usual == "text"
-        kind = kind or ("class" if is_class else "tags" if usual == "tags" else "number")
-        return new_field(name, kind, list(map(str, range(np.size(value)))))
-    kind = kind or ("class" if isinstance(value, ClassName) else usual)
-    return new_field(name, "image" if name == "image" else kind)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from gandata._base.console import some, warn
+from gandata._base.console import decided, some
 from gandata._base.errors import DatasetError, UsageError
-from gandata._base.wording import flag
+from gandata._base.wording import flag, flags
 from gandata._sources.arrays import meaning
 from gandata._sources.arrays.rows import Array
 from gandata._sources.files import array_files, memory_maps, names
@@ -36,9 +36,7 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     chosen: dict[str, dict[str, Array]] = {"images": {}, "labels": {}, "": {}}
     for (role, split), candidates in found.items():
         listed = some(list(candidates))
-        if not role:
-            warn(f"Not using the arrays {listed}. {flag('label_column')} picks one as labels.")
-        elif len(candidates) > 1:
+        if role and len(candidates) > 1:
             fix = (
                 f"Choose with {flag('label_column')}."
                 if role == "labels"
@@ -46,7 +44,10 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
             )
             raise DatasetError(f"{shown} has several arrays of {split} {role}: {listed}. {fix}")
         chosen[role][split] = next(iter(candidates.values()))
-    images, labels = chosen["images"], chosen["labels"]
+    images, labels = chosen["images"], {} if "label" in options.unwanted else chosen["labels"]
+    is_settled = bool(labels or options.labels or options.label_column or options.unwanted)
+    for split in chosen[""]:
+        _leave_out(found["", split], None if is_settled else images.get(split), shown)
     if options.label_column and not labels:
         raise UsageError(
             f"{flag('label_column')}: {shown} has no array {some(options.label_column)}."
@@ -62,6 +63,19 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
         split = min(labels.keys() - images.keys(), default="train")
         raise DatasetError(f"{shown} has no array of {split} images. Name it x_{split}. {each}")
     return meaning.from_arrays(images, labels, shown, options)
+
+
+def _leave_out(arrays: dict[str, Array], unlabelled: Array | None, shown: str) -> None:
+    """An array with a row for each image that has no label may well hold the labels."""
+    for where, array in arrays.items():
+        if unlabelled is not None and array.shape[:1] == unlabelled.shape[:1]:
+            name = names.base_name(where.removesuffix(".npy")).rpartition(" (")[2].rstrip(")")
+            word = next((w for w in names.words(name) if w not in names.SPLIT_WORDS), name)
+            raise DatasetError(
+                f"{shown} has the array {where}, which may hold the labels. Say whether it does.\n"
+                f"  Labels: {flags(label_column=word)}\n  No labels: {flags(fields={'label': ''})}"
+            )
+    decided(f"Left out the arrays {some(list(arrays))}. {flag('label_column')} picks the labels.")
 
 
 def _role(name: str, stem: str, array: Array, options: Options) -> str:

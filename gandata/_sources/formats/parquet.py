@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._base.console import some, warn
+from gandata._base.console import decided, some
 from gandata._base.errors import DatasetError, parsing
 from gandata._format.kinds import KINDS, UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._format.manifest import Reject
@@ -51,37 +51,40 @@ def _config_and_split(path: str) -> tuple[str, str]:
 def read(tree: Tree, files: list[File], options: Options) -> Source:
     options.refuse(_KIND, "labels")
     source.check_complete(tree, files)
-    _warn_about_merged(files)
+    _check_merged(files, tree.shown)
     with _opened(tree, files[0]) as table:
         columns = Columns(table, tree.where(files[0]), options)
     image, labels = columns.image(), columns.labels()
     fields = {name: columns.field(name) for name in options.columns}
-    columns.warn_about_unused({image, *labels, *options.columns.values()})
+    columns.offer_unused({image, *labels, *options.columns.values()})
     of_files = [options.columns[name] for name, f in fields.items() if names_files(f.kind)]
     named = {file.name: file for file in tree.files} if any(map(columns.is_text, of_files)) else {}
     listed = columns.classes.get(labels[0], ()) if len(labels) == 1 else ()
-    is_tags = len(labels) == 1 and columns.usual_kind(labels[0]) == "tags"
-    kind = options.kinds.get("label", "tags" if is_tags else "class")
-    reader = _Files(tree.shown, image, labels, kind, listed, options.columns, fields, named)
-    label = {"label": KINDS[kind](listed if kind != "number" else ())} if labels else {}
+    is_tags = len(labels) == 1 and columns.usual_kind(labels[0]) in ("tags", "texts")
+    kind = options.kinds.get("label", "tags" if is_tags else None)
+    split = columns.split(labels)
+    reader = _Files(tree.shown, image, split, labels, kind, listed, options.columns, fields, named)
+    label = {"label": KINDS[kind or "class"](listed if kind != "number" else ())} if labels else {}
     return source.from_parts(
         _KIND, reader, replace(tree, files=files), source.with_image(label | fields)
     )
 
 
-def _warn_about_merged(files: list[File]) -> None:
-    """Files of one split differ only in their numbers."""
+def _check_merged(files: list[File], shown: str) -> None:
+    """Files of one split differ only in their numbers. An odd one beside train may be a test."""
     stems: dict[str, dict[str, str]] = defaultdict(dict)
     for file in files:
         if not _SHARD.fullmatch(file.base_name):
             split = _config_and_split(file.name)[1]
             stems[split].setdefault(_SERIAL.sub("", file.base_name), file.name)
     for split, kinds in stems.items():
-        if len(kinds) > 1:
-            warn(
-                f"{some(list(kinds.values()), 3)} all go to the split {split}. To separate them, "
-                "name each like SPLIT-00000-of-00001.parquet."
-            )
+        if len(kinds) < 2:
+            continue
+        merged = f"{some(list(kinds.values()), 3)} all go to the split {split}"
+        fix = "To separate them, name each like SPLIT-00000-of-00001.parquet."
+        if len({names.split_mentioned(name) for name in kinds.values()}) > 1:
+            raise DatasetError(f"In {shown}, {merged}. {fix} To join them, put train in each name.")
+        decided(f"{merged}. {fix}")
 
 
 def _could_be_a_class(label: Any) -> bool:
@@ -124,8 +127,9 @@ def _stretches(metadata: Any, most_bytes: float) -> list[_Stretch]:
 class _Files:
     shown: str
     image_column: str
+    split_column: str | None
     label_columns: list[str]
-    label_kind: str
+    label_kind: str | None  # None for classes that were not asked for as such
     classes: tuple[str, ...]  # from the metadata
     columns: dict[str, str]
     fields: dict[str, Field]
@@ -145,7 +149,7 @@ class _Files:
                     f"{tree.where(file)} and the files beside it list different classes. "
                     "Convert each alone."
                 )
-            is_vector = self.label_kind != "class" or len(columns) > 1
+            is_vector = self.label_kind not in (None, "class") or len(columns) > 1
             for label in map(self._label, rows_of(table, columns) if columns else ()):
                 if isinstance(label, tuple) and None in label and not columns[1:]:
                     continue  # a bad example, which says nothing of the others
@@ -193,6 +197,7 @@ class _Files:
         # Several columns are the tags' own 0s and 1s, and not their names.
         label = NumberField(label.names) if self.label_columns[1:] else label
         wanted = [self.image_column, *self.label_columns, *self.columns.values()]
+        wanted += [self.split_column] if self.split_column else []
         with _opened(tree, file) as table:
             for number, row in enumerate(rows_of(table, wanted, groups), first):
                 key, image = row_key(split, number), row[self.image_column]
@@ -209,4 +214,8 @@ class _Files:
                     if isinstance(value, str) and names_files(field.kind):
                         value = self.named.get(value, Missing.absent(f"there is no file {value!r}"))
                     fields[name] = prepared(field, tree.content(value))
-                yield Example(key, split, fields)
+                said = row[self.split_column] if self.split_column and split == "train" else split
+                if not (final := names.split_of_value(said or "") or (said == split and split)):
+                    yield Reject(key, f"{said!r} in column {self.split_column} is not a split")
+                    continue
+                yield Example(key, final, fields)

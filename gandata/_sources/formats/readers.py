@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._base.console import counted, warn
+from gandata._base.console import counted, decided
 from gandata._base.errors import UsageError
 from gandata._dataset.cutting import decoded
 from gandata._dataset.joins import Dataset, Join
@@ -18,6 +18,7 @@ from gandata._dataset.reader import Reader
 from gandata._format.manifest import MANIFEST
 from gandata._format.schema import Schema, pictures_of
 from gandata._sources.files import names
+from gandata._sources.formats.iterables import LOOKAHEAD, as_row
 from gandata._sources.intake import intake
 from gandata._sources.options import Options
 from gandata._sources.source import as_source_schema
@@ -48,18 +49,44 @@ class _Part(NamedTuple):
             yield row | {"key": key, "split": split}
 
 
-def with_rows(source: Any, options: Options) -> tuple[Any, Schema]:
-    """The source with rows in place of its readers and datasets, and what their fields are."""
+def with_rows(source: Any, options: Options) -> tuple[Any, Schema, list[Location]]:
+    """The source with rows in place of its readers and datasets, their fields, and their files."""
     if isinstance(source, Reader) and not _is_plain(source):
         source = {source._data.split: source}
     by_split = source if isinstance(source, Mapping) else {None: source}
     found = {split: parts for split, given in by_split.items() if (parts := _parts(given))}
-    if not found:
-        return source, {}
-    every = itertools.chain.from_iterable(found.values())
-    united = unite([(part.dataset, _converted(part.schema, options)) for part in every])
-    rows = {split: _rows(parts, united, split) for split, parts in found.items()}
-    return rows.get(None) or {**by_split, **rows}, united
+    every = list(itertools.chain.from_iterable(found.values()))
+    datasets = [part.dataset for part in every]
+    known = unite([(p.dataset, _converted(p.schema, options)) for p in every]) if every else {}
+    rows = {split: _rows(parts, known, split) for split, parts in found.items()}
+    for split, given in by_split.items():
+        if isinstance(given, Reader) and split not in found:
+            rows[split], kept = _changed_rows(given)
+            known, datasets = {**kept, **known}, [*datasets, *given._data.datasets]
+    files = [file for dataset in datasets for file in dataset.files]
+    return (rows.get(None) or {**by_split, **rows}) if rows else source, known, files
+
+
+def _changed_rows(reader: Reader) -> tuple[Iterator[Row], Schema]:
+    """What a reader with a transform gives, and the fields that it leaves as they were."""
+    rows = (as_row(reader[n]) for n in range(len(reader)))
+    first, data = list(itertools.islice(rows, LOOKAHEAD)), reader._data
+    fields = reader._naming.applied(reader._schema)
+    kept = {name: field for name, field in fields.items() if field.kind in ("mask", "texts")}
+    stored_as = reader._naming.applied({name: name for name in reader._schema})
+    for name, field in fields.items():
+        if field.kind == "class" and first and name in first[0]:
+            indices = np.arange(min(len(first), len(data)), dtype=np.int64)
+            ids = data.columns(indices, {stored_as[name]: field})[stored_as[name]]
+            given = [np.ravel(row.get(name, ())).tolist() for row in first]
+            if given in ([[n] for n in ids], [[field.names[n]] for n in ids]):
+                kept[name] = field
+            elif not isinstance(first[0][name], str):
+                decided(
+                    f"The Reader changes {name}, so its classes are known by number only. To name "
+                    "them, have it give names in place of the ids."
+                )
+    return itertools.chain(first, rows), kept
 
 
 def _is_plain(reader: Reader) -> bool:
@@ -71,11 +98,6 @@ def _parts(given: Any) -> list[_Part]:
     """None, unless it is a reader that gives what is stored, or a list of those and of datasets."""
     if isinstance(given, Reader):
         if not _is_plain(given):
-            if any(field.has_classes for field in given._schema.values()):
-                warn(
-                    "The Reader changes its examples, so their classes are known by number only. "
-                    "To keep the names, have it give the names in place of the ids."
-                )
             return []
         wanted = [name for name in given._schema if name != "key"]
         return [
@@ -128,7 +150,7 @@ def _rows(parts: list[_Part], united: Schema, split: Any) -> Iterator[Row]:
                 row["key"], renamed = f"{prefix}/{row['key']}", renamed + 1
             yield row
         if renamed:
-            warn(
+            decided(
                 f"An earlier dataset has {counted(renamed, 'key')} of {part.dataset}. "
                 f"They now start with {prefix}/."
             )

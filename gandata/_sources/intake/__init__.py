@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from gandata._base.errors import UsageError
 from gandata._format.kinds import KINDS, Field, NumberField
 from gandata._images import sniff
 from gandata._sources.files import array_files, names
@@ -18,8 +19,8 @@ from gandata._sources.intake import arrays
 from gandata._sources.intake.base import Intake
 from gandata._sources.intake.labels import Class, Number, Tagged
 from gandata._sources.intake.pictures import Mask, Picture, is_pixels
-from gandata._sources.intake.texts import SeveralTexts, Text
-from gandata._sources.values import Fill
+from gandata._sources.intake.texts import SeveralTexts, Text, are_sentences
+from gandata._sources.values import ClassName, Fill, is_rounded
 
 _BY_EXTENSION = {"txt": "text", "caption": "text", "json": "text", "cls": "class"}
 _BY_EXTENSION |= dict.fromkeys(array_files.EXTENSIONS, "array")
@@ -74,3 +75,23 @@ def default_kind(value: Any) -> str:
         return "number"
     is_list = isinstance(value, (list, tuple, np.ndarray))
     return "tags" if is_list and all(isinstance(tag, (str, bytes)) for tag in value) else "array"
+
+
+def field_for(name: str, values: Sequence[Any], kind: str | None) -> Field:
+    """The field that a few Python values suggest, unless its `kind` is given. None is no value."""
+    first = values[0] if values else ""
+    usual = default_kind(first)
+    if name == "label":
+        if isinstance(first, Image.Image):
+            raise UsageError("A label can't be a picture. Give it another name in the examples.")
+        is_whole = usual == "number" and not np.issubdtype(np.asarray(first).dtype, np.floating)
+        is_class = is_whole or usual == "text"
+        kind = kind or ("class" if is_class else "tags" if usual == "tags" else "number")
+        return new_field(name, kind, list(map(str, range(np.size(first)))))
+    if usual == "tags":
+        lists = (value for value in values if isinstance(value, (list, tuple, np.ndarray)))
+        usual = "texts" if are_sentences([str(t) for value in lists for t in value]) else usual
+    elif all(isinstance(v, (int, np.integer)) for v in values) and any(map(is_rounded, values)):
+        usual = "array"  # of int64, with no axis
+    kind = kind or ("class" if isinstance(first, ClassName) else usual)
+    return new_field(name, "image" if name == "image" else kind)

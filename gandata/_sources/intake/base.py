@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gandata._format.kinds import Field
-from gandata._images.decode import Note
 from gandata._images.errors import BadImage
 from gandata._images.masks import MaskIds
+from gandata._images.notes import Note
 from gandata._sources.files.tree import File
 from gandata._sources.values import Fill, Missing
 
@@ -22,8 +22,8 @@ class Intake:
     text_encoding: str | None = None
     pixel_range: tuple[float, float] | None = None
     by_name: bool = False  # its classes were not listed when its values were prepared
-    is_asked_for: bool = False  # --kind named its kind
-    member: str | None = None  # which of a file's arrays it is
+    is_asked_for: bool = False  # --kind or the source itself named its kind
+    member: str | None = None  # which of a file's arrays or keys it is
     default: Any = None  # as the user gave it
     mask_ids: MaskIds | None = None
 

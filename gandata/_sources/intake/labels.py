@@ -11,8 +11,8 @@ import numpy as np
 
 from gandata._base.console import some
 from gandata._base.errors import DatasetError
+from gandata._base.wording import Advice
 from gandata._format.kinds import UNLABELLED
-from gandata._images.decode import Note
 from gandata._images.errors import BadImage
 from gandata._sources import list_cells
 from gandata._sources.files import names
@@ -26,6 +26,7 @@ from gandata._sources.values import (
     NamedId,
     Numbers,
     Tags,
+    is_rounded,
     parse_number,
 )
 
@@ -101,10 +102,13 @@ class Number(_ReadEarly):
     def of_stored(self, stored: tuple[float, ...]) -> Numbers:
         return Numbers(stored)
 
-    def note(self, stored: tuple[float, ...]) -> Note | None:
-        """float32 holds every whole number up to 2**24, so most numbers need no conversion."""
-        large = (number for number in stored if abs(number) > 2**24 and number % 1 == 0)
-        return Note.ROUNDED if any(float(np.float32(n)) != n for n in large) else None
+    def stored(self, value: Numbers) -> Numbers:
+        if rounded := next(filter(is_rounded, value), None):
+            reason = f"float32 would round {rounded:.0f}"
+            if self.field.names:  # a vector, or the label, which can't be a text
+                raise BadImage(f"{reason}: store it as a text field of its own")
+            raise BadImage(reason, Advice("kinds", "text"))
+        return value
 
     def public(self, value: Numbers) -> Any:
         return self.field.decode(value)

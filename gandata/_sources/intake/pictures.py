@@ -10,10 +10,11 @@ from gandata._base.wording import flag
 from gandata._format.kinds import ImageField
 from gandata._format.pixels import Raw, to_array
 from gandata._images import color, encode
-from gandata._images.decode import Decoded, pixels_of, upright
+from gandata._images.decode import Decoded, from_pillow, turned
 from gandata._images.errors import BadImage
-from gandata._images.masks import MAX_ID, as_ids, decode_mask
-from gandata._images.render import Rendered
+from gandata._images.masks import MAX_ID, as_ids, decode_mask, without_noise
+from gandata._images.notes import Note
+from gandata._images.render import FromPillow, Rendered, without_metadata
 from gandata._sources.files.array_files import load_array
 from gandata._sources.intake.arrays import Array
 from gandata._sources.intake.base import Intake
@@ -31,7 +32,7 @@ class Picture(Intake):
         if isinstance(value, bytes):
             return value
         if isinstance(value, Image.Image):
-            value = pixels_of(value, self.pixel_range)
+            return self._of_pillow(value)
         is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "buif"
         if self.pixel_range and is_numbers and value.dtype != np.uint8:
             value = color.scaled(value, *self.pixel_range)
@@ -44,6 +45,16 @@ class Picture(Intake):
             )
         return Raw(pixels.shape, pixels.tobytes())
 
+    def _of_pillow(self, image: Image.Image) -> Raw:
+        found = from_pillow(image, self.pixel_range)
+        if not found.pixels.size:
+            raise BadImage("it has no pixels")
+        if not found.note and found.orientation == 1:
+            return Raw(found.pixels.shape, found.pixels.tobytes())
+        raw = FromPillow(found.pixels.shape, found.pixels.tobytes())
+        raw.note, raw.orientation = found.note, found.orientation
+        return raw
+
     def of_stored(self, stored: bytes) -> bytes | Raw:
         shape: Any = self.field.shape
         return Raw(shape, stored) if self.field.encoding == "raw" else stored
@@ -52,7 +63,9 @@ class Picture(Intake):
         return value.pixels.copy() if isinstance(value, Raw) else value
 
     def exported(self, stored: bytes) -> bytes:
-        return encode.png(self.field.decode(stored)) if self.field.encoding == "raw" else stored
+        if self.field.encoding == "raw":
+            return encode.png(self.field.decode(stored))
+        return without_metadata(stored)  # earlier releases stored files whole
 
 
 class Mask(Picture):
@@ -61,7 +74,9 @@ class Mask(Picture):
     def _prepared(self, value: Any) -> bytes:
         by_color = self.mask_ids and self.mask_ids.by_color
         if isinstance(value, Image.Image):
-            value = upright(to_array(value.convert("RGB") if by_color else value), value)
+            pixels = to_array(value.convert("RGB") if by_color else value)
+            pixels = without_noise(pixels, self.mask_ids) if value.format == "JPEG" else pixels
+            value = turned(Decoded.of(pixels), value).pixels
         if self.mask_ids or isinstance(value, bytes):
             return Array(self.field)._prepared(value)
         return encode.png(as_ids(np.asarray(value)))
@@ -80,6 +95,9 @@ class Mask(Picture):
         return self.with_ids(decode_mask(data, bool(self.mask_ids and self.mask_ids.by_color)))
 
     def with_ids(self, decoded: Decoded) -> Decoded:
+        if decoded.note is Note.LOSSY:
+            pixels = without_noise(decoded.pixels, self.mask_ids)
+            decoded = decoded._replace(pixels=pixels, note=None)
         if self.mask_ids:
             return self.mask_ids.applied(
                 decoded, None if self.default is None else int(self.default)

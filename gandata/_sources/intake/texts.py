@@ -2,14 +2,16 @@
 
 import json
 import re
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from gandata._base.text import decoded, undecodable
 from gandata._base.wording import Advice, flag
-from gandata._images.decode import Note
 from gandata._images.errors import BadImage
+from gandata._images.notes import Note
 from gandata._sources import list_cells
 from gandata._sources.files.tree import File
 from gandata._sources.intake.base import Intake
@@ -50,6 +52,8 @@ class Text(Intake):
         return str.encode(self.public(value))
 
     def note(self, stored: Any) -> Note | None:
+        if not (stored or self.is_asked_for) and self.default is None:
+            return Note.EMPTY
         if self.is_asked_for or b"\n" not in stored or stored.startswith((b"{", b"[")):
             return None
         return Note.LINES if all(map(is_sentence, stored.decode().split("\n"))) else None
@@ -99,10 +103,14 @@ def is_sentence(text: str) -> bool:
     return len(text.split(maxsplit=3)) > 3
 
 
+def are_sentences(texts: Collection[str]) -> bool:
+    return 2 * sum(map(is_sentence, texts)) > len(texts)
+
+
 def text_of_file(data: bytes, encoding: str | None) -> str:
     """A caption, or a class's name."""
     try:
-        return data.decode(encoding or "utf-8").removeprefix("\ufeff").replace("\r\n", "\n").strip()
-    except UnicodeDecodeError:
-        problem = f"it is not {encoding or 'UTF-8'} text: give "
+        return decoded(data, encoding).removeprefix("\ufeff").replace("\r\n", "\n").strip()
+    except UnicodeDecodeError as error:
+        problem = f"its file's {undecodable(error)}: name its encoding with "
         raise BadImage(problem + flag("text_encoding")) from None

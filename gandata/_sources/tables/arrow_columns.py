@@ -1,19 +1,26 @@
 """What the columns of a Parquet file hold, by their types and by Hugging Face's metadata."""
 
+import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from gandata._base.console import some, warn
+from gandata._base.console import decided, some
 from gandata._base.errors import DatasetError, UsageError
 from gandata._base.wording import Message, field_flag, flag, flags
 from gandata._format.kinds import KINDS, Field
+from gandata._format.schema import FIELD_NAME
 from gandata._sources.files import names
+from gandata._sources.intake.texts import are_sentences
 from gandata._sources.options import RESERVED, Options
+from gandata._sources.tables.columns import SPLIT_HEADERS, plain
 
 _LABELS = ("label", "labels", "fine_label", "class", "category", "target")
+_FIRST_ROWS = 64
+_BOOKKEEPING = re.compile(r"(id|index|key|url|path|filename|width|height)$|^(split|indexlevel)")
 
 
 def rows_of(
@@ -83,6 +90,8 @@ class Columns:
     def __init__(self, table: Any, where: str, options: Options) -> None:
         self.types = {str(column.name): _plain(column.type) for column in table.schema_arrow}
         self.classes, self._where, self._options = class_names(table), where, options
+        texts = [name for name, held in self.types.items() if _is_text(_item_type(held))]
+        self._first = list(itertools.islice(rows_of(table, texts), _FIRST_ROWS)) if texts else []
 
     def _check(self, option: Message, wanted: list[str]) -> None:
         if unknown := some([repr(column) for column in wanted if column not in self.types]):
@@ -101,8 +110,11 @@ class Columns:
             return "image"
         if _is(item, "nested"):
             return "text"
+        if item != held and _is_text(item):
+            texts = [str(text) for row in self._first for text in row[column] or ()]
+            return "texts" if are_sentences(texts) else "tags"
         if item != held:
-            return "tags" if column in self.classes or _is_text(item) else "array"
+            return "tags" if column in self.classes else "array"
         return "class" if column in self.classes else "text" if _is_text(held) else "number"
 
     def field(self, name: str) -> Field:
@@ -130,6 +142,8 @@ class Columns:
         return chosen[0]
 
     def labels(self) -> list[str]:
+        if "label" in self._options.unwanted:
+            return []
         asked: list[str] = []
         for name in self._options.label_column:
             asked += [name] if name in self.types else name.split(",")
@@ -141,10 +155,26 @@ class Columns:
             raise DatasetError(f"{where} has several columns of classes ({some(found)}). {fix}")
         return found
 
-    def warn_about_unused(self, used: set[str]) -> None:
-        if unused := [column for column in self.types if column not in used]:
-            fields = {RESERVED.get(c, "_".join(names.words(c))): c for c in unused[:3]}
-            warn(
-                f"Not using the columns {some(unused)}. {flag('label_column')} picks labels, "
-                f"and others are stored with: {flags(fields=fields)}"
+    def split(self, labels: list[str]) -> str | None:
+        """The column that gives each row's split, if its first cells name splits."""
+        for column in self._free(c for c in self.types if self.is_text(c) and c not in labels):
+            cells = {row[column] or "" for row in self._first}
+            is_named = plain(column) in SPLIT_HEADERS or len(cells) > 1
+            if is_named and cells and all(map(names.split_of_value, cells)):
+                decided(f"The column {column} gives the splits. To undo, store it as a field.")
+                return column
+        return None
+
+    def offer_unused(self, used: set[str]) -> None:
+        """Ids, paths and the like are not worth a word."""
+        unused = [c for c in self.types if c not in used and not _BOOKKEEPING.search(plain(c))]
+        if fields := {_field_name(column): column for column in unused[:3]}:
+            decided(
+                f"Left out the columns {some(unused)}. {flag('label_column')} picks labels. "
+                f"To store the others, add {flags(fields=fields)}"
             )
+
+
+def _field_name(column: str) -> str:
+    name = RESERVED.get(column, "_".join(names.words(column)))
+    return name if FIELD_NAME.fullmatch(name) and name not in ("image", "label") else "other"

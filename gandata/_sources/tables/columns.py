@@ -5,15 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
-from gandata._base.console import some, warn
+from gandata._base.console import some
 from gandata._base.errors import DatasetError, UsageError
 from gandata._base.wording import Message, field_flag, flag, flags
 from gandata._format.schema import FIELD_NAME
 from gandata._sources.files import names
 from gandata._sources.options import RESERVED, Options
 from gandata._sources.tables.finder import without_row_number
-from gandata._sources.tables.grid import Grid, Row
+from gandata._sources.tables.grid import FAILED, UNCALCULATED, Grid, Row
 from gandata._sources.tables.text import TableFile
 from gandata._sources.values import parse_number
 
@@ -61,10 +62,8 @@ def plain(header: str) -> str:
     return re.sub(r"[\W_]", "", header.lower())
 
 
-def choose_columns(
-    table: Table, matches: Counter[int], options: Options, has_labels: bool
-) -> Table:
-    """`matches` counts, for each column, the images that its cells name."""
+def choose_columns(table: Table, matches: Counter[int], options: Options) -> Table:
+    """Those that options name, the files' and the splits'. `matches` counts each one's images."""
     for name, column in options.columns.items():
         table.field_columns[name] = _column(table, column, field_flag(name))
         if options.kinds.get(name) in ("image", "mask") and len(matches) > 1:
@@ -73,9 +72,6 @@ def choose_columns(
         table.file_column = _column(table, options.file_column, flag("file_column"))[0]
     elif not table.grid.is_coco:
         table.file_column = _file_column(table, matches)
-    table.split_column = _split_column(table)
-    is_for_labels = options.labels and not options.columns
-    in_pattern = any("{label}" in pattern for pattern in options.images) and not is_for_labels
     if options.label_column:
         if "label" in options.partners:
             raise UsageError(
@@ -83,9 +79,31 @@ def choose_columns(
             )
         asked = (_column(table, name, flag("label_column")) for name in options.label_column)
         table.label_columns = list(itertools.chain(*asked))
-    elif has_labels and "label" not in options.partners and not in_pattern:
-        table.label_columns = _label_columns(table, "texts" in options.kinds.values())
+    table.split_column = _split_column(table)
     return table
+
+
+def labels_are_settled(options: Options) -> bool:
+    """Whether an option says where the labels come from, or that there are none."""
+    is_for_labels = options.labels and not options.columns
+    in_pattern = any("{label}" in pattern for pattern in options.images) and not is_for_labels
+    return in_pattern or "label" in {*options.partners, *options.unwanted}
+
+
+def choose_labels(table: Table, options: Options, has_class_folders: Callable[[], bool]) -> None:
+    """A column that is not named like a label never replaces class folders, unless asked to."""
+    if not options.label_column and not labels_are_settled(options):
+        is_for_labels = table.file.asked_for and not options.columns
+        may_guess = cache(lambda: is_for_labels or not has_class_folders())
+        table.label_columns = _label_columns(table, "texts" in options.kinds.values(), may_guess)
+    used = sorted({*range(len(table.header))} - {*table.unused})
+    for line, cells in table.rows if table.grid.sheet else ():
+        for column in (column for column in used if cells[column] in (UNCALCULATED, FAILED)):
+            what = "has failed" if cells[column] == FAILED else "was never calculated"
+            raise DatasetError(
+                f"{table.file.shown}, line {line}: the formula in column {table.header[column]} "
+                f"{what}. Mend and save the workbook in a spreadsheet program, or write values."
+            )
 
 
 def unused_fields(table: Table) -> str:
@@ -106,10 +124,15 @@ def unused_fields(table: Table) -> str:
     return flags(fields=fields, kinds=kinds)
 
 
-def _counts_rows(cells: list[str]) -> bool:
-    is_numbers = len(cells) > 3 and all(re.fullmatch("[0-9]{1,18}", cell) for cell in cells)
-    numbers = sorted(map(int, cells)) if is_numbers else []
-    return is_numbers and numbers in ([*range(len(cells))], [*range(1, len(cells) + 1)])
+def _identifies_rows(table: Table, column: int) -> bool:
+    """Whether it counts the rows or holds addresses, or unasked has another text in every row."""
+    cells = table.cells_of(column)
+    if len(cells) < 4 or len(set(cells)) < len(cells):
+        return False
+    if all(re.fullmatch("[0-9]{1,18}", cell) for cell in cells):
+        return sorted(map(int, cells)) in ([*range(len(cells))], [*range(1, len(cells) + 1)])
+    is_text = all(parse_number(cell, True) is None and cell[0] not in "[(" for cell in cells)
+    return (is_text and not table.file.asked_for) or all("://" in cell for cell in cells)
 
 
 def _is_caption(cells: list[str]) -> bool:
@@ -117,8 +140,10 @@ def _is_caption(cells: list[str]) -> bool:
 
 
 def _split_column(table: Table) -> int | None:
-    for column, name in enumerate(table.header):
-        if plain(name) not in SPLIT_HEADERS:
+    """One that is named like it, or else one that holds only the names of several splits."""
+    free = [column for column in range(len(table.header)) if column not in table.label_columns]
+    for column in free:
+        if plain(name := table.header[column]) not in SPLIT_HEADERS:
             continue
         values = {cells[column] for _, cells in table.rows}
         odd = {value for value in values if not names.split_of_value(value)}
@@ -130,6 +155,11 @@ def _split_column(table: Table) -> int | None:
                 f"{table.file.shown}, line {line}: {cells[column]!r} in column {name} is not a "
                 "split. Use train, validation or test, or rename the column."
             )
+    for column in table.unused:
+        if all(names.split_of_value(cells[column]) for _, cells in table.rows) and (
+            len({cells[column] for _, cells in table.rows}) > 1
+        ):
+            return column
     return None
 
 
@@ -183,16 +213,16 @@ def _is_the_images_own(table: Table, column: int) -> bool:
     return len(said) == len({name for name, _ in said})
 
 
-def _label_columns(table: Table, has_several_rows: bool) -> list[int]:
+def _label_columns(
+    table: Table, has_several_rows: bool, may_guess: Callable[[], bool]
+) -> list[int]:
     header, shown = table.header, table.file.shown
-    fix = f"Choose another with {flag('label_column')}."
     if table.grid.is_coco:
         return [column for column in table.unused if header[column] == "category"]
     candidates, named = [], []
     for column in table.unused:
         name, cells = plain(header[column]), table.cells_of(column)
         if name == "label" and not cells:
-            warn(f"The column {header[column]} of {shown} is empty. {fix}")
             return []
         is_trailing = not header[column] and column > table.file_column
         is_remark = _NEVER_LABELS.fullmatch(name) and not is_trailing
@@ -203,13 +233,10 @@ def _label_columns(table: Table, has_several_rows: bool) -> list[int]:
                 candidates.append(column)
     if len(named) == 1:
         return named
+    if not named and candidates and not may_guess():
+        return []
     candidates = [c for c in candidates if not has_several_rows or _is_the_images_own(table, c)]
-    for column in [c for c in candidates if c not in named and _counts_rows(table.cells_of(c))]:
-        if column < table.file_column and len(candidates) > 1:
-            candidates.remove(column)
-        elif len(candidates) == 1:
-            why = "only counts the rows, so each image gets a class of its own"
-            warn(f"The column {header[column]} of {shown} {why}. {fix}")
+    candidates = [c for c in candidates if c in named or not _identifies_rows(table, c)]
 
     def is_numeric(column: int) -> bool:
         values = [parse_number(cell, table.grid.decimal_comma) for cell in table.cells_of(column)]

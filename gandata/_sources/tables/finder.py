@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from urllib.parse import unquote
 
 from gandata._base.console import some
 from gandata._images import sniff
@@ -67,6 +68,13 @@ class Finder:
 
         `base` is the table's folder, if it lies in the source: it speaks only of what is below.
         """
+        found = self._find(cell, base)
+        if not found and ("%" in cell or "://" in cell):  # an address, as labelling tools export
+            address = cell.partition("?")[0] if "://" in cell else cell
+            return self._find(names.clean(unquote(address)), base)
+        return found
+
+    def _find(self, cell: str, base: str) -> list[int]:
         path, prefix = names.plain_path(without_row_number(cell)), base and base + "/"
         for whole in (prefix + path, self._wrapping + path, path):
             if whole in self._exact and whole.startswith(prefix):

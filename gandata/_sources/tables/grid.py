@@ -8,10 +8,16 @@ from gandata._base.errors import DatasetError
 from gandata._sources.files import names
 
 Row = tuple[int, list[str]]  # line number, cells
+# What stands in a workbook's cell that has no value to read, so that using it can be refused.
+UNCALCULATED, FAILED = "=UNCALCULATED_FORMULA", "=FAILED_FORMULA"
 
 
 class NotLabels(DatasetError):
     """The file can be read, and is about something else than these images."""
+
+
+class Unmatched(NotLabels):
+    """The file names images, and none of them is in the source."""
 
 
 @dataclass

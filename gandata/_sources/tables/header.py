@@ -15,7 +15,7 @@ from gandata._sources.files import names
 from gandata._sources.options import Options
 from gandata._sources.tables import columns
 from gandata._sources.tables.columns import FILE_HEADER, Table, plain
-from gandata._sources.tables.grid import Grid, NotLabels, Row
+from gandata._sources.tables.grid import UNCALCULATED, Grid, NotLabels, Row, Unmatched
 from gandata._sources.tables.text import TableFile
 
 _SAMPLE = 2000
@@ -51,9 +51,7 @@ def _without_count(grid: Grid) -> Grid:
     return grid
 
 
-def find_table(
-    file: TableFile, find: Find, options: Options, has_labels: bool = True
-) -> Table | Grid:
+def find_table(file: TableFile, find: Find, options: Options) -> Table | Grid:
     """The table; or the bare grid if there are no rows in it."""
     scored = [(grid, _matches(grid, find)) for grid in map(_without_count, file.readings())]
     if not any(grid.rows for grid, _ in scored):
@@ -66,7 +64,11 @@ def find_table(
     shown, (grid, matches) = file.shown, max(scored, key=merit)
     if not matches:
         last = next(grid for grid, _ in scored if grid.rows).rows[-1][1]
-        raise NotLabels(f"{shown} names none of the source's images. Its last row is: {some(last)}")
+        cells = (cell for grid, _ in scored for _, row in grid.rows[-2:] for cell in row)
+        error = (
+            Unmatched if any(names.is_image(c) or c == UNCALCULATED for c in cells) else NotLabels
+        )
+        raise error(f"{shown} names none of the source's images. Its last row is: {some(last)}")
     most = max(matches.values())
     sheets = [g.sheet for g, m in scored if g.sheet and 2 * max(m.values(), default=0) > most]
     if len(sheets) > 1:
@@ -74,7 +76,7 @@ def find_table(
     header, rows = _header_and_rows(grid, columns.likely_file_columns(matches), find, shown)
     has_legend = header[0] == "1" and grid.rows[0][1][0].startswith("#")
     table = Table(file, grid, header, rows, has_legend)
-    return columns.choose_columns(table, matches, options, has_labels)
+    return columns.choose_columns(table, matches, options)
 
 
 def _header_and_rows(

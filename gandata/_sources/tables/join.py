@@ -1,31 +1,32 @@
 """Joining tables to images. Whatever does not join one to one is named, never guessed."""
 
 import itertools
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
-from gandata._base.console import say, some, warn
+from gandata._base.console import decided, some
 from gandata._base.errors import DatasetError, UsageError
 from gandata._base.wording import Advice, flag, flags
-from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
+from gandata._format.kinds import UNLABELLED, Field, ImageField
 from gandata._format.manifest import SPLIT_NAME, Reject
 from gandata._sources import list_cells
 from gandata._sources.files import layout, names
 from gandata._sources.files.draft import SourceDraft, only_file
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import intake, names_files, new_field, prepared
-from gandata._sources.intake.texts import is_sentence
+from gandata._sources.intake.texts import are_sentences, is_sentence
 from gandata._sources.options import Options
 from gandata._sources.tables import labels, vectors
-from gandata._sources.tables.columns import Table, unused_fields
+from gandata._sources.tables.columns import Table, choose_labels, labels_are_settled, unused_fields
 from gandata._sources.tables.finder import Finder, example_finder
-from gandata._sources.tables.grid import NotLabels
+from gandata._sources.tables.grid import NotLabels, Unmatched
 from gandata._sources.tables.header import find_table
 from gandata._sources.tables.labels import Entry
 from gandata._sources.tables.text import TableFile
-from gandata._sources.values import Missing, parse_number
+from gandata._sources.values import Missing, is_rounded, parse_number
 from gandata._storage.location import Location
 
 
@@ -53,55 +54,63 @@ class Tables:
     """A source's tables. They are parsed first, since files that they name may be fields."""
 
     def __init__(
-        self, tree: Tree, images: list[File], others: list[File], options: Options
+        self,
+        tree: Tree,
+        images: list[File],
+        others: list[File],
+        options: Options,
+        has_class_folders: Callable[[list[str]], bool],
     ) -> None:
         self._tree, self._images, self._options = tree, images, options
         self._files = _table_files(tree, others, options)
-        self._tables: list[Table] = []
         self._hints: dict[str, Any] | None = None  # not None with StyleGAN's dataset.json
         self._finder = Finder([file.name for file in images] if self._files else [""])
         self._more_rows: dict[int, list[Entry]] = defaultdict(list)  # after each example's first
         self._field_files: dict[tuple[str, str], File | Missing] = {}
-        for file in self._files:
-            self._parse(file)
-            file.data, file.text = b"", ""  # each may take a hundred megabytes
-        self.has_labels = self._hints is not None or any(t.label_columns for t in self._tables)
-        shown = [file.shown for file in self._files] if self._tables or self.has_labels else []
-        self._used_paths = {*shown, *(Location(path).absolute().path for path in shown)}
+        tables = list(filter(None, map(self._parse, self._files)))
         self.named_files = {
             found
-            for table in self._tables
+            for table in tables
             for name, columns in table.field_columns.items()
             if names_files(options.kinds.get(name)) and not table.is_list(name)
             for _, row in table.rows
             if isinstance(found := self._named(row[columns[0]], table), File)
         }
+        paths = (file.name for file in images if file not in self.named_files)
+        in_folders = cache(lambda: not options.images and has_class_folders(list(paths)))
+        for table in tables:
+            choose_labels(table, options, in_folders)
+        self._tables = list(filter(_is_of_use, tables))
+        self._named_splits = {} if options.splits else _splits_by_name(self._tables)
+        self.has_labels = self._hints is not None or any(t.label_columns for t in self._tables)
+        self.has_splits = bool(self._named_splits or self._hints) or any(
+            table.split_column is not None for table in self._tables
+        )
+        shown = [file.shown for file in self._files] if self._tables or self.has_labels else []
+        self._used_paths = {*shown, *(Location(path).absolute().path for path in shown)}
 
-    def _parse(self, file: TableFile) -> None:
+    def _parse(self, file: TableFile) -> Table | None:
         options = self._options
+        is_needed = file.asked_for or options.label_column or options.file_column or options.columns
         try:
             found = find_table(file, partial(self._find, file=file), options)
         except NotLabels as error:
-            if file.asked_for or options.label_column or options.file_column or options.columns:
+            if is_needed:
                 raise
-            warn(f"Not using a table: {error}")
-            return
+            if isinstance(error, Unmatched) and not labels_are_settled(options):
+                raise DatasetError(
+                    f"{error}\nCorrect its names, or say how to do without it.\n"
+                    f"  No labels: {flags(fields={'label': ''})}"
+                ) from None
+            decided(f"Left out a table: {error}")
+            return None
+        file.data, file.text = b"", ""  # each may take a hundred megabytes
         grid = found.grid if isinstance(found, Table) else found
         if grid.hints is not None:
             self._hints = grid.hints
-        others = unused_fields(found) if isinstance(found, Table) else ""
-        offer = others and f" To store its other columns, add: {others}"
-        if isinstance(found, Table) and (found.label_columns or found.field_columns):
-            self._tables.append(found)
-            if others:
-                warn(f"{file.shown} is used only in part.{offer}")
-        elif grid.hints is None and file.asked_for:
-            if not grid.rows:
-                raise DatasetError(f"{file.shown} has no rows.")
-            fix = f"Name one with {flag('label_column')}.{offer}"
-            raise DatasetError(f"{file.shown} has no column of labels. {fix}")
-        elif grid.hints is None:
-            warn(f"{file.shown} has no column of labels, so it is not used.{offer}")
+        elif is_needed and not grid.rows:
+            raise DatasetError(f"{file.shown} has no rows.")
+        return found if isinstance(found, Table) else None
 
     def _find(self, cell: str, file: TableFile) -> list[int]:
         """In a table that the user named, a cell first means an image below the table's folder."""
@@ -129,9 +138,9 @@ class Tables:
         if self._hints:
             _apply_hints(self._hints, draft, self._files[0].base)
         if not self._tables:
-            if self.has_labels:
+            if self.has_labels and any(draft.classes):
                 shown = self._files[0].shown
-                say(f"{shown} says that there are no labels, so folders are not classes.")
+                decided(f"{shown} says that there are no labels, so folders are not classes.")
             return
         entries = self._join(draft)
         if any(table.label_columns for table in self._tables):
@@ -140,6 +149,15 @@ class Tables:
             self._add_field(draft, name, entries)
         for n, entry in entries.items():
             draft.splits[n] = entry.split or draft.splits[n]
+        # Where the tables list train, an image that they lack may be one of another split.
+        if (
+            not self.has_labels
+            and not self._options.columns
+            and any(e.split == "train" for e in entries.values())
+        ):
+            for n in (n for n, split in enumerate(draft.splits) if split == "train"):
+                if n not in entries:
+                    draft.left_out.setdefault(n, "no row in the table of splits")
 
     def _join(self, draft: SourceDraft) -> dict[int, Entry]:
         """Each example's row. A row for a file that is no example is passed over."""
@@ -155,8 +173,10 @@ class Tables:
             for line, row in table.rows:
                 name, column = row[table.file_column], table.split_column
                 split = None if column is None else names.split_of_value(row[column])
-                entry = Entry(table, line, row, split)
                 number, problem = example_of(name, split or table_split)
+                if not split and number is not None and draft.splits[number] == "train":
+                    split = self._named_splits.get(table.file.shown)
+                entry = Entry(table, line, row, split)
                 if problem:
                     draft.stray_rows.append(
                         Reject(name or "(no name)", f"{entry.where}: {problem}")
@@ -206,7 +226,10 @@ class Tables:
     def _add_labels(self, draft: SourceDraft, entries: dict[int, Entry]) -> None:
         tables = [table for table in self._tables if table.label_columns]
         shown = some([table.file.shown for table in tables], 3)
-        say(f"Labels come from {shown}, column {some(tables[0].label_names)}.")
+        said = f"Labels come from {shown}, column {some(tables[0].label_names)}."
+        if not self._options.label_column:
+            other, none = flag("label_column"), flags(fields={"label": ""})
+            decided(f"{said} {other} picks another, and {none} none.")
         kind, has_default = self._options.kinds.get("label"), "label" in self._options.defaults
         covered = {draft.splits[number] for number in (*entries, *draft.left_out)}
         entries = {n: entry for n, entry in entries.items() if any(entry.cells) or not has_default}
@@ -218,8 +241,9 @@ class Tables:
         kept = {n: c for n, c in enumerate(draft.classes) if c and draft.splits[n] not in covered}
         if kept and label.kind == "class":
             named = {n: label.names[value] for n, value in values.items() if value >= 0} | kept
-            label = ClassField(names.class_order([*label.names, *kept.values()]))
-            values = {n: label.ids[name] for n, name in named.items()}
+            texts = {*label.names, *kept.values()}
+            label, ids = labels.classes_of(texts, {}, None, None if kind else "label")
+            values = {n: ids[name] for n, name in named.items()}
         has_classes = label.kind == "class" and label.names
         for number, split in enumerate(draft.splits):
             # A whole split may lack labels, as on Kaggle.
@@ -241,14 +265,22 @@ class Tables:
         texts = {cell for _, cell in cells} - {""}
         numbers = labels.numbers_of(texts)
         listed = "array" if is_list else list_cells.kind_of(texts)
-        usual = listed or ("number" if numbers else "text")
+        is_whole = all(re.fullmatch("-?[0-9]{1,18}", cell) for _, cell in cells)
+        is_long = is_whole and not is_list and any(is_rounded(int(text)) for text in texts)
+        if listed == "tags" and are_sentences(
+            [str(t) for c in texts for t in list_cells.items(c) or ()]
+        ):
+            listed = "texts"
+        usual = listed or ("array" if is_long else "number" if numbers else "text")
         field = new_field(name, kind := self._options.kinds.get(name, usual))
         values: list[Any]
         if self._gathers(name, self._tables[0]) and self._more_rows:
             values = list(self._gathered(name, field, entries).values())
         elif kind == "class":
-            field, ids = labels.classes_of(texts, numbers, None)
+            field, ids = labels.classes_of(texts, numbers, None, None)
             values = [ids.get(cell, UNLABELLED) for _, cell in cells]
+        elif is_long and name not in self._options.kinds:  # int64, which float32 would round
+            values = [prepared(field, int(cell)) for _, cell in cells]
         elif listed == "array" and kind not in ("tags", "text", "texts"):
             values = [prepared(field, array) for array in vectors.arrays(joined)]
         elif names_files(kind):
@@ -261,13 +293,43 @@ class Tables:
         else:
             values = [prepared(field, cell) for _, cell in cells]
             if name not in self._options.kinds and texts and all(map(names.is_image, texts)):
-                fix = f"For the pictures, add: {flags(kinds={name: 'image'})}"
-                warn(f"{name} holds file names, and is stored as text. {fix}")
+                fix = f"For the pictures, add {flags(kinds={name: 'image'})}"
+                decided(f"{name} holds file names, and is stored as text. {fix}")
         given, no_row = (
             dict(zip(entries, values, strict=True)),
             Missing.absent("no row in the table"),
         )
         draft.add(name, field, [given.get(n, no_row) for n in range(len(draft.keys))])
+
+
+def _is_of_use(table: Table) -> bool:
+    """Says what is left out of it. A table that was asked for must be of some use."""
+    file, others = table.file, unused_fields(table)
+    offer = others and f" To store its other columns, add {others}"
+    if table.label_columns or table.field_columns or table.split_column is not None:
+        if others:
+            decided(f"{file.shown} is used only in part.{offer}")
+        return True
+    fix = f"Name one with {flag('label_column')}.{offer}"
+    if file.asked_for and table.grid.hints is None:
+        raise DatasetError(f"{file.shown} has no column of labels. {fix}")
+    if table.grid.hints is None:
+        decided(f"{file.shown} is left out, since no column is clearly the label. {fix}")
+    return False
+
+
+def _splits_by_name(tables: list[Table]) -> dict[str, str]:
+    """The split that each table is named for, if they are not all named alike."""
+    found = {}
+    for path in (table.file.shown for table in tables if table.file.asked_for):
+        folder = names.base_name(names.folder_of(path))
+        found[path] = names.split_mentioned(names.base_name(path)) or names.split_of_folder(folder)
+    if len({split or "train" for split in found.values()}) < 2:
+        return {}
+    splits = {path: split or "train" for path, split in found.items()}
+    said = some([f"{names.base_name(path)} is {split}" for path, split in splits.items()])
+    decided(f"The tables give the splits: {said}. {flag('splits')} gives others.")
+    return splits
 
 
 def _columns(table: Table) -> dict[str, Sequence[int]]:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gandata._base.errors import parsing
@@ -11,10 +12,11 @@ from gandata._sources.tables import coco
 from gandata._sources.tables.grid import Grid, NotLabels, cell_text, tidy
 
 _SHORT_LIST = 64
+_MOST_COLUMNS = 256  # beyond which the keys are surely the rows
 
 
-def grid_of(text: str, shown: str) -> Grid:
-    """JSON Lines, records, columns, a map from file to label, COCO's or StyleGAN's form."""
+def grids_of(text: str, shown: str) -> list[Grid]:
+    """JSON Lines, records, columns, a map from file to label or row, COCO's or StyleGAN's form."""
     decoder, values = json.JSONDecoder(), []
     position, line, space = 0, 1, re.compile(r"\s*")
     with parsing(shown, "JSON"):
@@ -27,7 +29,7 @@ def grid_of(text: str, shown: str) -> Grid:
     if len(values) == 1 and isinstance(first, dict):
         if coco.is_coco(first):
             with parsing(shown, "COCO's JSON"):
-                return coco.grid_of(first)
+                return [coco.grid_of(first)]
         if "labels" in first and not any(isinstance(value, str) for value in first.values()):
             pairs = first["labels"] or []
             if not isinstance(pairs, list):
@@ -35,16 +37,29 @@ def grid_of(text: str, shown: str) -> Grid:
             grid = _records(list(enumerate(pairs, 1)), shown)
             hints = first.get("gandata")
             grid.hints = hints if isinstance(hints, dict) else {}
-            return grid
+            return [grid]
+        if first and all(isinstance(inner, dict) for inner in first.values()):
+            return [_records(list(enumerate(rows, 1)), shown) for rows in _orientations(first)]
         if all("." in key for key in first):
             values = list(enumerate(first.items(), 1))
-        elif all(isinstance(column, dict) for column in first.values()):  # pandas' default
-            index = dict.fromkeys(itertools.chain(*first.values()))
-            records = ({"": key} | {n: c.get(key) for n, c in first.items()} for key in index)
-            values = list(enumerate(records, 1))
     elif len(values) == 1 and all(isinstance(value, (dict, list)) for value in first):
         values = list(enumerate(first, 1))
-    return _records(values, shown)
+    return [_records(values, shown)]
+
+
+def _orientations(table: dict[str, dict[str, Any]]) -> Iterator[Iterable[dict[str, Any]]]:
+    """An object of objects has a row under each key, or a column, as pandas writes by default."""
+    inner = dict.fromkeys(itertools.chain(*table.values()))
+    has_paths = all(map(names.is_image, table))
+    if has_paths or len(inner) <= _MOST_COLUMNS:
+        yield (
+            {"file": key} | {n: v for n, v in row.items() if n != "file"}
+            for key, row in table.items()
+        )
+    if not has_paths and (len(table) <= _MOST_COLUMNS or len(inner) > _MOST_COLUMNS):
+        yield (
+            {"": key} | {name: column.get(key) for name, column in table.items()} for key in inner
+        )
 
 
 def _records(values: list[tuple[int, Any]], shown: str) -> Grid:

@@ -1,22 +1,21 @@
 """What the cells of a table's label columns mean: classes, a vector or tags."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gandata._base.console import some, warn
+from gandata._base.console import decided, some
 from gandata._base.errors import DatasetError, UsageError
 from gandata._base.wording import flag, flags
 from gandata._format.kinds import UNLABELLED, ClassField, Field, NumberField, TagsField
 from gandata._sources import list_cells
 from gandata._sources.files import names
 from gandata._sources.intake import prepared
-from gandata._sources.source import named_classes, numbered_classes
+from gandata._sources.source import are_too_sparse, check_spellings, named_classes, numbered_classes
 from gandata._sources.tables.columns import LABEL_HEADERS, Table, plain
-from gandata._sources.tables.vectors import arrays
+from gandata._sources.tables.vectors import arrays, as_cell
 from gandata._sources.values import Numbers, parse_number
 
 _AS_TAGS = flag("kinds", {"label": "tags"})
@@ -57,6 +56,10 @@ def labels_of(
     columns = min(headers, default=("",))
     is_list = len(columns) > 1 or columns[0].endswith("[0]")
     kind = kind or ("tags" if hints and hints.get("tags") else None)
+    if kind in (None, "tags") and (lists := _lists_of_tags(entries, columns, kind)):
+        if not kind:
+            _say_tags(max(lists, key=len), is_list)
+        return TagsField(), [prepared(TagsField(), cell) for cell in lists]
     if kind == "tags" and not is_list:
         return TagsField(), [prepared(TagsField(), entry.cells[0]) for entry in entries]
     if kind == "class" and is_list:
@@ -72,45 +75,42 @@ def labels_of(
         given = strings((hints or {}).get("columns"))
         check_thousands((entry, cell) for entry in entries for cell in entry.cells)
         if not (kind or is_list) and any(table.grid.separator == "," for table in tables):
-            _warn_about_commas(texts)
+            _check_commas(texts)
         vector = TagsField if kind == "tags" else NumberField
         values = [_vector(entry, columns) for entry in entries]
         if kind == "tags" and not {value for row in values for value in row} <= {0, 1}:
             raise DatasetError(f"As tags, the columns {some(columns)} may hold only 0 and 1.")
         return vector(given if len(given) == len(columns) else columns), values
-    if not kind:
-        _warn_about_lists(texts)
-    label, ids = classes_of(texts, numbers, hints)
+    label, ids = classes_of(texts, numbers, hints, None if kind else "label")
     return label, [ids.get(entry.cells[0], UNLABELLED) for entry in entries]
 
 
-def _warn_about_lists(texts: set[str]) -> None:
-    def is_list(text: str) -> bool:
-        parts = list_cells.SEPARATORS.split(text)
-        return bool("|" in text or (parts[1:] and texts & {*parts}) or list_cells.kind_of({text}))
-
-    if first := min(filter(is_list, texts), default=None):
-        warn(
-            f"The label {first[:60]!r} looks like a list, but is taken for one class. "
-            f"For several tags per image, add: {_AS_TAGS}"
-        )
-
-
-def _warn_about_spellings(texts: set[str]) -> None:
-    """Single letters are left alone, because their case is what handwriting sets tell apart."""
-    spellings: dict[str, list[str]] = {}
-    for text in sorted(text for text in texts if len(text) > 1):
-        words = unicodedata.normalize("NFKC", text).casefold().rstrip(".").split()
-        spellings.setdefault(" ".join(words), []).append(repr(text[:60]))
-    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-        warn(f"These labels look alike, but are taken for different classes: {some(alike)}.")
+def _lists_of_tags(
+    entries: Sequence[Entry], columns: tuple[str, ...], kind: str | None
+) -> list[str]:
+    """The cells, if they are lists of tags. Numbers are, if they are whole and vary in count."""
+    is_spread = columns[0].endswith("[0]") and all(name.endswith("]") for name in columns)
+    if len(columns) > 1 and not is_spread:
+        return []
+    cells = [as_cell(entry.cells) if is_spread else entry.cells[0] for entry in entries]
+    texts = set(cells) - {""}
+    if is_spread or list_cells.kind_of(texts) == "array":
+        lists = [list_cells.items(text) or [] for text in texts]
+        are_ids = all(type(item) is int and item >= 0 for found in lists for item in found)
+        return cells if are_ids and len({len(found) for found in lists if found}) > 1 else []
+    return cells if not kind and not numbers_of(texts) and list_cells.are_lists(texts) else []
 
 
-def _warn_about_commas(texts: set[str]) -> None:
+def _say_tags(longest: str, has_columns: bool) -> None:
+    undo = "" if has_columns else f" For one class each, add {flag('kinds', {'label': 'class'})}"
+    decided(f"The labels are lists, such as {longest[:60]!r}, so they are tags.{undo}")
+
+
+def _check_commas(texts: set[str]) -> None:
     if first := min((text for text in texts if "," in text), default=None):
-        warn(
-            f"The label {first[:60]!r} is taken for one number with a decimal comma. "
-            f"For several ids per image, add: {_AS_TAGS}"
+        raise DatasetError(
+            f"The label {first[:60]!r} could be a list of ids or a number with a decimal comma. "
+            f"Say which.\n  Ids: {_AS_TAGS}\n  Numbers: {flag('kinds', {'label': 'number'})}"
         )
 
 
@@ -133,26 +133,33 @@ def numbers_of(texts: set[str]) -> dict[str, float]:
 
 
 def classes_of(
-    texts: set[str], numbers: dict[str, float], hints: dict[str, Any] | None
+    texts: set[str], numbers: dict[str, float], hints: dict[str, Any] | None, unasked: str | None
 ) -> tuple[Field, dict[str, int]]:
-    """The classes, and the id of each text. `numbers` has the texts' values, if most have one."""
+    """The classes, and the id of each text. Whole numbers are their own ids, as in an array.
+
+    `numbers` has the texts' values, if most have one. `unasked` is the field's name, unless an
+    option gave its kind.
+    """
     if numbers:
         texts = {text for text in texts if not _MISSING.fullmatch(text)}
-        # Beside 0, -1 means no class; but 1 and -1 are two classes.
-        if 0 in numbers.values() and min(numbers.values()) == -1:
-            texts = {text for text in texts if numbers.get(text) != -1}
-    if hints is not None and all(re.fullmatch("[0-9]{1,18}|-1", text) for text in texts):
-        ids = {text: int(text) for text in texts}  # StyleGAN's labels are ids already
-        count, given = max(ids.values(), default=-1) + 1, strings(hints.get("classes"))
+    # pandas writes 1 as 1.0 in a column that has a gap.
+    spelled = {t: re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", t) if numbers else t for t in texts}
+    is_sign = hints is None and set(spelled.values()) == {"-1", "1"}  # two classes, as in CelebA
+    if not is_sign and all(re.fullmatch("[0-9]{1,18}|-1", text) for text in spelled.values()):
+        ids = {text: int(number) for text, number in spelled.items()}
+        count, given = max(ids.values(), default=-1) + 1, strings((hints or {}).get("classes"))
         if given and len(given) >= count:
             return ClassField(given), ids
-        return numbered_classes(count, "dataset.json", ids), ids
-    # pandas writes 1 as 1.0 in a column that has a gap.
-    spelled = [re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", text) if numbers else text for text in texts]
-    if not numbers:
-        _warn_about_spellings(texts)
-    label, found = named_classes(spelled)
-    return label, dict(zip(texts, found, strict=True))
+        if hints is not None or not are_too_sparse(count, ids):
+            if unasked and 2 * len(ids) < count:
+                other = flags(kinds={unasked: "number"})
+                decided(f"Numbers up to {count - 1:,} are class ids. For measures, add {other}")
+            return numbered_classes(count, "dataset.json", ids), ids
+        decided("The labels are too large for class ids, so they are names, numbered in order.")
+    if unasked and not numbers:
+        check_spellings(texts, unasked)
+    label, found = named_classes(list(spelled.values()))
+    return label, dict(zip(spelled, found, strict=True))
 
 
 def _vector(entry: Entry, columns: tuple[str, ...]) -> Numbers:

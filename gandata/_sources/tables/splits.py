@@ -58,7 +58,7 @@ def _tabled(file: TableFile, finder: Finder) -> Iterator[tuple[int, str, str]]:
     def split_of(cell: str) -> str | None:
         return _NUMBERED.get(cell.removesuffix(".0")) or names.split_of_value(cell)
 
-    table = find_table(file, finder.find, Options(), has_labels=False)
+    table = find_table(file, finder.find, Options())
     columns: list[int] = []
     if isinstance(table, Table):
         columns = [c for c in table.unused if all(split_of(row[c]) for _, row in table.rows)]

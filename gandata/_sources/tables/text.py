@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gandata._base.console import warn
 from gandata._base.errors import DatasetError
+from gandata._base.text import decoded, undecodable
 from gandata._base.wording import flag
 from gandata._sources.files import names
 from gandata._sources.files.tree import File, Tree
@@ -21,8 +21,6 @@ _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _LONGEST_LINE = 4 * MAX_TEXT  # so a row has room for several texts
 _MOST_WORDS = 1 << 16  # a line with more holds a long text, and spaces are not its separator
 _LINE_END = re.compile(r"\r*\n|\r")
-# chardet calls a file binary if 1% of it is control bytes, which colour codes or a stray NUL reach.
-_STRAY = re.compile(rb"(?s)\x1b(?=[\[\]])|[\a\x08]|\0(?<!\0\0)(?<!\0.\0)(\0{3,}+\Z|(?!.?\0))")
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\["])')
 # JSON that follows only comment lines, or that follows a Markdown fence.
 _WRAPPED_JSON = re.compile(r'(?m)(\A(\s*+(#|//).*+)++|^```.*+)\s*+(\{\s*+"|\[\s*+[{\[])')
@@ -30,7 +28,7 @@ _WRAPPED_JSON = re.compile(r'(?m)(\A(\s*+(#|//).*+)++|^```.*+)\s*+(\{\s*+"|\[\s*
 
 @dataclass
 class TableFile:
-    """A table or a list. Its text is decoded, and its encoding announced, at most once."""
+    """A table or a list. Its text is decoded at most once."""
 
     shown: str
     data: bytes
@@ -52,31 +50,20 @@ class TableFile:
 
     @cached_property
     def text(self) -> str:
-        import chardet
-
-        shown, data, found = self.shown, self.data, self.encoding if self.data else "ascii"
-        if not found:
-            era, plain = chardet.EncodingEra.MODERN_WEB, _STRAY.sub(b" ", data)
-            found = chardet.detect(plain, max_bytes=len(data), encoding_era=era)["encoding"]
-            if not found:
-                raise DatasetError(f"{shown} is a binary file, and not a table or text.")
-            if not found.lower().startswith(("utf", "ascii")):
-                warn(
-                    f"Reading {shown} as {found}. If its names look wrong, "
-                    f"give {flag('text_encoding')}."
-                )
         try:
-            return data.decode(found).replace("\ufeff", "").rstrip("\x1a\0")
+            return decoded(self.data, self.encoding).replace("\ufeff", "").rstrip("\x1a\0")
         except UnicodeDecodeError as error:
-            fix = f"Give the right {flag('text_encoding')}."
-            raise DatasetError(f"{shown} is not {found} at byte {error.start:,}. {fix}") from None
+            raise DatasetError(
+                f"{self.shown}: {undecodable(error)}. Save it as UTF-8 text, or name its encoding "
+                f"with {flag('text_encoding')}, as in cp1252, cp1251, cp932 or gbk."
+            ) from None
 
     def readings(self) -> Iterable[Grid]:
         """Each sheet of a workbook, or a text split by each separator that it has."""
         if self.data.startswith(_SPREADSHEETS):
             return workbooks.sheets(self.data, self.shown)
         if _JSON.match(self.text):
-            return [json_rows.grid_of(self.text, self.shown)]
+            return json_rows.grids_of(self.text, self.shown)
         if _WRAPPED_JSON.search(self.text, 0, 1 << 16):
             raise NotLabels(
                 f"{self.shown} has JSON under a comment or a Markdown fence, which JSON does not "

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gandata._sources import list_cells
-from gandata._sources.values import Missing, parse_number
+from gandata._sources.values import Missing, is_rounded, parse_number
 
 
 def as_cell(row: Sequence[str]) -> str:
@@ -24,10 +24,17 @@ def _with_point(cell: str) -> str:
 
 
 def arrays(cells: Sequence[str]) -> list[NDArray[Any] | Missing]:
-    """int64 if every number is written as a whole one, and otherwise float32."""
+    """int64 if every number is written as a whole one, or else float32 unless that rounds one."""
     found = list(map(_array, cells))
     are_whole = all(isinstance(row, Missing) or row.dtype.kind != "f" for row in found)
-    dtype = np.int64 if are_whole else np.float32
+    large = (n for row in found if not isinstance(row, Missing) for n in row[abs(row) > 2**24])
+    dtype = (
+        np.int64
+        if are_whole
+        else np.float64
+        if any(map(is_rounded, map(float, large)))
+        else np.float32
+    )
     return [row if isinstance(row, Missing) else row.astype(dtype) for row in found]
 
 
@@ -38,5 +45,6 @@ def _array(cell: str) -> NDArray[Any] | Missing:
         return Missing("it has no value")
     with suppress(ValueError, FloatingPointError), np.errstate(over="raise"):
         if (array := np.array(row)).dtype.kind in "bif":
-            return array.astype(np.float32) if array.dtype.kind == "f" else array
+            array.astype(np.float32)  # which raises if a number is too large for it
+            return array
     return Missing(f"{cell[:60]!r} is not an array of numbers")

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from gandata._format import placement
 from gandata._format.schema import Example, pictures_of
-from gandata._images.decode import Note
+from gandata._images.notes import Note
 from gandata._images.render import Rendered
 from gandata._sources.values import EVIDENCE
 from gandata._write.gate import Gate
@@ -25,7 +25,7 @@ Digests = dict[str, tuple[int, ...]]
 
 @lru_cache(maxsize=1)
 def _options(job: Job) -> dict[str, bytes]:
-    """For each picture, all that decides its stored bytes and its warning, besides its file."""
+    """For each picture, all that decides its stored bytes and its note, besides its file."""
     outline, found = outline_of(job), {}
     gate, renderer = outline.gate, outline.renderer
     for name, rendering in gate.renderer.renderings.items():
@@ -33,6 +33,7 @@ def _options(job: Job) -> dict[str, bytes]:
             outline.options[option].get(name) for option in ("members", "mask_ids", "defaults")
         ]
         given += [gate.schema[name].kind, gate.halves, name in gate.settings.asked_for]
+        given += [gate.settings.mask_orientation] if gate.schema[name].kind == "mask" else []
         found[name] = repr([replace(rendering, min_size=None), given, renderer]).encode()
     return found
 
@@ -52,7 +53,7 @@ def digests_of(job: Job, example: Example) -> Digests:
 def facts_of(digests: Digests, pictures: dict[str, Rendered]) -> Digests:
     """What the file of rows keeps of a record."""
     more = {
-        f"inputs/{n}": (*p.size, p.note.value if p.note else 0, p.is_turned)
+        f"inputs/{n}": (*p.size, p.note.value if p.note else 0, p.orientation)
         for n, p in pictures.items()
     }
     return {name: digest + more.get(name, ()) for name, digest in digests.items()}
@@ -73,12 +74,12 @@ def _pictures(gate: Gate, digests: Digests, row: Row) -> dict[str, Rendered]:
     for name, field in pictures_of(row.earlier.fields).items():
         facts = row.facts.get(f"inputs/{name}", [])
         if digests.get(f"inputs/{name}") == tuple(facts[:4]):
-            width, height, note, is_turned = facts[4:]
+            width, height, note, orientation = facts[4:]
             if name != "image" or min(width, height) >= (gate.rendering.min_size or 0):
                 found[name] = Rendered.of(row.values[name], field)._replace(
-                    size=(width, height), note=Note(note) if note else None, is_turned=is_turned > 0
+                    size=(width, height), note=Note(note) if note else None, orientation=orientation
                 )
-    # Halves are cut from one decoding, and a mask's warning depends on how its image is turned.
+    # Halves are cut from one decoding, and a mask may be turned with its image.
     if gate.halves.keys() - found.keys():
         return {}
     return {n: p for n, p in found.items() if "image" in found or gate.schema[n].kind != "mask"}
