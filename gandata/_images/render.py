@@ -128,18 +128,12 @@ def without_metadata(file: bytes) -> bytes:
 
 
 def _is_lost_with_alpha(pixels: Pixels, rendering: Rendering) -> bool:
-    """Whether its shape is only in its alpha channel, and doesn't show on the background."""
-    if pixels.shape[2] not in (2, 4) or (
-        rendering.channels == 4 and rendering.fit not in fit.PUBLISHED
-    ):
+    """Whether its shape is only in its alpha channel, and so doesn't show on white."""
+    if pixels.shape[2] not in (2, 4) or rendering.channels == 4 or rendering.fit in fit.PUBLISHED:
         return False
     step = max(1, min(pixels.shape[:2]) // 64)
     colors, alpha = pixels[::step, ::step, :-1], pixels[::step, ::step, -1]
-    if not np.ptp(alpha):
-        return False
-    if rendering.fit in fit.PUBLISHED:  # these drop the alpha channel, and have no background
-        return bool((colors == colors[0, 0]).all())
-    return bool(colors[alpha > 0].min() >= _NEARLY_WHITE)
+    return bool(np.ptp(alpha) and colors[alpha > 0].min() >= _NEARLY_WHITE)
 
 
 def _can_keep(decoded: Decoded, rendering: Rendering) -> bool:

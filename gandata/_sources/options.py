@@ -298,6 +298,10 @@ class Options:
         vars(new).update(images=(*self.images, *images))
         return new
 
+    def skipping(self) -> "Options":
+        vars(new := copy.copy(self)).update(on_error="skip")
+        return new
+
     def with_tables(self, change: Callable[[str], str]) -> "Options":
         """The same options, with another path for each table and each list of a split."""
         new = copy.copy(self)

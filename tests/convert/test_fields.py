@@ -28,6 +28,7 @@ from tests.support.helpers import (
     identities,
     named,
     noise,
+    offered,
     photo,
     write,
 )
@@ -262,9 +263,7 @@ def test_the_documented_layouts(name, tmp_path, monkeypatch):
     (tmp_path / name).mkdir()
     files(tmp_path / name) if callable(files) else write(tmp_path / name, files)
     printed = cli("convert", name, "out", *shlex.split(COMMANDS[name]), "--workers", 1).stderr
-    assert all(
-        line.startswith(("Found", "Writing", "Labels come")) for line in printed.splitlines()
-    )
+    assert all(line.startswith(("Found", "Writing")) for line in printed.splitlines())
     found = by_number("out")
     assert gandata.info("out").fields.keys() == {"image", *right} and len(found) == 4
     for field, values in right.items():
@@ -278,13 +277,15 @@ def test_the_documented_layouts(name, tmp_path, monkeypatch):
     "name",
     ["pairs", "hd", "oxford-pets", "captioned", "described", "conditioned", "fill50k", "encoded"],
 )
-def test_without_the_flags_one_warning_gives_flags_that_work(name, tmp_path, out):
+def test_without_the_flags_it_is_right_or_names_flags_that_work(name, tmp_path, out):
     files, right = LAYOUTS[name]
     (source := tmp_path / "in").mkdir()
     files(source) if callable(files) else write(source, files)
-    printed = cli("convert", source, out, "--workers", 1, status=int(name == "conditioned")).stderr
-    [flags] = re.findall(r"(?:add|with): (--.*)", printed)
-    cli("convert", source, tmp_path / "again", *shlex.split(flags), "--workers", 1)
+    stops = name in ("pairs", "hd", "conditioned")
+    printed = cli("convert", source, out, "--workers", 1, status=int(stops)).output
+    is_right = name in ("oxford-pets", "captioned")
+    flags = [] if is_right else offered(printed)[0]
+    cli("convert", source, tmp_path / "again", *flags, "--workers", 1)
     found = by_number(tmp_path / "again")
     for field in right.keys() - {"label"}:
         assert any(
@@ -302,9 +303,13 @@ def test_numbered_classes_are_not_taken_for_pairs(tmp_path, out):
 
 
 @pytest.mark.parametrize("mask", [palette_png(IDS[0][..., 0]), encoded(IDS[0][..., 0])])
-def test_a_field_that_looks_like_a_mask_gets_a_warning(tmp_path, out, mask):
+def test_a_field_that_looks_like_a_mask_needs_its_kind(tmp_path, out, mask):
     source = write(tmp_path / "in", {"a.jpg": encoded(A[0]), "a.png": mask})
-    assert "--kind parts=mask" in cli("convert", source, out, "--field", "parts=.png").stderr
+    command = "convert", source, out, "--field", "parts=.png", "--overwrite"
+    choices = offered(cli(*command, status=1).stderr)
+    for flags, kind in zip(choices, ("mask", "image"), strict=True):
+        cli(*command, *flags)
+        assert gandata.info(out).fields["parts"].kind == kind
 
 
 @pytest.mark.parametrize(
@@ -359,14 +364,18 @@ def test_every_fit_keeps_pictures_of_other_scales_aligned(tmp_path, out, fit):
         convert(tmp_path / "in", tmp_path / "odd", size=30, **options)
 
 
-def test_one_run_names_every_bad_partner_and_skip_leaves_those_out(tmp_path, out):
+def test_every_bad_partner_is_named_and_skip_leaves_those_out(tmp_path, out):
     source = every_kind.source(tmp_path / "in", 12)
     (source / "targets/1.png").unlink()
     write(source, {"targets/2.png": encoded(noise(9, 12, 3)), "latents/3.npy": npy(np.zeros(5))})
     write(
         source, {"masks/4.png": encoded(noise(8, 12, 3)), "low/5.png": b"?", "targets/6.jpg": b"?"}
     )
-    error = cli("convert", source, out, *FLAGS, "--workers", 2, status=1).stderr
+    error = cli("convert", source, out, *FLAGS, status=1).stderr  # what the listing shows
+    assert not list(out.glob("train*"))
+    write(tmp_path, {"drop": "images/1.png\nimages/6.png"})
+    more = "--workers", 2, "--exclude", tmp_path / "drop"
+    error += cli("convert", source, out, *FLAGS, *more, status=1).stderr
     for reason in (
         "1.png +target: there is no file targets/1",
         "2.png +target: it is 12x9, and beside an image of 12x8 it should be 12x8",

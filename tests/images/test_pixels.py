@@ -220,8 +220,10 @@ def test_own_bytes_are_kept_only_when_every_reader_gets_them_right():
     rgb = photo(24, 16)
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     jpeg = encoded(rgb, "JPEG")
-    for data in (jpeg, encoded(rgb), encoded(rgb[..., 0]), encoded(rgb, "JPEG", icc_profile=srgb)):
+    for data in (jpeg, encoded(rgb), encoded(rgb[..., 0])):
         assert is_kept(data)
+    with_profile = encoded(rgb, "JPEG", icc_profile=srgb)
+    assert render(with_profile, Rendering(None, "crop", 3, "auto"))[0] == jpeg
     assert is_kept(jpeg, size=(16, 24)) and is_kept(jpeg, size=(99, 99), fit="shrink")
     assert is_kept(encoded(noise(4, 4, 4)), channels=4)
     assert not is_kept(jpeg, channels=1) and not is_kept(jpeg, channels=4)

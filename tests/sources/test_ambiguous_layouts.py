@@ -1,4 +1,4 @@
-"""Whatever gandata ignores or can't know, it says, with the flag that settles it."""
+"""Sources that are easy to misread, or that promise too much."""
 
 import gzip
 import io
@@ -48,9 +48,7 @@ from tests.support.helpers import (
 
 def warnings(*arguments):
     lines = cli("convert", *arguments, "--workers", 1).stderr.splitlines()
-    return "\n".join(
-        line for line in lines if not line.startswith(("Found", "Writing", "Labels come"))
-    )
+    return "\n".join(line for line in lines if not line.startswith(("Found", "Writing")))
 
 
 def test_celebas_tables(tmp_path):
@@ -79,59 +77,6 @@ def test_celebas_tables(tmp_path):
 FIVE = pictures("", 5)
 
 
-def table(header, row):
-    return {"../t.csv": header + "\n" + "".join(f"{row(n)}\n" for n in range(5))}
-
-
-@pytest.mark.parametrize(
-    ("files", "words"),
-    [
-        (
-            named("a/x/1.png", "a/y/2.png", "b/3.png"),
-            r"count as the class above.*--images '\{label\}/\*'",
-        ),
-        (
-            named("a/train/1.png", "a/test/2.png", "b/3.png"),
-            r"splits in 1 folder go unused.*\{label\}/\{split\}/",
-        ),
-        (
-            FIVE | table("no,file", lambda n: f"{n + 1},{n}.png"),
-            "only counts the rows.*--label-column",
-        ),
-        (
-            FIVE | table("file,tags", lambda n: f"{n}.png,{('a', 'a;b')[n % 2]}"),
-            "--kind label=tags",
-        ),
-        (
-            FIVE | table("file,label", lambda n: f'{n}.png,"{n},5"'),
-            "decimal comma.*--kind label=tags",
-        ),
-        (
-            FIVE | table("file,label", lambda n: f"{n}.png,{('a', 'A', 'cat', 'Cat.', 'dog')[n]}"),
-            "different classes: 'Cat.' and 'cat'.$",
-        ),
-        (
-            FIVE
-            | {"../t.csv": "".join(f"{n}.png;кошка и собака\n" for n in range(5)).encode("cp1251")},
-            "--text-encoding",
-        ),
-        (
-            FIVE | {"x/IM0001": bytes(128) + b"DICM"},
-            "1 image of a kind that is not supported: x/IM0001",
-        ),
-        (
-            {f"{n}.png": encoded(np.full((4, 4), 1023, np.uint16)) for n in range(90)},
-            r"^90 images, such as [^:]{,30}:.*--pixel-range[^\n]*$",
-        ),
-        ({"a.tif": real_world.tiff(noise(4, 4, 3).astype(np.uint16) * 16)}, "--pixel-range"),
-    ],
-)
-def test_what_is_ignored_is_said(tmp_path, out, files, words):
-    (tmp_path / "in").mkdir()
-    flags = ("--labels", tmp_path / "t.csv") if "../t.csv" in files else ()
-    assert re.search(words, warnings(write(tmp_path / "in", files), out, *flags))
-
-
 def test_clean_sources_get_no_warning(pets, tmp_path):
     split = write(
         tmp_path / "split",
@@ -144,7 +89,7 @@ def test_clean_sources_get_no_warning(pets, tmp_path):
 
 def test_an_empty_label_column_is_not_replaced_by_another(tmp_path, out):
     (tmp_path / "in").mkdir()
-    source = write(tmp_path / "in", FIVE | table("file,label,camera", lambda n: f"{n}.png,,nikon"))
+    source = write(tmp_path / "in", FIVE | {"../t.csv": "file,label,camera\n0.png,,nikon\n"})
     assert (
         "label of" in cli("convert", source, out, "--labels", tmp_path / "t.csv", status=1).stderr
     )
@@ -154,11 +99,11 @@ def test_text_encoding_and_binary_tables(tmp_path, out):
     source = write(tmp_path / "in", named("1.png") | {"1.txt": "café".encode("mac-roman")})
     write(tmp_path, {"t.csv": "1.png,café".encode("mac-roman"), "t.bin": noise(4000).tobytes()})
     assert (
-        "is a binary file"
+        "Save it as UTF-8 text"
         in cli("convert", source, out, "--labels", tmp_path / "t.bin", status=1).stderr
     )
     options = {"fields": {"caption": ".txt"}, "labels": tmp_path / "t.csv"}
-    with pytest.raises(DatasetError, match="caption: it is not UTF-8 text: give text_encoding="):
+    with pytest.raises(DatasetError, match="caption: .* line 1 has the byte 0x8E.*text_encoding="):
         convert(source, out, fields=options["fields"])
     assert convert(source, out, text_encoding="mac-roman", **options).classes == ("café",)
     assert gandata.Reader(out)[0]["caption"] == "café"
@@ -223,19 +168,9 @@ def test_parquets_labels_and_splits(tmp_path):
         "2020",
         "2021",
     }
-    assert warnings(tmp_path / "plain", tmp_path / "5").count("all go to the split") == 2
-
-
-def test_holdout_warns_of_keys_that_move_and_the_pattern_keeps_them(tmp_path, out):
-    source = write(tmp_path / "in", pictures("cats/", 40))
-    stable = ("--holdout", 0.3, "--images", "{label}/*", "--overwrite")
-    assert "--images '{label}/*'" in warnings(source, out, "--holdout", 0.3)
-    assert not warnings(source, tmp_path / "stable", *stable)
-    held = examples(tmp_path / "stable", "validation").keys()
-    write(source, pictures("dogs/", 9))
-    assert "The keys have changed" in warnings(source, out, "--holdout", 0.3, "--overwrite")
-    assert not warnings(source, tmp_path / "stable", *stable)
-    assert held == {key for key in examples(tmp_path / "stable", "validation") if "cat" in key}
+    assert cli("convert", tmp_path / "plain", tmp_path / "5").stdout.count("all go to the") == 2
+    with pytest.raises(DatasetError, match="2020.parquet, 2021.parquet, train.parquet all go"):
+        convert(saved("plain", "train.parquet", [0]), tmp_path / "6")
 
 
 def test_colliding_keys_and_sparse_ids_are_refused(tmp_path, out):
@@ -256,7 +191,7 @@ def test_absolute_paths_with_repeated_names_are_not_compared_with_every_file(mon
 
 
 def test_a_long_list_of_problems_goes_to_a_file(tmp_path, out):
-    source = write(tmp_path / "in", FIVE | {f"bad{n}.png": b"?" for n in range(300)})
+    source = write(tmp_path / "in", pictures("", 400) | {f"bad{n}.png": b"?" for n in range(300)})
     assert len(cli("convert", source, out, status=1).stderr.splitlines()) < 60
     assert len((out / ".gandata-work/problems.jsonl").read_text().splitlines()) == 300
 
@@ -460,23 +395,3 @@ def test_a_caption_that_begins_with_a_quotation_keeps_its_marks(tmp_path, out, s
     convert(write(tmp_path / "in", FIVE | {"metadata.csv": text}), out, fields={"caption": "text"})
     found = [e["caption"] for e in sorted(gandata.Reader(out), key=lambda e: e["key"])]
     assert found == ['"Hello" she said', 'a 5" nail', '"Hi" he said', "a,", "plain"]
-
-
-def test_rounded_numbers_and_lossy_masks_are_said(tmp_path, out):
-    ids = np.eye(8, dtype=np.uint8) * 255
-    files = {"a.png": encoded(noise(8, 8, 3)), "a.seg.jpg": encoded(ids, "JPEG")}
-    source = write(tmp_path / "in", files | {"metadata.csv": "file,day\na.png,20240101\n"})
-    flags = ["--field", "day=day", "--field", "seg=.seg.jpg", "--kind", "seg=mask"]
-    said = warnings(source, out, *flags)
-    assert "too long for float32" in said and "a mask is a JPEG" in said
-
-
-@pytest.mark.parametrize(
-    ("cell", "said"), [('=LOWER("Dog")', "never calculated, in B2"), ("#N/A", "#N/A in B2")]
-)
-def test_a_workbooks_cell_without_a_value_is_said(tmp_path, out, cell, said):
-    book = openpyxl.Workbook()
-    for n, label in enumerate(["cat", cell, "dog", "cat", "dog"]):
-        book.active.append([f"{n}.png", label])
-    book.save(table := tmp_path / "labels.xlsx")
-    assert said in warnings(write(tmp_path / "in", FIVE), out, "--labels", table)

@@ -27,8 +27,8 @@ def test_case(suite, number, out, monkeypatch):
     monkeypatch.chdir(root)
     arguments = ["convert", case["source"], out, "--workers", 1, *case["args"]]
     result = cli(*arguments, status=int("refused" in expect))
-    if "warns" in expect:
-        assert expect["warns"] in result.stderr, case["name"]
+    if "says" in expect:
+        assert expect["says"] in result.stdout, case["name"]
         assert sum(gandata.info(out).splits.values())
     elif "vectors" in expect:
         found = [e for split in gandata.info(out).splits for e in gandata.Reader(out, split)]

@@ -2,7 +2,6 @@
 
 import io
 import json
-import shlex
 
 import apache_beam as beam
 import ml_dtypes
@@ -53,7 +52,7 @@ def test_reported_case(case, tmp_path, out, monkeypatch):
     expect, arguments = made["expect"], [made["source"], out, "--workers", 1, *made["args"]]
     result = cli("convert", *arguments, status=int("refused" in expect))
     if "examples" not in expect:
-        assert (expect.get("warns") or expect["refused"]) in result.stderr
+        assert (expect.get("says") or expect["refused"]) in result.output
         return
     fields = gandata.info(out).fields
     found = {e["key"]: e for split in gandata.info(out).splits for e in gandata.Reader(out, split)}
@@ -288,55 +287,6 @@ def test_a_remainder_goes_from_the_end_with_or_without_a_size(tmp_path):
     np.testing.assert_array_equal(example["high"][::4, ::4], example["image"])
 
 
-def turned_photo():
-    (exif := Image.Exif())[0x0112] = 3
-    return encoded(photo(16, 16), "JPEG", exif=exif)
-
-
-LINES = "A dog runs on wet sand.\nA brown dog by the sea."
-WARNED = {
-    "--kind ids=mask": (
-        {"img/1.png": picture("", 16), "ann/1.png": encoded(IDS.astype(np.uint16) * 999)},
-        [],
-    ),
-    "upright": (
-        {"img/1.jpg": turned_photo(), "ann/1.png": palette_png(IDS)},
-        ["--kind", "ids=mask"],
-    ),
-    "alpha channel": (
-        {
-            "img/1.png": picture("", 16),
-            "ann/1.png": encoded((IDS[..., None] * [0, 0, 0, 9]).astype(np.uint8)),
-        },
-        ["--kind", "ids=mask"],
-    ),
-}
-
-
-@pytest.mark.parametrize("words", WARNED)
-def test_what_could_be_misread_in_a_picture_is_said(tmp_path, out, words):
-    files, flags = WARNED[words]
-    flags = "--images", "img/{id}", "--field", "ids=ann/{id}", *flags
-    assert words in cli("convert", write(tmp_path / "in", files), out, *flags).stderr
-
-
-@pytest.mark.parametrize(
-    ("files", "flags", "fields"),
-    [
-        (named("0.rgb.png", "0.depth.png", "1.rgb.png", "1.depth.png"), [], {"image", "depth"}),
-        (named("00000/000000001.jpg", "00001/000010001.jpg"), [], {"image"}),
-        (named("0.rgb.png") | {"0.txt": "a"}, [], {"image", "caption"}),
-        (named("0.png") | {"0.txt": LINES}, ["--field", "c=.txt"], {"image", "c"}),
-    ],
-)
-def test_the_flags_that_a_warning_offers_silence_it(tmp_path, files, flags, fields):
-    source = write(tmp_path / "in", files)
-    said = cli("convert", source, tmp_path / "first", *flags).stderr
-    offered = shlex.split(said.partition("add: ")[2].splitlines()[0].rstrip("."))
-    assert "add: " not in cli("convert", source, tmp_path / "out", *flags, *offered).stderr
-    assert gandata.info(tmp_path / "out").fields.keys() == fields
-
-
 def test_a_large_vocabulary_of_tags_is_said(out):
     rows = ({"image": noise(2, 2, 3), "t": [f"{n}-{k}" for k in range(60)]} for n in range(20))
     with pytest.warns(DataWarning) as caught:
@@ -386,7 +336,7 @@ def test_arrays_that_need_a_flag_name_it(tmp_path, out):
     source = write(tmp_path / "in", files | {"b.npz": npz(x=np.ones(3))})
     flags = "convert", source, out, "--field"
     assert "--field latent=.npz:x" in cli(*flags, "latent=.npz", status=1).stderr
-    assert "--kind latent=ragged" in cli(*flags, "latent=.npz:x", status=1).stderr
+    assert "--kind latent=sequence" in cli(*flags, "latent=.npz:x", status=1).stderr
 
 
 def test_the_tools_on_a_dataset_without_pictures(tmp_path, out):

@@ -135,7 +135,7 @@ def test_a_loose_image_among_classes_is_named_or_skipped(pets, out):
 
 def test_classes_that_train_lacks_are_pointed_out(tmp_path):
     with pytest.warns(DataWarning, match="not in train: cat"):
-        layout(write(tmp_path, named("train/Cat/1.png", "train/dog/1.png", "test/cat/1.png")))
+        layout(write(tmp_path, named("train/cats/1.png", "train/dog/1.png", "test/cat/1.png")))
 
 
 def test_a_class_folder_is_refused_as_dest(pets):

@@ -184,3 +184,12 @@ def test_a_hugging_face_transform_gets_decoded_images(out):
     data = datasets.Dataset.from_dict({"image": [Image.fromarray(pixels)]})
     convert(data.with_transform(lambda b: {"image": [i.rotate(180) for i in b["image"]]}), out)
     np.testing.assert_array_equal(gandata.Reader(out)[0]["image"], pixels[::-1, ::-1])
+
+
+def test_no_field_is_dropped_flattened_or_rounded(out):
+    said = ["a dog on the beach", "it runs to the sea"]
+    row = {"image": IMAGES[0], "kind": "dog", "said": said, "day": 20240101, "note": "x"}
+    convert([row], out, label_column="kind", fields={"note": None})
+    [example] = gandata.Reader(out)
+    assert example.keys() == {"image", "label", "said", "day", "key"}
+    assert (example["said"], int(example["day"])) == (said, 20240101)

@@ -119,9 +119,9 @@ def test_a_label_of_listed_numbers_is_a_vector(converted, out):
     assert column(out, "label") == rows
 
 
-def test_listed_ids_name_their_flag(source, out):
-    with pytest.raises(DatasetError, match="1 to 2 numbers.*kinds={'label': 'tags'}"):
-        convert(source(label=[[0, 2], [1], [1], [2]]), out)
+def test_lists_of_ids_whose_lengths_differ_are_tags(converted, out):
+    info = converted({"label": [[0, 2], [1], [1], [2]]})
+    assert tags(info, out, "label") == [{"0", "2"}, {"1"}, {"1"}, {"2"}]
 
 
 def test_an_array_that_numpy_abridged_is_refused(source, out):

@@ -43,3 +43,20 @@ def test_a_row_group_is_not_read_whole(tmp_path):
     script = "import gandata, pyarrow, sys; gandata.convert(sys.argv[1], 'no', dry_run=True); "
     peak = python("-c", script + "print(pyarrow.default_memory_pool().max_memory())", path).stdout
     assert int(peak) < path.stat().st_size / 3
+
+
+def test_a_column_of_splits_is_honoured_and_ids_get_no_word(tmp_path, out, capsys):
+    columns = {
+        "image": [picture("a")] * 3,
+        "split": ["train", "test", "val"],
+        "image_id": [7, 8, 9],
+    }
+    pyarrow.parquet.write_table(pa.table(columns), tmp_path / "all.parquet")
+    assert convert(tmp_path / "all.parquet", out).splits == {"train": 1, "validation": 1, "test": 1}
+    assert "image_id" not in capsys.readouterr().err
+
+
+def test_lists_of_sentences_are_captions(tmp_path, out):
+    said = ["a dog on the beach", "it runs to the sea"]
+    convert(table(tmp_path / "train.parquet", [said]), out, fields={"caption": "extra"})
+    assert examples(out)["train/0"]["caption"] == said

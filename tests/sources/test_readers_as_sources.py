@@ -72,3 +72,12 @@ def test_a_data_loader_calls_the_getitem_of_a_subclass(numbered):
 
     [batch] = torch.utils.data.DataLoader(Remapped(numbered(6)), batch_size=6)
     assert sorted(batch.tolist()) == list(range(100, 106))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda e: e | {"image": e["image"][::-1]}, lambda e: (e["image"], e["label"])]
+)
+def test_a_transform_that_leaves_the_ids_alone_keeps_the_names(tmp_path, out, change):
+    data, _ = photos(tmp_path, "bee/a.jpg", "cat/b.jpg", "dog/c.jpg")
+    assert convert(gandata.Reader(data, transform=change), out).classes == ("bee", "cat", "dog")
+    assert sorted(class_names(out)["train"].values()) == ["bee", "cat", "dog"]

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gandata
-from gandata import DatasetError, DataWarning
+from gandata import DatasetError
 from tests.support.helpers import class_names, cli, convert, encoded, named, noise, opened, write
 
 FILES = ("img/001.png", "img/002.png", "img/010.png")
@@ -27,11 +27,11 @@ FRAME = pd.DataFrame({"file": list(RIGHT), "label": list(RIGHT.values())})
 
 @pytest.fixture
 def read(tmp_path):
-    def read(table, files=FILES, name="table", columns=(), file_column=None):
+    def read(table, files=FILES, name="table", columns=(), file_column=None, **more):
         write(tmp_path / "in", named(*files))
         write(tmp_path, {name: table})
         options = {"labels": tmp_path / name, "file_column": file_column, "label_column": columns}
-        source = opened(tmp_path / "in", **options)
+        source = opened(tmp_path / "in", **options, **more)
         if source.rejects:
             return {reject.key: reject.reason for reject in source.rejects}
         labels = {example.key: example.fields.get("label") for example in source.examples}
@@ -53,10 +53,7 @@ def workbook(*sheets):
 
 SPELLINGS = {
     **{f"separator {s!r}": PLAIN.replace(",", s) for s in (";", "\t", "|", " ", " , ")},
-    **{
-        e: PLAIN.encode(e)
-        for e in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-    },
+    **{e: PLAIN.encode(e) for e in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
     **{
         f"line end {end!r}": PLAIN.replace("\n", end)
         for end in ("\r\n", "\r", "\r\r\n", "\n\n", ",,\n")
@@ -83,6 +80,10 @@ SPELLINGS = {
     "json lines": FRAME.to_json(orient="records", lines=True),
     "json records": FRAME.to_json(orient="records", indent=1),
     "json map": json.dumps(RIGHT),
+    "json by path": json.dumps({f"/data/{name}": {"label": c} for name, c in RIGHT.items()}),
+    "json by stem": json.dumps({name[:-4]: {"label": c} for name, c in RIGHT.items()}),
+    "json columns": FRAME.to_json(),
+    "addresses": PLAIN.replace("\n0", "\nhttps://example.org/img/%30").replace("g,", "g?v=1,"),
     "xlsx": workbook(
         [["Notes"]],
         [["Pets"], [], ["File name", "Label"], [1, "café"], [], [2, "dog"], [10, "café"]],
@@ -108,7 +109,7 @@ def test_what_the_csv_module_writes_comes_back(read, labels, separator, encoding
     csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting).writerows(
         [("file", "label"), *expected.items()]
     )
-    assert read(text.getvalue().encode(encoding)) == expected
+    assert read(text.getvalue().encode(encoding), kinds={"label": "class"}) == expected
 
 
 @given(
@@ -153,7 +154,7 @@ def test_an_id_that_only_counts_rows_does_not_beat_another_column(read):
 def test_with_a_table_an_odd_folder_goes_to_the_split_that_it_mentions(tmp_path, out):
     files = named("train/1.png", "public_test/2.png") | {"metadata.csv": "file,label\n1,a\n2,a\n"}
     result = cli("convert", write(tmp_path / "in", files), out, "--workers", 1)
-    assert "public_test is test" in result.stderr and "metadata.csv, column label" in result.stderr
+    assert "public_test is test" in result.stdout and "metadata.csv, column label" in result.stdout
     assert gandata.info(out).splits == {"train": 1, "test": 1}
 
 
@@ -176,9 +177,9 @@ def test_tables_with_different_columns_are_not_merged(tmp_path, out):
         {"metadata.csv": "file_name,about\ncat/0.png,This is a cat at home\n"},
     ],
 )
-def test_a_table_about_something_else_is_passed_over_with_a_word(pets, out, table):
-    with pytest.warns(DataWarning, match=next(iter(table))):
-        assert convert(write(pets, table), out).classes == ("cat", "dog")
+def test_a_table_about_something_else_is_passed_over_with_a_word(pets, out, table, capsys):
+    assert convert(write(pets, table), out).classes == ("cat", "dog")
+    assert next(iter(table)) in capsys.readouterr().err
 
 
 def test_celeba_attributes(read):
@@ -339,3 +340,84 @@ def test_a_text_over_the_limit_is_refused(tmp_path, out, name):
     with pytest.raises(DatasetError, match="4 MiB") as error:
         convert(source, out, fields={"caption": ".txt" if name == "a.txt" else "text"})
     assert len(str(error.value)) < 1000
+
+
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", "00{}"])
+def test_whole_numbers_are_the_ids_so_tables_that_lack_a_class_agree(tmp_path, spelling):
+    rows = (f"{n}.png,{spelling.format(label)}" for n, label in enumerate((0, 4, 3)))
+    files = named("0.png", "1.png", "2.png") | {"metadata.csv": "\n".join(["file,label", *rows])}
+    source = opened(write(tmp_path, files))
+    assert [e.fields["label"] for e in source.examples] == [0, 4, 3]
+    assert source.schema["label"].names == ("0", "1", "2", "3", "4")
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "names"),
+    [
+        (["a|b", "a", "c"], "tags", "a b c"),
+        (['"a, b"', "b", '"b, c"'], "tags", "a b c"),
+        (["\"['a', 'b']\"", "['b']", "[]"], "tags", "a b"),
+        (['"x,F"', '"y,F"', "z"], "class", "x,F y,F z"),
+        (["a", "A", "|"], "class", "A a |"),
+        (["9000000000", "7", "7"], "class", "7 9000000000"),
+    ],
+)
+def test_which_cells_are_lists(tmp_path, cells, kind, names):
+    rows = (f"{n}.png,{cell}" for n, cell in enumerate(cells))
+    files = named("0.png", "1.png", "2.png") | {"metadata.csv": "\n".join(["file,label", *rows])}
+    label = convert(write(tmp_path / "in", files), tmp_path / "out", dry_run=True).fields["label"]
+    assert (label.kind, label.names) == (kind, tuple(names.split()))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp850", "mac-roman"])
+def test_a_code_page_is_never_guessed(read, encoding):
+    with pytest.raises(DatasetError, match="table: line 2 has the byte .*text_encoding="):
+        read(PLAIN.encode(encoding))
+    for data in (PLAIN.encode(encoding), PLAIN.encode(), PLAIN.encode("utf-16")):
+        assert read(data, text_encoding=encoding) == RIGHT
+
+
+def test_one_stray_byte_is_found_by_its_line(read):
+    with pytest.raises(DatasetError, match="line 4 has the byte 0xE9"):
+        read(PLAIN.removesuffix("é\n").encode() + b"\xe9\n")
+
+
+@pytest.mark.parametrize("engine", ["openpyxl", "xlsxwriter"])
+def test_a_formula_that_was_never_calculated_stops_only_if_it_is_used(read, engine):
+    def saved(**columns):
+        FRAME.assign(**columns).to_excel(buffer := io.BytesIO(), index=False, engine=engine)
+        return buffer.getvalue()
+
+    with pytest.raises(DatasetError, match="line 3: the formula in column label was never"):
+        read(saved(label=["cat", "=MOD(ROW(),2)", "cat"]))
+    assert read(saved(length="=LEN(A2)")) == RIGHT
+
+
+def test_a_workbooks_errors(read):
+    rows = [["file", "label"], ["001.png", "cat"], ["002.png", "#N/A"], ["010.png", "dog"]]
+    assert list(read(workbook(rows)).values()) == ["cat", None, "dog"]
+    with pytest.raises(DatasetError, match="line 4: the formula in column label has failed"):
+        read(workbook([*rows[:3], ["010.png", "#REF!"]]))
+
+
+def test_a_column_of_splits_is_found_by_its_cells(tmp_path):
+    files = named("1.png", "2.png") | {"metadata.csv": "file,Usage\n1.png,Training\n2.png,test\n"}
+    source = opened(write(tmp_path, files))
+    assert [e.split for e in source.examples] == ["train", "test"] and "label" not in source.schema
+
+
+def test_an_empty_table_is_named_when_a_column_is_wanted(tmp_path):
+    with pytest.raises(DatasetError, match="metadata.jsonl has no rows"):
+        opened(write(tmp_path, named("a.png") | {"metadata.jsonl": ""}), fields={"caption": "text"})
+
+
+def test_a_long_whole_number_is_never_rounded(tmp_path, out):
+    files = named("a.png", "b.png") | {"metadata.csv": "file,day\na.png,20240101\nb.png,7\n"}
+    source, options = write(tmp_path / "in", files), {"fields": {"day": "day"}}
+    convert(source, out, **options)
+    [batch] = gandata.Loader(out, batch_size=2)
+    assert sorted(batch["day"].tolist()) == [7, 20240101]
+    with pytest.raises(DatasetError, match="would round 20240101(?s:.*)kinds={'day': 'text'}"):
+        convert(source, tmp_path / "number", kinds={"day": "number"}, **options)
+    with pytest.raises(DatasetError, match="20240101, which float32 would round"):
+        convert((noise(2, 2, 2, 1), [20240101, 0.5]), tmp_path / "arrays")

@@ -3,6 +3,8 @@
 import importlib.util
 import io
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -90,6 +92,14 @@ def cli(*arguments, status=0):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     assert status in (None, result.exit_code), result.output
     return result
+
+
+def offered(message):
+    """Each set of flags that a message offers: a line of its own, or a flag with its value."""
+    one = r"--[a-z-]+ (?:\S*'[^']*'|\S*=\S*?(?=[,.]?(?:\s|$))|\d[\d:]*|upright|stored|skip)"
+    lines = re.findall(r"(?m)^  [A-Z][\w ]+: (--.*)", message)
+    found = lines or re.findall(rf"{one}(?: {one})*", message)
+    return [shlex.split(flags) for flags in dict.fromkeys(found)]
 
 
 def python(*arguments, status=0, env=None, cwd=ROOT, interpreter=sys.executable):

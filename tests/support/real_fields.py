@@ -77,10 +77,10 @@ def caption_rows() -> Case:
 
 @case
 def caption_lists_are_not_tags() -> Case:
-    """Lists of sentences default to tags, as released, but a warning names the kind texts."""
+    """Lists of sentences are several captions."""
     rows = [json.dumps({"file_name": name, "text": texts}) for name, texts in CAPTIONS.items()]
     files = photos(*CAPTIONS) | {"metadata.jsonl": lines(*rows)}
-    return layout(files, {"warns": "caption=texts"}, "--field", "caption=text")
+    return layout(files, each("caption", CAPTIONS), "--field", "caption=text")
 
 
 @case
@@ -117,11 +117,11 @@ def mask_values_mapped() -> Case:
 
 @case
 def depth_16_bits() -> Case:
-    """A 16-bit picture would lose its low byte, so a warning names the kind that keeps it."""
-    depth = encode((np.arange(256).reshape(16, 16) * 199 + 3).astype(np.uint16), "PNG")
-    files = photos("rgb/1.png") | {"depth/1.png": depth}
+    """A 16-bit depth map keeps its low byte."""
+    depth = (np.arange(256).reshape(16, 16) * 199 + 3).astype(np.uint16)
+    files = photos("rgb/1.png") | {"depth/1.png": encode(depth, "PNG")}
     flags = "--images", "rgb/{id}", "--field", "depth=depth/{id}"
-    return layout(files, {"warns": "depth=mask"}, *flags)
+    return layout(files, each("depth", {"rgb/1.png": depth[..., None].tolist()}), *flags)
 
 
 @case
@@ -144,10 +144,10 @@ def npz_member() -> Case:
 
 @case
 def numbered_shard_folders() -> Case:
-    """A downloader's folders of numbered files are no classes, and a warning says how to say so."""
+    """A downloader's folders of numbered files are no classes, and the summary says so."""
     names = [f"{shard:05d}/{shard:05d}{n:04d}" for shard in range(3) for n in range(2)]
     files = photos(*(f"{name}.jpg" for name in names))
-    return layout(files, {"warns": "--images"})
+    return layout(files, {"says": "are not classes"})
 
 
 @case

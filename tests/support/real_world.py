@@ -5,7 +5,7 @@ The cases have awkward.py's format, so from their folder each case runs as
 
   right            the case's docstring
   expect.vectors   {file name: label vector}
-  expect.warns     standard error holds this text, in a warning or in a refusal
+  expect.says      the summary holds this text
 """
 
 from __future__ import annotations
@@ -168,7 +168,7 @@ def twelve_bits() -> bytes:
 @case
 def tiff_12_bits_in_16() -> Case:
     """12-bit samples in a 16-bit file are not turned black without a word."""
-    return pixel("dim.tif", twelve_bits(), {"warns": "--pixel-range"})
+    return pixel("dim.tif", twelve_bits(), {"refused": "--pixel-range"})
 
 
 @case
@@ -186,15 +186,16 @@ def tiff_float_with_range() -> Case:
 @case
 def tiff_infrared_band() -> Case:
     """A fourth band that is not declared to be alpha leaves the colours alone."""
-    return pixel("aerial.tif", tiff(np.dstack([RGB, np.full_like(GREY, 110)])), RGB)
+    data = tiff(np.dstack([RGB, np.full_like(GREY, 110)]))
+    return pixel("aerial.tif", data, RGB, "--channels", "3")
 
 
 @case
 def tiff_stack() -> Case:
-    """Dropping all pages of a TIFF but the first gets a warning that names the file."""
+    """A set of TIFFs with several pages is refused by name."""
     pages = [Image.fromarray(255 - GREY), Image.fromarray(GREY // 2)]
     data = encode(GREY, "TIFF", save_all=True, append_images=pages)
-    return pixel("stack.tif", data, {"warns": "stack.tif"})
+    return pixel("stack.tif", data, {"refused": "stack.tif"})
 
 
 @case
@@ -217,7 +218,7 @@ def jxl_class() -> Case:
     """JPEG XL files (here only signatures) are reported as images that cannot be read."""
     files = images({"cat/0.png": "cat", "dog/0.png": "dog"}) | {"cat/0.txt": b"a cat\n"}
     files |= {f"fox/{n}.jxl": b"\xff\x0a" + bytes(30) for n in range(2)}
-    return layout(files, {"warns": ".jxl"})
+    return layout(files, {"refused": ".jxl"})
 
 
 # ---- Archives ---------------------------------------------------------------
@@ -233,7 +234,7 @@ def japanese_zip() -> tuple[Files, dict[str, str]]:
 @case
 def zip_shift_jis() -> Case:
     """Names that aren't UTF-8 get a message that names the flag."""
-    return layout(japanese_zip()[0], {"warns": "--text-encoding"}, source="set.zip")
+    return layout(japanese_zip()[0], {"refused": "--text-encoding"}, source="set.zip")
 
 
 @case
@@ -270,9 +271,9 @@ def imagenet_train_tar() -> Case:
 
 @case
 def imagenet_half_unpacked() -> Case:
-    """A train folder of class tars beside a val folder does not vanish without a warning."""
-    files = under("train", class_tars()) | images({f"val/{n}.JPEG": w for n, w in enumerate(VAL)})
-    return layout(files, {"warns": ".tar"})
+    """A train folder of class tars beside a val folder is opened."""
+    files = under("train", class_tars()) | images({f"val/{n}.JPEG": "" for n in range(4)})
+    return layout(files, counts(train=WNIDS * 2, validation=[""] * 4))
 
 
 # ---- Tables -----------------------------------------------------------------
@@ -285,7 +286,7 @@ def findings() -> bytes:
 @case
 def csv_multi_label_cells() -> Case:
     """Cells like a|b don't become a class for each spelling without a word."""
-    return tagged("labels.csv", findings()) | {"expect": {"warns": "label=tags"}}
+    return tagged("labels.csv", findings()) | {"expect": {"says": "so they are tags"}}
 
 
 @case
@@ -329,7 +330,8 @@ def csv_in_cp1251() -> Case:
     labels = {f"{n:03d}.png": names[n % 2] for n in range(6)}
     table = lines("filename;label", *map(";".join, labels.items()), end="\r\n")
     files = under("data", images(labels)) | {"labels.csv": table.decode().encode("cp1251")}
-    return layout(files, counts(train=labels.values()), "--labels", "labels.csv", source="data")
+    args = "--labels", "labels.csv", "--text-encoding", "cp1251"
+    return layout(files, counts(train=labels.values()), *args, source="data")
 
 
 @case
@@ -393,7 +395,7 @@ def places365() -> dict[str, str]:
 @case
 def places365_letters() -> Case:
     """The initial letters don't become the classes without a word about the folders below."""
-    return layout(images(places365()), {"warns": "--images"})
+    return layout(images(places365()), {"refused": "--images"})
 
 
 @case
@@ -409,7 +411,7 @@ def mvtec_root() -> Case:
     paths = ["train/good/000.png", "train/good/001.png", "test/good/000.png", "test/bent/000.png"]
     labels = {f"{thing}/{path}": thing for thing in ("bottle", "cable") for path in paths}
     labels |= {f"{thing}/ground_truth/bent/000_mask.png": "mask" for thing in ("bottle", "cable")}
-    return layout(images(labels), {"warns": "--images"})
+    return layout(images(labels), {"refused": "--images"})
 
 
 def pets_files() -> tuple[Files, dict[str, str]]:
@@ -427,7 +429,7 @@ def pets_files() -> tuple[Files, dict[str, str]]:
 @case
 def oxford_pets_root() -> Case:
     """Photos and their masks don't become two classes without a word."""
-    return layout(pets_files()[0], {"warns": "--field"})
+    return layout(pets_files()[0], {"refused": "--field"})
 
 
 @case

@@ -31,7 +31,7 @@ def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
     firsts, problems = defaultdict[str, list[Example]](list), list[Reject]()
     kept = defaultdict[str, list[tuple[int, bool]]](list)  # heaps, if there is a limit
     with destination.temporary_folder() as scratch, keeping_decisions() as decisions:
-        source = detect.open_source(path, conversion.dest, options, scratch)
+        source = detect.open_source(path, conversion.dest, options.skipping(), scratch)
         census = Census.of(source.schema)
         for item, split in with_splits(one_by_one(source.items), source.root, options.holdout):
             if not isinstance(item, Example):

@@ -89,7 +89,7 @@ def summarize(tree: Tree, images: Sequence[File], others: Sequence[File], peek: 
             key = names.sample_key(path)
             endings[key].append(path[len(key) :])
         for key, found in endings.items():
-            if found[1:]:
+            if found[1:] and any(ending.count(".") > 1 for ending in found):
                 summary.samples.add(tuple(found), key)
     return summary
 

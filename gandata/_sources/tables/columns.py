@@ -223,6 +223,9 @@ def _label_columns(
     for column in table.unused:
         name, cells = plain(header[column]), table.cells_of(column)
         if name == "label" and not cells:
+            if table.file.asked_for and not table.field_columns:
+                fix = f"Choose another with {flag('label_column')}."
+                raise DatasetError(f"The column {header[column]} of {shown} is empty. {fix}")
             return []
         is_trailing = not header[column] and column > table.file_column
         is_remark = _NEVER_LABELS.fullmatch(name) and not is_trailing
@@ -236,13 +239,16 @@ def _label_columns(
     if not named and candidates and not may_guess():
         return []
     candidates = [c for c in candidates if not has_several_rows or _is_the_images_own(table, c)]
-    candidates = [c for c in candidates if c in named or not _identifies_rows(table, c)]
 
     def is_numeric(column: int) -> bool:
         values = [parse_number(cell, table.grid.decimal_comma) for cell in table.cells_of(column)]
         return 2 * values.count(None) < len(values)
 
     may_be_vector = not named and not table.has_legend
+    # In a table of a few rows, one of a vector's values may count up by chance.
+    is_chance = candidates[1:] and len(table.rows) < 10 and all(map(is_numeric, candidates))
+    spared = {*named, *(c for c in candidates if is_chance and c > table.file_column)}
+    candidates = [c for c in candidates if c in spared or not _identifies_rows(table, c)]
     if len(candidates) <= 1 or (may_be_vector and all(map(is_numeric, candidates))):
         return candidates
     raise DatasetError(
