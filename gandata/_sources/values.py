@@ -20,6 +20,7 @@ from gandata._sources.files.tree import File
 # `key` the example's own measures. No field's name has a space.
 EVIDENCE = "evidence of files"
 FLOAT32_MAX = 3.4028234e38
+_AS_ASCII = {0x2212: "-"} | {0xFF10 + digit: str(digit) for digit in range(10)}  # full width
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
@@ -117,7 +118,7 @@ def byte_count(example: Example) -> int:
 def parse_number(cell: str, decimal_comma: bool = False) -> float | None:
     if cell.lower() in ("true", "false"):
         return float(cell.lower() == "true")
-    cell = cell.replace("\u2212", "-")
+    cell = cell if cell.isascii() else cell.translate(_AS_ASCII)
     if decimal_comma and "." not in cell:
         cell = cell.replace(",", ".")
     return float(cell) if _NUMBER.fullmatch(cell) and abs(float(cell)) <= FLOAT32_MAX else None

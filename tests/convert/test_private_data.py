@@ -65,9 +65,9 @@ def test_the_report_holds_no_absolute_path(pets, tmp_path, out):
 
 
 def test_errors_echo_no_secret(pets, out):
-    beam = "--s3_secret_access_key=SECRET", "--s3_access_key_id", "SECRET", "--num_workers=two"
+    beam = "--s3_secret_access_key=hush", "--s3_access_key_id", "hush", "--num_workers=two"
     error = cli("convert", pets, out, "--", *beam, status=2).stderr
-    assert "num_workers" in error and "SECRET" not in error
+    assert "num_workers" in error and "hush" not in error
     assert str(DatasetError("No https://me:SECRET@host/a.")) == "No https://...@host/a."
 
 

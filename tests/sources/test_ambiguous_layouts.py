@@ -126,6 +126,8 @@ def test_lists_and_tables_of_splits(pets, tmp_path, out):
             tmp_path / "a",
             splits={name: tmp_path / f"{name}.txt" for name in ("test", "train")},
         )
+    with pytest.raises(DatasetError, match="empty.txt lists no images"):
+        opened(pets, splits={"test": write(tmp_path, {"empty.txt": ""}) / "empty.txt"})
     with pytest.raises(DatasetError, match="splits={'train'"):
         convert(pets, tmp_path / "a", splits=tmp_path / "test.txt")
 

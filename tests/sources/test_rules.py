@@ -147,9 +147,9 @@ DECIDED = {
         ["train 4; label tags, 2: a, b", "train 4", "train 4; label class, 4: a, a|b, b, b|a"],
     ),
     "an unknown folder beside splits, with a table": (
-        named("train/0.png", "val/1.png", "private/2.png")
-        | {"metadata.csv": table("file,label", "cat", "dog", "cat")},
-        [f"train 1, validation 1, private 1; {CAT_AND_DOG}", "train 1, validation 1, private 1"],
+        named("train/0.png", "train/1.png", "val/2.png", "private/3.png")
+        | {"metadata.csv": table("file,label", "cat", "dog", "cat", "dog")},
+        [f"train 2, validation 1, private 1; {CAT_AND_DOG}", "train 2, validation 1, private 1"],
     ),
 }
 
@@ -171,9 +171,9 @@ REFUSED = {
         [f"train 8, test 2; {CAT_AND_DOG}", "train 10; label class, 3: cat, dog, test"],
     ),
     "an unknown folder beside splits": (
-        named("train/cat/1.png", "test/dog/2.png", "samples/3.png"),
+        named("train/cat/1.png", "train/dog/1.png", "test/dog/2.png", "samples/3.png"),
         r"\(samples\)",
-        [f"train 1, test 1; {CAT_AND_DOG}", "train 3; label class, 3: samples, test, train"],
+        [f"train 2, test 1; {CAT_AND_DOG}", "train 4; label class, 3: samples, test, train"],
     ),
     "splits below other folders": (
         named(*(f"{c}/{f}/1.png" for c in ("cat", "dog") for f in ("train/a", "test/b", "gt/b"))),
@@ -222,7 +222,7 @@ REFUSED = {
     "ids or decimals": (
         FLAT | {"metadata.csv": table("file,label", '"1,2"', 1, 2, '"0,1"')},
         "decimal comma",
-        ["train 4; label tags, 3: 0, 1, 2", "train 4; label number, 1: label"],
+        ["train 4; label tags, 3: 0, 1, 2", "train 4; label number, a vector of 1: label"],
     ),
     "a table that matches nothing": (
         PETS | {"metadata.csv": table("file_name,label", *"ab", form="img_{}.png")},

@@ -227,6 +227,7 @@ def test_a_name_that_fits_two_images_is_not_guessed(read):
         ('file,label\n001.png,"a\n002.png,c\n', r"quotes"),
         ("file,score\n001,0.5\n002,NA\n010,1.5\n", r"line 3: column score has 'NA'"),
         ("file,label,split\n001,a,train\n002,a,tset\n", r"line 3: 'tset' in column split"),
+        ("file,label\n001,0\n002,#DIV/0!\n010,1\n", r"numbers, except for '#DIV/0!'"),
         ("file,label\nx.png,a\n", r"names none of the source's images"),
         ("file\n001.png\n", r"no column of labels"),
         ("", r"has no rows"),
@@ -342,7 +343,7 @@ def test_a_text_over_the_limit_is_refused(tmp_path, out, name):
     assert len(str(error.value)) < 1000
 
 
-@pytest.mark.parametrize("spelling", ["{}", "{}.0", "00{}"])
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", "00{}", "{}.0e+00"])
 def test_whole_numbers_are_the_ids_so_tables_that_lack_a_class_agree(tmp_path, spelling):
     rows = (f"{n}.png,{spelling.format(label)}" for n, label in enumerate((0, 4, 3)))
     files = named("0.png", "1.png", "2.png") | {"metadata.csv": "\n".join(["file,label", *rows])}

@@ -115,8 +115,10 @@ def _from_findings(path: str, header: list[str], rows: list[Row]) -> Excluded:
         if (mark := row.get("drop", "").lower()) not in (*_YES, *_NO, "drop"):
             raise DatasetError(f"{path}, line {line}: drop is {mark!r}. Write yes or no.")
         if row.get("key") and mark != "drop":
-            marked = dropped if mark in _YES else kept
-            marked.setdefault(_listed(row["key"]), set()).add(row.get("split", ""))
+            marked, split = dropped if mark in _YES else kept, row.get("split", "")
+            marked.setdefault(_listed(row["key"]), set()).update(
+                {split, names.split_of_value(split) or split}
+            )
     if both := [key for key, splits in dropped.items() if splits & kept.get(key, set())]:
         images = counted(len(both), "image")
         warn(f"{path} has both yes and no for {images}, so they are dropped: {some(both, 3)}")

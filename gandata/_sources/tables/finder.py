@@ -57,8 +57,8 @@ class Finder:
                 self._by_folder[trail] = defaultdict(list)
                 for number in found:
                     parts = self._paths[number][len(self._wrapping) :].lower().split("/")
-                    folder = parts[-depth] if len(parts) >= depth else ""
-                    self._by_folder[trail][folder].append(number)
+                    actual = parts[-depth] if len(parts) >= depth else ""
+                    self._by_folder[trail][actual].append(number)
             shallow += self._by_folder[trail].get("", [])
             found, trail = self._by_folder[trail].get(folder, []), (*trail, folder)
         return shallow + found

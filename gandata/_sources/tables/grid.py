@@ -37,7 +37,7 @@ def tidy(rows: Any) -> list[Row]:
     """Cells without their padding; no empty rows, and no empty cells at a row's end."""
     kept = []
     for line, row in rows:
-        cells = [names.clean(cell.strip()) for cell in row]
+        cells = [names.clean(cell.strip().rstrip("\0")) for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells:

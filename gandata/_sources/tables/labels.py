@@ -21,6 +21,8 @@ from gandata._sources.values import Numbers, parse_number
 _AS_TAGS = flag("kinds", {"label": "tags"})
 _MISSING = re.compile(r"(?i)#?n/?a|nan|null|none")  # no value, in a column of numbers only
 
+_NO_CLASS = re.compile(r"(?i)#\S+[!?]|-?inf|\?+|.* [0-9]+|[0-9]+ .*")  # there, a mistake
+
 
 class Entry(NamedTuple):
     """The row that an image has."""
@@ -142,8 +144,16 @@ def classes_of(
     """
     if numbers:
         texts = {text for text in texts if not _MISSING.fullmatch(text)}
-    # pandas writes 1 as 1.0 in a column that has a gap.
-    spelled = {t: re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", t) if numbers else t for t in texts}
+        if unasked and (odd := min(filter(_NO_CLASS.fullmatch, texts), default=None)):
+            raise DatasetError(
+                f"The labels are numbers, except for {odd[:60]!r}. Correct it, or number them all "
+                f"as names with {flags(kinds={unasked: 'class'})}"
+            )
+    # pandas writes 1 as 1.0 in a column that has a gap, and NumPy as 1e+00.
+    whole = {
+        t: n for t, n in numbers.items() if n.is_integer() and re.search("[.,]|[0-9][eE]|[^ -~]", t)
+    }
+    spelled = {text: str(int(whole[text])) if text in whole else text for text in texts}
     is_sign = hints is None and set(spelled.values()) == {"-1", "1"}  # two classes, as in CelebA
     if not is_sign and all(re.fullmatch("[0-9]{1,18}|-1", text) for text in spelled.values()):
         ids = {text: int(number) for text, number in spelled.items()}

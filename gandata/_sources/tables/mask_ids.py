@@ -11,6 +11,7 @@ from gandata._images.masks import MAX_ID, MaskIds
 from gandata._sources.tables.columns import plain
 from gandata._sources.tables.grid import Row
 from gandata._sources.tables.text import TableFile
+from gandata._sources.values import parse_number
 from gandata._storage.location import Location
 
 _SPELLINGS = {
@@ -24,7 +25,6 @@ _SPELLINGS = {
     "name": "(class|label|category)?name",
     "": "|a|alpha|(colou?r|rgb)3|unnamed0",  # columns that are ignored
 }
-_WHOLE = re.compile(r"([-+]?[0-9]{1,18})([.,]0+)?")
 _Entry = tuple[str, bool, int, int, str]  # where it is, whether it is a colour, key, id and name
 
 
@@ -72,7 +72,7 @@ def _of_table(file: TableFile) -> Iterator[_Entry]:
         cells += [""] * (len(header) - len(cells))
     id_column = columns.get("id", columns.get("other id"))
     for column, name in enumerate(header) if id_column is None else ():
-        if _role(name) is None and all(_WHOLE.fullmatch(cells[column]) for _, cells in rows):
+        if _role(name) is None and all(_as_whole(cells[column]) is not None for _, cells in rows):
             raise DatasetError(
                 f"{file.shown}: if {name} holds the ids, name it id. If not, remove it."
             )
@@ -113,17 +113,24 @@ def _find_header(file: TableFile) -> tuple[list[str], dict[str, int], list[Row]]
     )
 
 
+def _as_whole(cell: str) -> int | None:
+    number = parse_number(cell, decimal_comma=True)
+    return (
+        int(number) if number is not None and number.is_integer() and not cell.isalpha() else None
+    )
+
+
 def _whole(cell: str, where: str) -> int:
-    if not (found := _WHOLE.fullmatch(cell.replace("\u2212", "-"))):
+    if (number := _as_whole(cell)) is None:
         raise DatasetError(f"{where}: {cell[:60]!r} is not a whole number.")
-    return int(found[1])
+    return number
 
 
 def _color(cell: str, where: str) -> int:
     if found := re.fullmatch(r"(?i)(?:#|0x)?([0-9a-f]{6})|#([0-9a-f]{6})[0-9a-f]{2}", cell):
         return int(found[1] or found[2], 16)
     parts = re.split(r"[,;\s]+", re.sub(r"(?i)^(rgb)?[(\[]\s*|\s*[)\]]$", "", cell))
-    channels = [int(found[1]) for part in parts if (found := _WHOLE.fullmatch(part))]
+    channels = [level for part in parts if (level := _as_whole(part)) is not None]
     if len(parts) != 3 or len(channels) != 3 or not all(0 <= level <= 255 for level in channels):
         raise DatasetError(f"{where}: {cell[:60]!r} is not a colour, such as #40FF00 or 64 255 0.")
     return int.from_bytes(channels)

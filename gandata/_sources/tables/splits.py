@@ -25,7 +25,9 @@ def apply_splits(tree: Tree, images: list[File], draft: SourceDraft, options: Op
     for split, path in options.splits:
         file = TableFile.given("list of splits", path, tree.root, options.text_encoding)
         rows = _listed(file, split, finder) if split else _tabled(file, finder)
-        for line, name, named in rows:
+        if not (listed_rows := list(rows)):
+            raise DatasetError(f"{path} lists no images, so those of {split} would stay in train.")
+        for line, name, named in listed_rows:
             number, problem = example_of(name, None)
             if problem:
                 where = f"{names.base_name(path)}, line {line}"
