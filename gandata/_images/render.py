@@ -76,6 +76,12 @@ class Rendering:
 
 
 def open_picture(source: bytes | Raw, rendering: Rendering) -> Decoded:
+    decoded = _decoded(source, rendering)
+    is_lost = _is_lost_with_alpha(decoded.pixels, rendering)
+    return decoded._replace(note=Note.GLYPH) if is_lost else decoded
+
+
+def _decoded(source: bytes | Raw, rendering: Rendering) -> Decoded:
     if isinstance(source, FromPillow):
         return Decoded.of(source.pixels)._replace(note=source.note, orientation=source.orientation)
     if isinstance(source, Raw):
@@ -109,7 +115,6 @@ def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rende
             _check_loadable(shape, encoding)
             return Rendered(without_metadata(source), shape, encoding, decoded.size, decoded.note)
 
-    note = Note.GLYPH if _is_lost_with_alpha(decoded.pixels, rendering) else decoded.note
     pixels = _transform(decoded, rendering)
     shape = pixels.shape[0], pixels.shape[1], rendering.channels
     encoding = "png" if rendering.encoding == "auto" else rendering.encoding
@@ -118,7 +123,7 @@ def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rende
         data = pixels.tobytes()
     else:
         data = encode.jpeg(pixels, rendering.quality) if rendering.quality else encode.png(pixels)
-    return Rendered(data, shape, encoding, decoded.size, note, decoded.orientation)
+    return Rendered(data, shape, encoding, decoded.size, decoded.note, decoded.orientation)
 
 
 def without_metadata(file: bytes) -> bytes:

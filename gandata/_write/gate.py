@@ -1,5 +1,6 @@
 """The one check that every example passes, wherever it came from, before it becomes a record."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from gandata._sources.intake.base import Intake
 from gandata._sources.settings import Settings
 from gandata._sources.values import EVIDENCE, Missing, Undecided
 from gandata._storage.location import Location
-from gandata._write.renderer import Renderer
+from gandata._write.renderer import Opened, Renderer, Values
 
 
 class Record(NamedTuple):
@@ -57,8 +58,25 @@ class Gate:
         """Raises `BadImage` if it does not fit the schema. Call it under `strict_pillow`."""
         values, defaulted = self.values(example, root)
         pictures = self.renderer.render(values)
-        stored: dict[str, Any] = {name: picture.data for name, picture in pictures.items()}
-        noted = {name: picture.note for name, picture in pictures.items()}
+        stored = self._besides(pictures, values, example.key, notes)
+        stored |= {name: picture.data for name, picture in pictures.items()}
+        framed = records.frame(to_payload(example.key, stored, self.schema))
+        shapes = {
+            name: value.shape for name, value in stored.items() if isinstance(value, RaggedValue)
+        }
+        shapes |= {"image": pictures["image"].shape[:2]} if pictures else {}
+        return Record(framed, stored.get("label"), pictures, defaulted, shapes)
+
+    def check(self, example: Example, root: Location, notes: Tally) -> None:
+        """As `record`, but no picture is resized or encoded."""
+        values, _ = self.values(example, root)
+        self._besides(self.renderer.checked(values), values, example.key, notes)
+
+    def _besides(
+        self, pictures: Mapping[str, Opened], values: Values, key: str, notes: Tally
+    ) -> dict[str, Any]:
+        """The stored values of the other fields. If they are sound, `notes` gains every field's."""
+        stored, noted = {}, {name: picture.note for name, picture in pictures.items()}
         for name, taken in self.intakes.items():
             if name not in pictures:
                 try:
@@ -70,13 +88,8 @@ class Gate:
                 noted[name] = taken.note(stored[name])
         for name, note in noted.items():
             if note:
-                notes.add((note, name), example.key)
-        framed = records.frame(to_payload(example.key, stored, self.schema))
-        shapes = {
-            name: value.shape for name, value in stored.items() if isinstance(value, RaggedValue)
-        }
-        shapes |= {"image": pictures["image"].shape[:2]} if pictures else {}
-        return Record(framed, stored.get("label"), pictures, defaulted, shapes)
+                notes.add((note, name), key)
+        return stored
 
     def block(self, examples: list[Example]) -> list[bytes] | None:
         """The framed records of an array's rows, if they fit the schema as they are.

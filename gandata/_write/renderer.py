@@ -54,9 +54,12 @@ class Renderer:
         return found
 
     def render(self, values: Values) -> dict[str, Rendered]:
+        return self._finish(values, self.checked(values))
+
+    def checked(self, values: Values) -> dict[str, Opened]:
         opened = self.open(values)
         self._each(lambda name: _check_scale(self.fields[name], opened[name], opened["image"]))
-        return self._finish(values, opened)
+        return opened
 
     def render_at_own_scales(self, values: Values) -> dict[str, Rendered]:
         """For a cluster's worker, which does not know yet what scales the other examples have."""
@@ -98,7 +101,10 @@ class Renderer:
             return taken.with_ids(Decoded.of(part.pixels)._replace(note=note))
         if isinstance(taken, Mask):
             return taken.decoded(values[name])
-        return open_picture(values[name], self.renderings[name])
+        picture = open_picture(values[name], self.renderings[name])
+        return (
+            picture if name == "image" else picture._replace(note=self._note(name, picture, value))
+        )
 
     def _turned_with_image(self, name: str, opened: Mapping[str, Any]) -> Any:
         """A mask was drawn on the upright photo or on its stored pixels. Its shape may tell."""
@@ -125,8 +131,6 @@ class Renderer:
             if isinstance(picture := opened[name], Rendered):
                 return picture
             rendering, given = self.renderings[name], values.get(name, values["image"])
-            if name != "image" and name not in self.halves and self.fields[name].kind == "image":
-                picture = picture._replace(note=self._note(name, picture, given))
             return finish(_without_remainder(picture, rendering.cell), given, rendering)
 
         return self._each(one)

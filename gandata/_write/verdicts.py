@@ -22,7 +22,7 @@ def judge(notes: Tally, total: int, settings: Settings, share: float) -> None:
         brighter = notes.get((Note.DEEP, name), (0,))[0]
         is_common = count > share * total or (note is Note.DARK and count >= _LEAST_DARK > brighter)
         if note in _SPOILING and is_common and not _is_accepted(note, name, settings):
-            tried = " that were tried" if share == OF_A_SAMPLE else ""
+            tried = " in a sample" if share == OF_A_SAMPLE else ""
             raise DatasetError(
                 f"In {count:,} of {counted(total, 'example')}{tried}, such as {keys[0]}, "
                 f"{_about(note, name)}"
@@ -52,7 +52,7 @@ def _about(note: Note, name: str) -> str:
         f"values, as in {twelve} for 12 bits, or keep it dark with {sixteen}",
         Note.DEEP: f"{name} is reduced from 16 bits to 8. {flag('pixel_range')} chooses the range.",
         Note.DEPTH: f"{name} has 16 bits, and an image has 8. Keep them all with {mask}, or "
-        f"reduce them with {sixteen}",
+        f"reduce them with {sixteen}{Message(' ', ', ')}{image}",
         Note.PAGES: f"{name} is a TIFF with further pages or bands, and a picture holds only the "
         "first. To store each page as an example, convert an iterable:\n"
         "  pages = (page.copy() for p in paths for page in ImageSequence.Iterator(Image.open(p)))\n"

@@ -48,39 +48,44 @@ def test_a_name_that_looks_like_a_flag_is_left_alone(tmp_path, out):
 def test_a_stored_reason_is_worded_for_whoever_resumes(tmp_path, out):
     source = write(tmp_path / "in", named("a.png", "b.png") | {"a.txt": "a", "b.txt": b"\xff"})
     said = cli("convert", source, out, "--field", "text=.txt", "--workers", 1, status=1).stderr
-    assert "give --text-encoding" in said and "--on-error skip" in said
-    with pytest.raises(DatasetError, match="give text_encoding="):
+    assert "with --text-encoding" in said and "--on-error skip" in said
+    with pytest.raises(DatasetError, match="with text_encoding="):
         convert(source, out, fields={"text": ".txt"})
     convert(source, out, fields={"text": ".txt"}, on_error="skip")
-    assert "give --text-encoding" in (out / "skipped.jsonl").read_text()
+    assert "with --text-encoding" in (out / "skipped.jsonl").read_text()
 
 
 def test_a_warning_points_at_the_callers_line_and_the_command_prints_it(tmp_path, out):
-    source = write(tmp_path / "in", DEEP)
-    with pytest.warns(DataWarning, match="16 bits are reduced.*give pixel_range=") as caught:
-        gandata.convert(source, out, workers=1)
+    source = write(tmp_path / "in", named("a.png"))
+    with pytest.warns(DataWarning, match="holdout=1e-09 moves none") as caught:
+        gandata.convert(source, out, workers=1, holdout=1e-9)
     assert [warning.filename for warning in caught] == [__file__]
     with warnings.catch_warnings(action="error", category=DataWarning):
-        said = cli("convert", source, tmp_path / "again", "--workers", 1).stderr
-    assert said.endswith("give --pixel-range.\n") and "Warning" not in said
+        said = cli("convert", source, tmp_path / "again", "--workers", 1, "--holdout", 1e-9).stderr
+    assert "--holdout 1e-09 moves none" in said and "Warning" not in said
 
 
 STRICT = """
 import sys, warnings, gandata
 warnings.simplefilter("error", gandata.DataWarning)
 try:
-    gandata.convert(sys.argv[1], sys.argv[2], workers=2, beam_options=sys.argv[3:])
+    gandata.convert(sys.argv[1], sys.argv[2], workers=2, holdout=1e-9, beam_options=sys.argv[3:])
 except gandata.DataWarning as warning:
     print(warning)
 """
 
 
-@pytest.mark.parametrize("beam_options", [[], CLUSTER], ids=["child and pool", "cluster"])
-def test_a_workers_warning_can_be_an_error_and_costs_no_work(tmp_path, out, beam_options):
-    source = write(tmp_path, {"in.tar": tarred(DEEP | named("a.png"))}) / "in.tar"
-    result = python("-c", STRICT, source, out, *beam_options)
-    assert "give pixel_range=" in result.stdout and "16 bits" not in result.stderr
+def test_a_workers_warning_can_be_an_error_and_costs_no_work(tmp_path, out):
+    source = write(tmp_path / "in", {"0.tar": tarred(DEEP), "1.tar": tarred(named("a.png"))})
+    result = python("-c", STRICT, source, out, *CLUSTER)
+    assert "holdout=1e-09 moves" in result.stdout and "moves" not in result.stderr
     assert gandata.info(out).splits == {"train": 2} and ".gandata-work" not in os.listdir(out)
+
+
+def test_a_workers_decision_is_worded_for_the_caller(tmp_path, out):
+    source = write(tmp_path / "in", DEEP | named("a.png"))
+    said = python("-c", STRICT.replace("holdout=1e-9, ", ""), source, out).stderr
+    assert "16 bits to 8. pixel_range= chooses" in said
 
 
 def test_a_pools_warnings_are_issued_after_its_work():

@@ -157,9 +157,9 @@ def test_a_cluster_and_read_write_give_the_local_dataset(name, tmp_path):
 
 
 def test_what_inner_archives_mean(tmp_path):
-    printed = cli("convert", webdataset(tmp_path / "a"), tmp_path / "1").stderr
+    printed = cli("convert", webdataset(tmp_path / "a"), tmp_path / "1").stdout
     assert gandata.info(tmp_path / "1").splits == {"train": 10, "validation": 5}
-    assert not gandata.info(tmp_path / "1").classes and "--field caption=.txt" in printed
+    assert gandata.info(tmp_path / "1").classes == ("0", "1", "2") and "as caption" in printed
     assert "train-000001/000000004.jpg" in examples(tmp_path / "1")
     right = {f"n0{c}/n0{c}_{n}.png": f"n0{c}" for c in (1, 2, 3) for n in range(3 + c)}
     outers = {
@@ -177,14 +177,12 @@ def test_what_inner_archives_mean(tmp_path):
         assert class_names(tmp_path / f"out-{name}") == {"train": right}
 
 
-def test_archives_beside_loose_images_open_only_if_a_pattern_names_them(tmp_path):
+def test_archives_beside_loose_images_open_with_or_without_a_pattern(tmp_path):
     source = write(
         tmp_path / "in", {f"train/{k}": v for k, v in class_tars().items()} | named("val/n01/a.png")
     )
-    assert (
-        "Not opening 3 archives beside the images: train/n01.tar"
-        in cli("convert", source, tmp_path / "a").stderr
-    )
+    assert "Opened 3 archives beside the images" in cli("convert", source, tmp_path / "a").stdout
+    assert gandata.info(tmp_path / "a").splits == {"train": 15, "validation": 1}
     assert convert(source, tmp_path / "b", images="{split}/{label}/*").splits == {
         "train": 15,
         "validation": 1,
@@ -197,7 +195,7 @@ def test_a_cluster_reports_like_one_machine(tmp_path, out):
     command = ("convert", source, out, "--min-size", 4)
     error = cli(*command, "--", *CLUSTER, status=1).stderr
     assert "1 of 17 images could not be read:\n  train-000002/1.jpg" in error
-    assert "--field caption=.txt" in cli(*command, "--on-error", "skip", "--", *CLUSTER).stderr
+    assert "--field caption=" in cli(*command, "--on-error", "skip", "--", *CLUSTER).stdout
     convert(source, tmp_path / "local", min_size=4, on_error="skip")
     assert contents(out)["skipped.jsonl"] == contents(tmp_path / "local")["skipped.jsonl"]
     assert "is up to date" in cli(*command, "--on-error", "skip", "--", *CLUSTER).stdout
@@ -381,7 +379,8 @@ def test_read_excludes_a_key_only_in_its_own_split(tmp_path, out):
 def test_a_cluster_says_what_any_part_left_out(tmp_path, out):
     files = {f"{n}.tar": tar(pictures(f"{n}-", 2)) for n in range(3)}
     files["3.tar"] = tar(named("z.png") | {"later.jxl": b"\xff\x0a"})
-    assert "later.jxl" in cli("convert", write(tmp_path / "in", files), out, "--", *CLUSTER).stderr
+    command = "convert", write(tmp_path / "in", files), out, "--", *CLUSTER
+    assert "later.jxl" in cli(*command, status=1).stderr
 
 
 def test_workers_find_a_table_that_was_named_by_a_relative_path(tmp_path, out, monkeypatch):

@@ -241,7 +241,7 @@ SOURCES = {
 
 @pytest.mark.parametrize("kind", SOURCES)
 def test_an_export_converts_back_to_the_same(tmp_path, out, kind):
-    convert(SOURCES[kind], out)
+    convert(SOURCES[kind], out, kinds={"label": "class"} if "classes" in kind else {})
     cli("export", out, tmp_path / "deep/files")
     assert {path.name for path in tmp_path.iterdir()} == {"deep", "out"} and len(
         os.listdir(tmp_path / "deep")

@@ -45,7 +45,7 @@ def rgb(grey):
 
 
 INFRARED = {"photometric": "rgb", "extrasamples": ["unspecified"]}
-PLANES = tiff(BANDS.transpose(2, 0, 1), planarconfig="separate", **INFRARED)
+PLANES = tiff(BANDS.transpose(2, 0, 1), planarconfig="separate", compression="zlib", **INFRARED)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ from gandata._write.gate import Gate
 from gandata._write.renderer import scale_of
 
 SAMPLES, MOST_TRIED = 7, 200
-_MOST_BYTES = 64 << 20  # the launcher renders no larger example
+_MOST_BYTES = 64 << 20  # the launcher decodes no larger example
 _DEPTH = re.compile(r"(?i)depth|disp")
 
 
@@ -58,10 +58,10 @@ def settled(
 
 
 def _needs_trying(gate: Gate, example: Example) -> bool:
-    """A lone JPEG, or an array's row, has nothing to show."""
+    """A lone JPEG or BMP, or an array's row, has nothing to show."""
     image = example.fields.get("image")
     if isinstance(image, File):
-        is_plain = image.extension in ("jpg", "jpeg")
+        is_plain = image.extension in ("jpg", "jpeg", "bmp")
     else:
         is_plain = type(image) is Raw or (isinstance(image, bytes) and image.startswith(JPEG))
     return bool(gate.others or not is_plain) and byte_count(example) <= _MOST_BYTES
@@ -73,7 +73,7 @@ def _tried(gate: Gate, root: Location, sample: list[Example]) -> tuple[Tally, li
     for example in sample:
         try:
             with suppress(DatasetError, MemoryError):  # the shard's writer reports these
-                gate.record(example, root, notes)
+                gate.check(example, root, notes)
         except BadImage as reason:
             if reason.cause is Cause.BAD:
                 bad.append(Reject(example.key, reason.reason, advice=reason.advice))
