@@ -104,12 +104,13 @@ def forgiving(function: Callable[[bytes], Decoded], data: bytes) -> Decoded:
 
 
 def _decode(data: bytes, wanted: Wanted) -> Decoded:
+    given, data = data, tiff.with_fourth_band(data) if wanted.channels == 4 else data
     with opened(data) as image:
         profile = image.info.get("icc_profile") if wanted.metadata else None
         if image.format in ("JPEG", "MPO"):
             decoded = _decode_jpeg(image, data, wanted.at_least, profile)
         else:
-            decoded = _decode_other(image, data, profile, wanted)
+            decoded = _decode_other(image, data, profile, wanted, has_band=data is not given)
         return oriented(decoded, _orientation(image) if wanted.metadata else 1)
 
 
@@ -215,14 +216,16 @@ def _decode_jpeg(
     return _decode_other(image, data, profile, Wanted())
 
 
-def _decode_other(image: Any, data: bytes, profile: bytes | None, wanted: Wanted) -> Decoded:
+def _decode_other(
+    image: Any, data: bytes, profile: bytes | None, wanted: Wanted, has_band: bool = False
+) -> Decoded:
+    """With `has_band`, what is declared as alpha is a band like the colours."""
     portable, note = False, None
     if image.format == "PNG":
         portable = png.is_plain(data)
         png.scale_color_key(image, depth=data[24])
     if image.format == "TIFF":
-        if wanted.channels == 4:
-            tiff.keep_fourth_band(image)
+        has_band |= tiff.has_no_alpha(image)
         note = tiff.lost_bands(image, wanted.channels)
     elif image.format != "MPO" and getattr(image, "is_animated", False):
         note = Note.FRAMES
@@ -230,7 +233,7 @@ def _decode_other(image: Any, data: bytes, profile: bytes | None, wanted: Wanted
     image.load()
     has_pages = image.format == "TIFF" and image.is_animated and tiff.has_more_pages(_open(data))
     if has_16_bits and wanted.pixel_range and image.mode in ("RGB", "RGBA"):
-        image = _with_low_bytes(image, data, wanted)
+        image = _with_low_bytes(image, data, wanted.pixel_range, 4 if has_band else 3)
     if note is Note.BAND:
         image = image.convert("RGB")
     pixels, profile = color.to_pixels(image, profile, wanted.pixel_range)
@@ -250,24 +253,23 @@ def _depth_note(image: Image.Image, pixels: Pixels) -> Note | None:
     return Note.DEEP if uses_low_byte else None
 
 
-def _with_low_bytes(high: Image.Image, data: bytes, wanted: Wanted) -> Image.Image:
+def _with_low_bytes(
+    high: Image.Image, data: bytes, given: tuple[float, float], bands: int
+) -> Image.Image:
     """Pillow keeps the high byte of 16-bit colour. With the order swapped, it keeps the low."""
     swapped = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}
 
     def swap(mode: Any) -> Any:
         return re.sub(";16[BLN]", lambda m: swapped[m[0]], mode) if isinstance(mode, str) else mode
 
-    low, given = _open(data), wanted.pixel_range or (0, 65_535)
-    if low.format == "TIFF" and wanted.channels == 4:
-        tiff.keep_fourth_band(low)
+    low = _open(data)
     low.tile = [
         t._replace(args=tuple(map(swap, t.args)) if isinstance(t.args, tuple) else swap(t.args))
         for t in low.tile
     ]
     pixels = np.array(high)
-    bands = slice(None if low.format == "TIFF" and tiff.has_no_alpha(_open(data)) else 3)
     whole = pixels.astype(np.uint16) << 8 | to_array(low)
-    pixels[..., bands] = color.scaled(whole[..., bands], *given)
+    pixels[..., :bands] = color.scaled(whole[..., :bands], *given)
     return Image.fromarray(pixels)
 
 

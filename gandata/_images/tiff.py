@@ -1,12 +1,15 @@
 """What a TIFF holds besides its first page's colours."""
 
+import re
+import struct
 from typing import Any
 
 from gandata._images.notes import Note
 
 _SUBFILE_TYPE, _SAMPLES_PER_PIXEL, _EXTRA_SAMPLES = 254, 277, 338
 _REDUCED_OR_MASK = 0b101
-_ALPHA = 2
+_SHORT, _ALPHA = 3, 2  # a tag's type, and an extra sample's meaning
+_LONGEST_DIRECTORY = 2048  # bytes
 _MOST_PAGES_SEEN = 8
 
 
@@ -30,12 +33,18 @@ def has_no_alpha(image: Any) -> bool:
     return not any(image.tag_v2.get(_EXTRA_SAMPLES, ()))
 
 
-def keep_fourth_band(image: Any) -> None:
-    """Pillow skips a band whose meaning is not declared, so declare it as alpha before loading."""
-    extra = image.tag_v2.get(_EXTRA_SAMPLES, ())
-    if image.mode == "RGB" and extra and has_no_alpha(image):
-        image.tag_v2[_EXTRA_SAMPLES] = (_ALPHA, *extra[1:])
-        image._setup()
+def with_fourth_band(data: bytes) -> bytes:
+    """Pillow skips a band whose meaning is not declared. This file declares it as alpha."""
+    if not (found := re.match(rb"(?s)II([*+])\0|MM\0([*+])", data)) or len(data) < 16:
+        return data
+    order, is_big = "<" if found[1] else ">", b"+" in found[0]
+    [directory] = struct.unpack_from(order + ("8xQ" if is_big else "4xI"), data)
+    for count in (1, 2):  # the values of a longer list lie elsewhere
+        entry = struct.pack(order + ("HHQ" if is_big else "HHI"), _EXTRA_SAMPLES, _SHORT, count)
+        if (at := data.find(entry + b"\0\0", directory, directory + _LONGEST_DIRECTORY)) >= 0:
+            at += len(entry)
+            return data[:at] + struct.pack(order + "H", _ALPHA) + data[at + 2 :]
+    return data
 
 
 def lost_bands(image: Any, channels: int) -> Note | None:
