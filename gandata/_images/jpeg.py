@@ -28,9 +28,10 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
 def _end_of_scan(data: bytes, start: int) -> int:
     """Within a scan, 0xFF is followed only by 0, by a restart marker or by more padding."""
     while start < len(data) - 1:
-        block = np.frombuffer(data, np.uint8)[start : start + (1 << 16) + 1]
-        places = (block[:-1] == 0xFF).nonzero()[0]
-        for place in places[block[1:][places].nonzero()[0]].tolist():
+        block = np.frombuffer(data, np.uint8)[start : start + (1 << 18) + 1]
+        is_marker = block[:-1] == 0xFF
+        is_marker &= block[1:] != 0
+        for place in is_marker.nonzero()[0].tolist():
             if data[start + place + 1] not in _WITHOUT_LENGTH:
                 return start + int(place)
         start += len(block) - 1

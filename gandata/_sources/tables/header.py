@@ -57,9 +57,10 @@ def find_table(file: TableFile, find: Find, options: Options) -> Table | Grid:
     if not any(grid.rows for grid, _ in scored):
         return scored[0][0] if scored else Grid([])
 
-    def merit(reading: tuple[Grid, Counter[int]]) -> tuple[int, bool]:
-        has_columns = any(len(cells) > 1 for _, cells in _sample(reading[0].rows))
-        return max(reading[1].values(), default=0), has_columns
+    def merit(reading: tuple[Grid, Counter[int]]) -> tuple[int, bool, int]:
+        divided = sum(len(cells) > 1 for _, cells in _sample(reading[0].rows))
+        separated = divided if reading[0].separator else 0  # spaces divide any title
+        return max(reading[1].values(), default=0), divided > 0, separated
 
     shown, (grid, matches) = file.shown, max(scored, key=merit)
     if not matches:
