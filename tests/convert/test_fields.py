@@ -221,7 +221,10 @@ LAYOUTS = {
         ),
         {"depth": [a[..., :1] * np.uint16(255) for a in A]},
     ),
-    "scraped": (IMAGES | {"1.txt": "a kite"}, {"caption": ["", "a kite", "", ""]}),
+    "scraped": (
+        IMAGES | {"1.json": json.dumps({"caption": "a kite"})},
+        {"caption": ["", "a kite", "", ""]},
+    ),
     "flickr8k": (
         each(lambda n: {f"Images/{n}.png": encoded(A[n])})
         | {"captions.txt": "image,caption\n" + "".join(f"{n}.png,{t}\n" for n, t in SAID)},
