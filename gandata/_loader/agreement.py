@@ -30,17 +30,13 @@ class Agreement:
     """
 
     def __init__(self, given: GivenHost, settings: Mapping[str, Any]) -> None:
-        lines = ((frame.f_code.co_filename, frame.f_lineno) for frame in frames())
-        place = _digest(
-            [(os.path.basename(f), n) for f, n in lines if not f.startswith(_LIBRARIES)]
-        )
-        _made[place] += 1
-        self._key, self._is_settled = f"{place}/{_made[place]}", False
+        self._key, self._is_settled = _occasion(_made), False
+        self._passes = Counter[str]()
         self._given, self._settings = given, dict(settings)
 
     def compare(self, host: Host) -> None:
         """Raises if a rank that came earlier has other settings. It waits for none."""
-        if self._is_settled or host[1] == 1 or (from_framework() or (0, 1))[1] != host[1]:
+        if self._is_settled or not _is_whole_group(host):
             return
         ours = json.dumps([host[0], self._settings])
         other, theirs = json.loads(_asked(_first_value, self._key, ours) or ours)
@@ -54,18 +50,33 @@ class Agreement:
                 )
         self._is_settled = True
 
-    def begin_evaluation(self, host: Host) -> None:
-        """Tell rank 0 that this rank takes its share. Where it can't be told, don't guess."""
-        if not self._is_in_doubt(host):
+    def compare_pass(self, host: Host, unit: str, start: int) -> None:
+        """Raises if a rank that came earlier began this loop at another epoch or step."""
+        if not _is_whole_group(host):
             return
-        if not (torch_group() or jax_client()):
+        key, ours = f"{self._key}/{_occasion(self._passes)}", json.dumps([host[0], start])
+        other, theirs = json.loads(_asked(_first_value, key, ours) or ours)
+        if theirs != start:
+            raise UsageError(
+                f"This pass begins at {unit} {start} on rank {host[0]} and at {unit} {theirs} on "
+                f"rank {other}, so their shares would overlap and miss examples. Resume every rank "
+                "alike. For batches that only one rank takes, make another loader with "
+                "host_count=1."
+            )
+
+    def check_group(self, host: Host) -> None:
+        """Before an evaluation. Where the other ranks can't be asked, don't guess."""
+        if self._is_in_doubt(host) and not (torch_group() or jax_client()):
             raise UsageError(
                 f"This is one of {host[1]} ranks, and there is no process group to ask whether the "
                 f"others evaluate too. If they do, pass host_index and host_count, which are "
                 f"{host[0]} and {host[1]} here. To evaluate all of it on one, pass host_count=1."
             )
-        _begun[name := _digest(self._settings)] += 1
-        if host[0] == 1:
+
+    def begin_evaluation(self, host: Host) -> None:
+        """Tell rank 0 that this rank takes its share. A look at one batch doesn't count."""
+        if host[0] == 1 and self._is_in_doubt(host):
+            _begun[name := _digest(self._settings)] += 1
             _asked(_first_value, f"{name}/{_begun[name]}", "begun")
 
     def end_evaluation(self, host: Host) -> None:
@@ -87,6 +98,18 @@ class Agreement:
     def _is_in_doubt(self, host: Host) -> bool:
         is_in_lightning = caller("lightning", "_EvaluationLoop.run", "_PredictionLoop.run")
         return host[1] > 1 and self._given == (None, None) and not is_in_lightning
+
+
+def _is_whole_group(host: Host) -> bool:
+    return host[1] > 1 and (from_framework() or (0, 1))[1] == host[1]
+
+
+def _occasion(counts: Counter[str]) -> str:
+    """Where the script is, and how often it has been there, which is the same on every rank."""
+    lines = ((frame.f_code.co_filename, frame.f_lineno) for frame in frames())
+    place = _digest([(os.path.basename(f), n) for f, n in lines if not f.startswith(_LIBRARIES)])
+    counts[place] += 1
+    return f"{place}/{counts[place]}"
 
 
 def _digest(value: Any) -> str:

@@ -24,6 +24,14 @@ def skipped_state(is_ours: Callable[[Any], bool]) -> Any:
     return None
 
 
+def batches_taken_of_several() -> int | None:
+    """How far the epoch has come, if it has several loaders, of which the shorter start again."""
+    if not (loop := fit_loop()) or len(loop._combined_loader.flattened) == 1:
+        return None
+    taken: int = loop.epoch_loop.batch_progress.current.processed
+    return taken if loop.restarting and taken < loop.max_batches else 0
+
+
 def is_saving_inside_a_step() -> bool:
     """As on Slurm's signal. The resumed run takes that step again, so it needs its batch again."""
     loop = caller("lightning", "_FitLoop.on_save_checkpoint")

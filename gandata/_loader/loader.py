@@ -156,6 +156,7 @@ class Loader(_Batches):
     def __iter__(self) -> Iterator[Batch]:
         hosts, self._is_placed = self._hosts(), True
         self._agreement.compare(hosts[:2])
+        self._agreement.compare_pass(hosts[:2], "step", self.step)
         # Lightning ends an epoch by its own count, which a limit may set apart from the stream's.
         first = self.step if lightning.fit_loop() else self.step // len(self) * len(self)
         while first <= (step := self.step) < first + len(self):
@@ -258,13 +259,15 @@ class EvalLoader(_Batches):
     def __iter__(self) -> Iterator[Batch]:
         self._check(hosts := self._hosts())
         self._agreement.compare(hosts[:2])
-        self._agreement.begin_evaluation(hosts[:2])
+        self._agreement.check_group(hosts[:2])
         return self._batches(hosts)
 
     def _batches(self, hosts: Hosts) -> Iterator[Batch]:
         slots = (self._pass.slots(step, hosts) for step in range(len(self)))
         plans = (BatchPlan.of(self._output, chosen) for chosen in slots)
         with closing(self._made(plans, hosts)) as batches:
-            yield from itertools.islice(batches, len(self) - 1)
+            yield from itertools.islice(batches, min(1, len(self) - 1))
+            self._agreement.begin_evaluation(hosts[:2])
+            yield from itertools.islice(batches, max(0, len(self) - 2))
             self._agreement.end_evaluation(hosts[:2])
             yield from batches

@@ -113,7 +113,9 @@ class Sampler:
 
     def __iter__(self) -> Iterator[list[int]]:
         shares = self._shares()
-        self._agreement.compare((accelerates_dealer() and from_framework()) or shares[0][:2])
+        host = (accelerates_dealer() and from_framework()) or shares[0][:2]
+        self._agreement.compare(host)
+        self._agreement.compare_pass(host, "step", self._span()[0])
         return self._lists(shares)
 
     def _lists(self, shares: list[Hosts]) -> Iterator[list[int]]:

@@ -303,6 +303,7 @@ def load_eval(
         dataset = _as_pairs(dataset, output, data)
     # tf.data doesn't tell when it is iterated, so the ranks meet as they make their datasets.
     agreement = _agreement(data, given, hosts, batch_size=int(batch_size), split=split)
+    agreement.check_group(hosts[:2])
     agreement.begin_evaluation(hosts[:2])
     agreement.end_evaluation(hosts[:2])
     return _declared(dataset, steps, hosts, output)

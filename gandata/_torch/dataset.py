@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+import torch
 from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from gandata._base.errors import UsageError
@@ -75,10 +76,10 @@ def _unpickled(data: bytes) -> Recipe:
 
 
 class Examples(Dataset):  # type: ignore[misc]
-    """The selected examples. A plain number is a place among them, and gives its first draws."""
+    """The selected examples. A plain number is a place among them."""
 
     def __init__(self, recipe: Recipe, sampler: EpochSampler) -> None:
-        self._recipe, self._sampler = recipe, sampler
+        self._recipe, self.sampler = recipe, sampler
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_recipe": self._recipe}  # a worker needs no order
@@ -89,11 +90,21 @@ class Examples(Dataset):  # type: ignore[misc]
     @property
     def total_dataset_length(self) -> int:
         """What Accelerate trims its padding by."""
-        return self._sampler.epochs.length
+        return self.sampler.epochs.length
+
+    @property
+    def classes(self) -> list[str]:
+        """As `ImageFolder` has them."""
+        return list(self._recipe.data.info().classes)
+
+    @property
+    def transform(self) -> Callable[[dict[str, Any]], Any] | None:
+        """It can't be set, which would otherwise pass and do nothing."""
+        return self._recipe.transform
 
     def set_epoch(self, epoch: int) -> None:
         """After `skip_first_batches`, Accelerate reaches only the dataset."""
-        self._sampler.set_epoch(epoch)
+        self.sampler.set_epoch(epoch)
 
     def __getitem__(self, index: Any) -> Any:
         return self.__getitems__([index])[0]
@@ -104,10 +115,14 @@ class Examples(Dataset):  # type: ignore[misc]
         return Pending(self._recipe, indices)
 
     def _of_number(self, number: Any) -> Index:
-        if self._recipe.output.buckets:
+        """Another loader's number has no position, so one is drawn, as PyTorch's datasets draw."""
+        recipe, output = self._recipe, self._recipe.output
+        if output.buckets:
             raise UsageError("An example's aspect bucket depends on its batch. Iterate the loader.")
-        place = range(len(self))[operator.index(number)]
-        return int(self._recipe.groups.indices(np.array(place))), place, 0, 0
+        position = place = range(len(self))[operator.index(number)]
+        if recipe.is_training and (recipe.transform or output.steps or output.texts):
+            position = int(torch.randint(2**62, ()))
+        return int(recipe.groups.indices(np.array(place))), position, 0, 0
 
 
 class Pending(Sequence[Any]):
@@ -160,6 +175,7 @@ class Pending(Sequence[Any]):
                 except Exception as error:
                     cause = f"{type(error).__name__}: {error}"
                     raise RuntimeError(f"The transform failed on {name!r} with {cause}") from error
+                _check_applied(transform, row, results[-1])
         return results
 
     def _rows(self) -> Iterator[dict[str, Any]]:
@@ -178,13 +194,29 @@ class Pending(Sequence[Any]):
             yield from (dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True))
 
 
+def _check_applied(transform: Any, example: dict[str, Any], result: Any) -> None:
+    """torchvision's steps take a dict, and pass its NumPy arrays on untouched."""
+    is_torchvisions = type(transform).__module__.startswith("torchvision.")
+    if (
+        is_torchvisions
+        and isinstance(result, dict)
+        and result.get("image", 0) is example.get("image")
+    ):
+        raise UsageError(
+            "The transform has left the image as it was, because it is a NumPy array. Make "
+            "torchvision's v2.ToImage() its first step."
+        )
+
+
 def _as_in_examples(values: Any) -> Any:
     """A class id is a plain int, as in `Reader`."""
     is_ids = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype == np.int64
     return values.tolist() if is_ids else values
 
 
-def collate(pending: Pending) -> Any:
+def collate(pending: Sequence[Any]) -> Any:
+    if not isinstance(pending, Pending):  # a script has taken the examples one by one
+        return default_collate(pending)
     # Only what goes straight to the trainer may be a parcel, and a script may wrap this function.
     is_last = sys._getframe(1).f_code.co_qualname == "_MapDatasetFetcher.fetch"
     if not (is_last and (memory := pending.recipe.shared_memory)):

@@ -31,9 +31,10 @@ _OF_TORCH = inspect.signature(torch.utils.data.DataLoader).parameters.keys()
 class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
     """A PyTorch `DataLoader` over a gandata dataset, for any trainer or for none.
 
-    A pass is an epoch, which has each example once. It divides itself among the ranks that it
-    finds, or under Accelerate leaves that to `prepare`. Every random draw follows from an
-    example's position in the stream, so none depends on the workers, the ranks or a restart.
+    A pass is an epoch, which without weights or shapes has each example once. It divides itself
+    among the ranks that it finds, or under Accelerate leaves that to `prepare`. Every random draw
+    follows from an example's position in the stream, so none depends on the workers, the ranks or a
+    restart.
 
     Args:
         batch_size: For each process, as in PyTorch.
@@ -48,12 +49,15 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
     """
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
-        """To predict, Lightning calls the class again with a batch sampler that wraps ours."""
-        sampler = getattr(options.get("batch_sampler"), "_sampler", None)
-        if not isinstance(sampler, EpochSampler):
+        """To predict or overfit, Lightning calls the class again with a sampler of its own."""
+        if not isinstance(dataset := options.get("dataset"), Examples):
             return super().__new__(cls)
         kept = {name: value for name, value in options.items() if name in _OF_TORCH}
-        kept |= {"dataset": sampler.dataset, "collate_fn": collate, "generator": torch.Generator()}
+        kept |= {"dataset": dataset, "collate_fn": collate, "generator": torch.Generator()}
+        if isinstance(ours := kept.get("batch_sampler"), BatchSampler):
+            kept["batch_sampler"] = torch.utils.data.BatchSampler(
+                ours.sampler, ours.batch_size, ours.drop_last
+            )
         kept["num_workers"] = kept.get("num_workers") or int(any(map(kept.get, _OF_WORKERS)))
         return torch.utils.data.DataLoader(**kept)
 
@@ -87,8 +91,12 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         **options_of_torch: Any,
     ) -> None:
         check_arguments(locals(), shuffle=optional(switch))
+        options_of_torch = {n: value for n, value in options_of_torch.items() if value is not None}
         _check(options_of_torch, transform, value_range is not None or normalize is not None)
-        batch_size, seed = int(batch_size), int(seed)
+        # A generator decides the order in PyTorch. Without one, a pass draws from the trainer's.
+        own = torch.Generator().manual_seed(int(seed) % 2**64)
+        generator = options_of_torch.setdefault("generator", own)
+        batch_size, seed = int(batch_size), int(seed) or generator.initial_seed()
         if (host := (host_index, host_count)) != (None, None):
             Hosts.of(find_host(*host)[1], *find_host(*host))
         data = Mixture(path, split, Cache.of(cache, cache_limit))
@@ -131,8 +139,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
             batch_sampler=BatchSampler(sampler, batch_size, drop_last),
             num_workers=int(wants_workers) if num_workers is None else num_workers,
             collate_fn=collate,
-            # Without one of its own, each pass would draw from the trainer's generator.
-            **{"generator": torch.Generator()} | options_of_torch,
+            **options_of_torch,
         )
         self._shares_cores = num_workers is None and wants_workers
         # PyTorch refuses to set the first three, and Fabric's wrapper copies only attributes.

@@ -21,6 +21,10 @@ from gandata._torch import accelerate
 # width of its aspect bucket or zeros. Trainers cut, pad and join lists of these as they like.
 Index = tuple[int, int, int, int]
 
+# Abandoned passes in a row are counted in looks at one batch. From `_HABIT` on they are how the
+# script ends its epochs, as with `zip`, and it would never see the other examples.
+_LONGER_PASS, _HABIT = 4, 12
+
 
 class EpochSampler(DistributedSampler):  # type: ignore[misc]
     """It is a `DistributedSampler` so that Lightning and Fabric don't put in one of their own."""
@@ -32,9 +36,14 @@ class EpochSampler(DistributedSampler):  # type: ignore[misc]
         self.epoch, self._start = 0, 0  # where the next pass begins
         self._handed_out = self._before_last = (0, 0)  # each an epoch, and a place in it
         self._has_begun = False  # a pass of this epoch
+        self._abandoned, self._latest = 0, 0  # the count towards `_HABIT`; the last pass's number
         self._is_prepared = False
         self.dataset: Any = None
         self._prepared_pass: accelerate.PreparedPass | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.dataset.sampler = self  # it leaves that behind, for a worker's sake
 
     def __len__(self) -> int:
         spans = self.epochs.spans(0, self.num_replicas, False)[:, self.rank]
@@ -72,10 +81,12 @@ class EpochSampler(DistributedSampler):  # type: ignore[misc]
             epoch = self.epoch + self._has_begun
         elif state := lightning.skipped_state(lambda one: getattr(one, "sampler", None) is self):
             self.load_state_dict(state)
-        epoch = whole_number("epoch", epoch, 0)
-        self._go_to(epoch, self._start if epoch == self.epoch else 0)
+        epoch, taken = whole_number("epoch", epoch, 0), lightning.batches_taken_of_several()
+        if not taken:
+            self._go_to(epoch, self._start if epoch == self.epoch and taken is None else 0)
 
     def _go_to(self, epoch: int, place: int) -> None:
+        self._abandoned = 0
         self.epoch, self._start, self._has_begun, self._prepared_pass = epoch, place, False, None
         self._handed_out = self._before_last = epoch, place
 
@@ -124,38 +135,52 @@ class EpochSampler(DistributedSampler):  # type: ignore[misc]
                 "every batch. Iterate the loader that accelerator.prepare(loader) returns. Or pass "
                 "host_index and host_count, or host_count=1 to load everything on this process."
             )
-        self._follow_prepared_pass()
-        host, spans = self._checked_spans(drop_last)
+        host, spans = self._new_pass(drop_last)
         lightning.expect(len(spans), self.steps(drop_last))
-        self._go_to(self.epoch, self._start)
-        self._has_begun = True
-        return self._lists(spans[:, host[0]]), self._progress(
-            (self.epoch, self._start), spans, host
-        )
+        self._handed_out = self._before_last = begun = self.epoch, self._start
+        self._has_begun, self._prepared_pass = True, None
+        return self._lists(spans[:, host[0]]), self._progress(begun, spans, host)
 
-    def _checked_spans(self, drop_last: bool) -> tuple[Host, Integers]:
-        host = self.host()
+    def _new_pass(self, drop_last: bool) -> tuple[Host, Integers]:
+        self._follow_prepared_pass()
+        if self.shuffle and (abandoned := self._abandoned) >= _HABIT:
+            self._go_to(self.epoch + 1, 0)
+            self._abandoned = abandoned
+        self._abandoned, self._latest, host = self._abandoned + 1, self._latest + 1, self.host()
         spans = self.epochs.spans(self._start, host[1], drop_last)
         if not (len(spans) or self._start):
             raise UsageError(
                 f"With drop_last, {self.epochs.examples:,} examples give no batch of "
                 f"{self.epochs.batch_size} to each of {host[1]} ranks. Lower batch_size."
             )
-        self._agreement.compare((from_framework() or host) if self._is_prepared else host)
-        if not self.shuffle:
-            self._agreement.begin_evaluation(host)
+        self._agreement.compare(rank := (from_framework() or host) if self._is_prepared else host)
+        if self.shuffle:
+            self._agreement.compare_pass(rank, "epoch", self.epoch)
+        else:
+            self._agreement.check_group(host)
         return host, spans
 
+    def _note_batch(self, number: int, of_pass: int) -> None:
+        if of_pass != self._latest:  # so the later passes were looks from within its loop
+            self._abandoned = 0
+        elif number == 1:
+            self._abandoned += _LONGER_PASS - 1
+
     def _progress(self, begun: tuple[int, int], spans: Integers, host: Host) -> Iterator[None]:
-        epoch, ends = begun[0], spans[..., 1].max(1).tolist()
-        for place in ends[:-1]:
+        epoch, ends, this_pass = begun[0], spans[..., 1].max(1).tolist(), self._latest
+        for number, place in enumerate(ends[:-1]):
             self._before_last, self._handed_out = self._handed_out, (epoch, place)
+            self._note_batch(number, this_pass)
             yield
+            if not (number or self.shuffle):
+                self._agreement.begin_evaluation(host)
         if not self.shuffle:
+            if len(ends) < 2:
+                self._agreement.begin_evaluation(host)
             self._agreement.end_evaluation(host)
         self._before_last, self._handed_out = self._handed_out, (end := (epoch, self.epochs.length))
         if (self.epoch, self._start) == begun:  # a loop that counts its batches asks for no more
-            self.epoch, self._start, self._has_begun = epoch + 1, 0, False
+            self.epoch, self._start, self._has_begun, self._abandoned = epoch + 1, 0, False, 0
         if ends:
             yield
         if self._handed_out == end:
@@ -166,12 +191,16 @@ class EpochSampler(DistributedSampler):  # type: ignore[misc]
 
     def for_another_loader(self, drop_last: bool) -> Iterator[list[Index]]:
         """For a loader that a trainer has built around this sampler."""
-        self._follow_prepared_pass()
-        epoch, (host, spans) = self.epoch, self._checked_spans(drop_last)
+        host, spans = self._new_pass(drop_last)
+        epoch, this_pass = self.epoch, self._latest
         self._check_dealing(spans)
+        if not self.shuffle:
+            self._agreement.begin_evaluation(host)
         if prepared := accelerate.beginning_pass():
             self._prepared_pass = prepared
-        yield from self._lists(spans[:, host[0]])
+        for number, indices in enumerate(self._lists(spans[:, host[0]])):
+            self._note_batch(number, this_pass)
+            yield indices
         if not prepared and self.epoch == epoch:
             self._go_to(epoch + 1, 0)
 
@@ -200,7 +229,8 @@ class BatchSampler:
     @property
     def sampler(self) -> EpochSampler:
         """Accelerate looks here as it prepares a loader, which is all that tells us so."""
-        self._sampler.note_preparing()
+        if isinstance(self._sampler, EpochSampler):  # to overfit, Lightning puts in another
+            self._sampler.note_preparing()
         return self._sampler
 
     def set_epoch(self, epoch: int) -> None:

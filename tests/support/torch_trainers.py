@@ -73,11 +73,16 @@ def mistakes():
         "Sampler": lambda: gandata.Sampler(gandata.Reader(DATA), batch_size=4, seed=RANK),
     }.items():
         found[name] = refusal(lambda make=make: next(iter(make())))
+    for name, batches in {"epoch": loader(), "step": gandata.Loader(DATA, batch_size=4)}.items():
+        _ = RANK == 0 and list(batches)
+        found[name] = refusal(lambda batches=batches: next(iter(batches)))
     usual, agreement.PATIENCE = agreement.PATIENCE, 0.3
     evaluations = (
         loader(shuffle=False, batch_size=5),
         gandata.EvalLoader(DATA, "train", batch_size=6, pad=True),
     )
+    for evaluation in evaluations:
+        next(iter(evaluation))
     found["evaluated alone"] = [RANK == 0 and refusal(lambda e=e: list(e)) for e in evaluations]
     agreement.PATIENCE = usual
     dist.barrier()
@@ -200,6 +205,28 @@ def with_lightning(folder=None, checkpoint=None, predicts=False, **options):
     return {"seen": seen, "validated": validated, "predicted": [n for b in predicted for n in b]}
 
 
+def with_two_loaders(checkpoint=None, **options):
+    seen = []
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch, _):
+            seen.append([noted(one) for one in batch])
+            return self.layer(batch[0]["x"]).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 1e-6)
+
+    saving = ModelCheckpoint(FOLDER / "two", "{step}", every_n_train_steps=1, save_top_k=-1)
+    is_first = not (checkpoint or options)
+    trainer = quiet_trainer(callbacks=[saving] * is_first, enable_checkpointing=is_first, **options)
+    trainer.fit(Model(), [loader(), loader(batch_size=12)], ckpt_path=checkpoint)
+    return {"seen": seen}
+
+
 def quiet_trainer(**options):
     quiet = dict.fromkeys(("logger", "enable_progress_bar", "enable_model_summary"), False)
     usual = {
@@ -270,6 +297,10 @@ def main():
     if TASK == "resume":
         found = {f"lightning {n}": with_lightning(None, f"first/step={n}") for n in (2, 6, 8)}
         with_lightning("alone")
+        overfitted = with_two_loaders(overfit_batches=1)["seen"]
+        assert (
+            len(overfitted) == EPOCHS and len({str([n for n, _ in b]) for b, _ in overfitted}) == 1
+        )
         return found | {"fabric 8": with_fabric(8)}
     dist.init_process_group("gloo")
     if TASK == "grow":
@@ -284,6 +315,9 @@ def main():
     found["limited"] = with_lightning("limited", limit_train_batches=4)
     for name in ("step=4", "end-step=4", "step=5"):
         found[f"limited {name}"] = with_lightning(None, f"limited/{name}", limit_train_batches=4)
+    found["two"] = with_two_loaders()
+    for step in (3, 6, 7):
+        found[f"two step={step}"] = with_two_loaders(FOLDER / f"two/step={step}.ckpt")
     for trainer, run in (
         ("fabric", with_fabric),
         ("accelerate", with_accelerate),

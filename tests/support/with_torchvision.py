@@ -48,6 +48,13 @@ def main(path):
     assert pixels(path, num_workers=1, **spawning).equal(right)
     assert pixels(path, {"epoch": 1, "examples": 10}, num_workers=1).equal(right[51:])
 
+    try:
+        list(gandata.DataLoader(path, batch_size=4, transform=v2.Resize(8), num_workers=0))
+    except ValueError as error:
+        assert "v2.ToImage()" in str(error)
+    else:
+        raise AssertionError("A transform that does nothing went unnoticed.")
+
     smooth = Image.fromarray(image[:6, :8]).resize((500, 375), Image.Resampling.BICUBIC)
     gandata.convert(np.asarray(smooth)[None], path, overwrite=True)
     statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -1,5 +1,6 @@
 """`DataLoader` by itself: its epochs, its batches, its workers and its errors."""
 
+import copy
 import itertools
 import os
 import random
@@ -46,6 +47,41 @@ def test_a_pass_is_an_epoch_of_the_global_order(numbered):
         == labels(gandata.EvalLoader(numbered(41), "train", batch_size=4))
     )
     assert [int(example["label"]) for example in stored.dataset] == flat(stored)
+
+
+@pytest.mark.parametrize("is_prepared", [False, pytest.param(True, marks=needs("accelerate"))])
+def test_a_loop_that_abandons_every_pass_still_sees_every_example(numbered, is_prepared):
+    short, long = (gandata.DataLoader(numbered(n), batch_size=4) for n in (18, 41))
+    if is_prepared:
+        import accelerate
+
+        short, long = accelerate.Accelerator().prepare(short, copy.deepcopy(long))
+    epochs = [flat(batch for _, batch in zip(short, long, strict=False)) for _ in range(16)]
+    assert epochs[0] == epochs[2] != epochs[3] and len({*itertools.chain(*epochs)}) == 41
+    assert len({*flat(next(iter(short)) for _ in range(40))}) == 18
+
+
+def test_looks_from_within_a_loop_change_nothing(numbered):
+    loader, other = (gandata.DataLoader(numbered(41), batch_size=2) for _ in range(2))
+    looked = flat(next(iter(loader)) and batch for batch in itertools.islice(loader, 20))
+    assert looked == flat(loader)[:40] == flat(other)[:40]
+
+
+def test_the_habits_of_pytorchs_own_loader(numbered):
+    import torch
+
+    def made(**options):
+        return gandata.DataLoader(numbered(41), batch_size=4, **options)
+
+    assert flat(made(generator=torch.Generator().manual_seed(3))) == flat(made(seed=3))
+    assert flat(made(sampler=None, generator=None)) == flat(made()) != flat(made(seed=3))
+    loader = made(augment=augment.latents(1))
+    assert loader.dataset.classes == list(gandata.info(numbered(41)).classes)
+    assert len(loader.collate_fn([loader.dataset[0], loader.dataset[1]])["image"]) == 2
+    with pytest.raises(AttributeError):
+        loader.dataset.transform = dict
+    part = torch.utils.data.DataLoader(torch.utils.data.Subset(loader.dataset, range(8)), 4)
+    assert len({z.item() for _ in range(3) for batch in part for z in batch["z"]}) == 24
 
 
 def test_ranks_get_as_many_batches_and_each_example_once():

@@ -36,6 +36,7 @@ def test_each_trainer_gets_the_same_epochs_and_resumes_them(numbered, tmp_path, 
         assert first["alone"] == STEPS
         for name, word in {"DataLoader": "seed", "Loader": "batch_size", "Sampler": "seed"}.items():
             assert f"The {word} is" in (first[name] or second[name])
+        assert all(f"begins at {n}" in (first[n] or second[n]) for n in ("epoch", "step"))
         assert all("pass host_count=1" in words for words in first["evaluated alone"])
 
     for name in (name for name in both[0] if "step=" in name):
