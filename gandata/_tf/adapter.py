@@ -114,7 +114,8 @@ def _steps_per_call(maker: Maker, share: int) -> int:
     output, examples = maker.output, maker.examples
     if not output.is_small or output.buckets or (examples.remote and not examples.data.cache):
         return 1
-    return max(1, int(_CALL_BYTES / share / max(output.samples, examples.record_bytes, 1024)))
+    rows = min(len(examples.data), _CALL_BYTES / max(output.samples, examples.record_bytes, 1024))
+    return max(1, int(rows / share))
 
 
 def _made(maker: Maker, plan: BatchPlan, threads: int) -> dict[str, Any]:

@@ -260,11 +260,12 @@ def test_latents_are_trained_on_without_the_images(captioned):
 def test_the_better_half_gets_new_captions():
     for n in range(16):
         write(
-            Path("captioned"), {f"{n}.png": encoded(photo(64, 64) // (1 + n)), f"{n}.txt": str(n)}
+            Path("captioned"),
+            {f"{n}.png": encoded(photo(64, 64) // (1 + n)), f"{n}.txt": f"wall {n}"},
         )
     convert_by(*blocks(LIGHTNING, "sh"))
     [batch] = run_python(CAPTIONS)["loader"]
-    assert sorted(batch["caption"]) == [f"a photo of {n}" for n in range(8)]
+    assert sorted(batch["caption"]) == [f"a photo of wall {n}" for n in range(8)]
 
 
 @needs("torch")

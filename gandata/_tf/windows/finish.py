@@ -94,12 +94,16 @@ def run_users(step: Step, batch: Batch, seed: tf.Tensor, pictures: Pictures) -> 
         result = step(StepBatch(batch, pictures), seed)
         return dict(result) if isinstance(result, StepBatch) else result
 
-    before = seeding.global_states()
-    result = tf.function(run)(batch, seed)
-    if seeding.global_states() != before:
+    for _ in range(2):  # once may be an import or another thread
+        before = seeding.global_states()
+        traced = tf.function(run)
+        traced.get_concrete_function(batch, seed)
+        if seeding.global_states() == before:
+            break
+    else:
         raise UsageError(
             f"The step {name_of(step)} draws from a global generator of Python, NumPy or PyTorch. "
             "tf.data runs its Python code once, so every batch would get the same draw. Draw from "
             "the seed that the step is given, as in tf.random.stateless_uniform(shape, seed)."
         )
-    return arithmetic.as_floats(checked_result(step, result, pictures), pictures)
+    return arithmetic.as_floats(checked_result(step, traced(batch, seed), pictures), pictures)
