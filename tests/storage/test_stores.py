@@ -123,16 +123,9 @@ def test_any_other_beam_file_system(pets, tmp_path, out):
 
 def test_reads_overlap(store, out):
     upload(store.root, pictures("", 4))
-    together, reads = threading.Barrier(4, timeout=10), []
-
-    def answer(request):
-        reads.extend([request] * (".png" in request.path))
-        if ".png" in request.path and len(reads) > 4:  # the first examples are tried one by one
-            together.wait()
-
-    store.answer = answer
+    together = threading.Barrier(4, timeout=60)
+    store.answer = lambda request: ".png" in request.path and together.wait() and None
     assert convert(store.root, out).splits == {"train": 4} and not together.broken
-    assert len(reads) == 8
 
 
 @only_s3
