@@ -35,6 +35,8 @@ def secret(description: str, manager: str) -> str:
 
 
 class Client:
+    is_anonymous = False
+
     def __init__(self, scheme: str, settings: dict[str, Any]) -> None:
         beam = import_beam()
         systems = {s.scheme(): s for s in beam.io.filesystem.FileSystem.get_all_subclasses()}

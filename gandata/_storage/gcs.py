@@ -5,6 +5,7 @@ import ssl
 from typing import IO, Any
 
 from gandata._base.errors import import_extra
+from gandata._storage.google_tokens import TokenServerBusy, find_credentials, refresh_in_turn
 from gandata._storage.local import Stamp
 from gandata._storage.remote import (
     CONNECTIONS,
@@ -12,10 +13,10 @@ from gandata._storage.remote import (
     Page,
     bucket_and_name,
     is_bad_certificate,
+    paying_project,
     pays_for_requests,
 )
 
-_SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
 _ONCE: dict[str, Any] = {"timeout": TIMEOUT, "retry": None}
 _CHUNK = 16 << 20
 _SLOWEST_UPLOAD = 64 << 10  # bytes a second, for each of the uploads that share a link
@@ -25,45 +26,30 @@ def _stamp(blob: Any) -> Stamp:
     return Stamp(blob.size, round(blob.updated.timestamp() * 1e6))
 
 
-def _credentials(settings: dict[str, Any]) -> Any:
-    """None if there are none: a public bucket needs none."""
-    import google.auth
-    from google.auth import exceptions, impersonated_credentials
-
-    scopes = settings.get("gcp_oauth_scopes") or _SCOPES
-    try:
-        found, _ = google.auth.default(scopes=scopes)
-    except exceptions.DefaultCredentialsError:
-        return None
-    if accounts := settings.get("impersonate_service_account"):
-        *delegates, target = accounts.split(",")
-        return impersonated_credentials.Credentials(found, target, scopes, delegates)
-    return found
-
-
 class Client:
     def __init__(self, scheme: str, settings: dict[str, Any]) -> None:
         storage = import_extra("google.cloud.storage", "gcp", "gs://")
         from requests.adapters import HTTPAdapter
 
-        credentials = _credentials(settings)
-        self._is_anonymous = credentials is None
+        credentials, project = find_credentials(settings)
+        self.is_anonymous = credentials is None
         if credentials is None:
             self._gcs = storage.Client.create_anonymous_client()
         else:
             universe = os.environ.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN") or credentials.universe_domain
             self._gcs = storage.Client(
-                settings.get("project"),
+                project,
                 credentials,
                 client_options={"universe_domain": universe},
                 extra_headers=dict(settings.get("gcs_custom_audit_entries") or ()),
             )
+            refresh_in_turn(self._gcs._credentials)
         for start in ("http://", "https://"):
             self._gcs._http.mount(start, HTTPAdapter(pool_maxsize=CONNECTIONS))
 
     def _bucket(self, name: str) -> Any:
-        payer = os.environ["GANDATA_REQUESTER_PAYS"] if pays_for_requests() else None
-        return self._gcs.bucket(name, self._gcs.project if payer in ("1", "true") else payer)
+        payer = (paying_project() or self._gcs.project) if pays_for_requests() else None
+        return self._gcs.bucket(name, payer)
 
     def _blob(self, path: str) -> Any:
         bucket, name = bucket_and_name(path)
@@ -101,13 +87,15 @@ class Client:
         self._blob(path).delete(**_ONCE)
 
     def explain(self, error: Exception) -> tuple[int, str]:
-        from google.auth.exceptions import InvalidOperation
+        from google.auth.exceptions import GoogleAuthError, InvalidOperation, TransportError
+        from google.cloud.storage.exceptions import DataCorruption
         from google.cloud.storage.retry import DEFAULT_RETRY
 
-        is_passing = DEFAULT_RETRY._predicate(error) or isinstance(error, ssl.SSLError)
-        status = getattr(error, "code", None) or (503 if is_passing else 0)
-        status = 0 if is_bad_certificate(error) else status
-        if self._is_anonymous and (status in (401, 403) or isinstance(error, InvalidOperation)):
+        others = (ssl.SSLError, DataCorruption, TransportError, TokenServerBusy)
+        is_passing = isinstance(error, others) or DEFAULT_RETRY._predicate(error)
+        usual = 503 if is_passing else 401 if isinstance(error, GoogleAuthError) else 0
+        status = 0 if is_bad_certificate(error) else getattr(error, "code", None) or usual
+        if self.is_anonymous and (status in (401, 403) or isinstance(error, InvalidOperation)):
             advice = "Run gcloud auth application-default login"
-            return 401, f"No Google credentials were found. {advice}"
+            return 403, f"No Google credentials were found. {advice}"
         return status, str(error)

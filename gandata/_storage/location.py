@@ -3,8 +3,10 @@
 Nothing here treats a path as a glob pattern, or compresses by file extension.
 """
 
+import errno
 import os
 import re
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -22,6 +24,7 @@ PathLike = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"([a-zA-Z][\w+.-]*)://")
 _LOCAL = LocalStore()
+_STALE_ATTEMPTS = 20
 
 
 def normalize(path: PathLike) -> str:
@@ -33,6 +36,18 @@ def normalize(path: PathLike) -> str:
         raise UsageError("The path is empty.")
     text = re.sub(r"^(gs|s3):/(?!/)", r"\1://", text)  # pathlib folds the two slashes into one
     return os.path.expanduser(text).rstrip("/") or "/"
+
+
+def _afresh(look: Callable[[str], R], path: str) -> R:
+    """NFS answers ESTALE if another machine has just replaced the file. Its name still works."""
+    for attempt in range(_STALE_ATTEMPTS):
+        try:
+            return look(path)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(0.01 * attempt)
+    return look(path)
 
 
 @dataclass(frozen=True)
@@ -89,7 +104,7 @@ class Location:
         return self.store.open(self.path)
 
     def read(self) -> bytes:
-        return self.store.read(self.path)
+        return _afresh(self.store.read, self.path)
 
     def read_if_there(self) -> bytes | None:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -98,9 +113,12 @@ class Location:
 
     def read_optional(self) -> bytes | None:
         """S3 refuses a missing file, instead of missing it, to a reader who may not list."""
-        with suppress(PermissionError):
+        try:
             return self.read_if_there()
-        return None
+        except remote.BadCredentials:
+            raise
+        except PermissionError:
+            return None
 
     def read_range(self, offset: int, length: int) -> bytes:
         """Up to `length` bytes from `offset`."""
@@ -120,7 +138,7 @@ class Location:
     def stamp(self) -> Stamp | None:
         """A file's size and modification time, or None if there is no such file."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            return self.store.stamp(self.path)
+            return _afresh(self.store.stamp, self.path)
         return None
 
     def size(self) -> int | None:

@@ -10,11 +10,13 @@ import random
 import re
 import ssl
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
+from operator import methodcaller
 from typing import IO, Any, Protocol, TypeVar
 
 from gandata._base import threads
@@ -34,16 +36,26 @@ CONNECTIONS = 512  # the most that are kept open
 _FIRST_PATIENCE = 20  # seconds that a request is repeated for, if the store has never answered
 _PATIENCE = 600
 _SECONDS_BETWEEN_LINES = 30
+_LONGEST_REST = 60  # seconds between two looks for credentials
 _UNWINDING = 30  # seconds after Ctrl-C, in which what was to be read ahead may still be requested
 _BLOCK = 4 << 20
 _UPLOAD_IN_MEMORY = 16 << 20
-_BUSY = (408, 429, 500, 502, 503, 504)
+EXPIRED = 419  # stands for a token that has run out, and may yet be renewed
+BUSY = (408, EXPIRED, 429, 500, 502, 503, 504)
+_YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 _is_patient = ContextVar("is_patient", default=True)
+
+
+class BadCredentials(PermissionError):
+    """The store does not know who asks. A plain `PermissionError` is about one file."""
 
 
 class Client(Protocol):
     """Single requests, never repeated. The bools say whether `Content-Encoding` is gzip."""
 
+    is_anonymous: bool  # no credentials at all were found
+
+    def __init__(self, scheme: str, settings: dict[str, Any]) -> None: ...
     def head(self, path: str) -> tuple[Stamp, bool]: ...
     def get(self, path: str, span: tuple[int, int] | None) -> tuple[bytes, bool]: ...
     def page(self, prefix: str, token: str | None) -> Page: ...
@@ -51,7 +63,7 @@ class Client(Protocol):
     def copy(self, source: str, target: str) -> None: ...
     def delete(self, path: str) -> None: ...
     def explain(self, error: Exception) -> tuple[int, str]:
-        """The HTTP status that a failure amounts to, and words for it."""
+        """The HTTP status that a failure amounts to, and words for it. 401 is `BadCredentials`."""
 
 
 @cache
@@ -78,7 +90,13 @@ def bucket_and_name(path: str) -> tuple[str, str]:
 
 
 def pays_for_requests() -> bool:
-    return os.environ.get("GANDATA_REQUESTER_PAYS", "").lower() not in ("", "0", "false")
+    return os.environ.get("GANDATA_REQUESTER_PAYS", "").strip().lower() not in _NO
+
+
+def paying_project() -> str | None:
+    """The one that is named, where the setting is more than a yes or a no."""
+    given = os.environ.get("GANDATA_REQUESTER_PAYS", "").strip()
+    return None if given.lower() in _YES + _NO else given
 
 
 def is_bad_certificate(error: BaseException | None) -> bool:
@@ -125,26 +143,50 @@ class RemoteStore:
     ) -> None:
         self._client, self._name, self.creates_atomically = client, name, creates_atomically
         self.pace, self._warned = Pace(), -float("inf")
+        self._renewing, self._looks, self._next_look = threading.Lock(), 0, -math.inf
 
-    def _ask(self, request: Callable[..., T], path: str, *arguments: Any) -> T:
+    def _renew(self, refused: Client) -> bool:
+        """Look for credentials again, and say whether there is another client to try.
+
+        One with credentials is never replaced by one without.
+        """
+        with self._renewing:
+            if self._client is refused and (begun := time.monotonic()) >= self._next_look:
+                with suppress(OSError):
+                    found = type(refused)(self._name[0], dict(self._name[1]))
+                    self._client = refused if found.is_anonymous else found
+                # A look can take seconds, and a public bucket may refuse every missing file.
+                self._looks, now = self._looks + 1, time.monotonic()
+                self._next_look = now + min((now - begun) * max(0, self._looks - 3), _LONGEST_REST)
+            return self._client is not refused
+
+    def _ask(self, path: str, request: Callable[[Client], T]) -> T:
         """Make a request, and repeat it while the store is busy or out of reach."""
-        started, pause = time.monotonic(), 0.1
+        started, pause, has_renewed = time.monotonic(), 0.1, False
         while True:
+            client = self._client
             try:
-                answer = request(path, *arguments)
+                answer = request(client)
                 _answered.add(self._name)
                 return answer
             except DatasetError:
                 raise
             except Exception as error:
-                status, cause = self._client.explain(error)
+                status, cause = client.explain(error)
             # Outside the handler, so that no library's error comes along: it may hold a signature.
             cause, now = _brief(cause), time.monotonic()
             if status == 404:
                 _answered.add(self._name)
                 raise FileNotFoundError(errno.ENOENT, "No such file or bucket", path)
-            if status not in _BUSY or not _is_patient.get():
-                raise OSError(errno.EACCES if status in (401, 403) else errno.EIO, cause, path)
+            is_unknown = status == 401 or (status == 403 and client.is_anonymous)
+            if is_unknown and not has_renewed and (has_renewed := self._renew(client)):
+                continue
+            if status == EXPIRED:  # a tool may have written new credentials to their file
+                self._renew(client)
+            if status == 401:
+                raise BadCredentials(errno.EACCES, cause, path)
+            if status not in BUSY or not _is_patient.get():
+                raise OSError(errno.EACCES if status == 403 else errno.EIO, cause, path)
             if pause == 0.1:  # a long transfer that fails late gets its full patience
                 started = max(started, now - TIMEOUT)
             limit = _patience() if self._name in _answered else min(_patience(), _FIRST_PATIENCE)
@@ -158,30 +200,22 @@ class RemoteStore:
             pause = min(2 * pause, 4)
 
     def is_gzipped(self, path: str) -> bool:
-        return self._ask(self._client.head, path)[1] and _inflates(path)
+        return self._ask(path, lambda client: client.head(path))[1] and _inflates(path)
 
     def stamp(self, path: str) -> Stamp:
-        stamp, gzipped = self._ask(self._client.head, path)
+        stamp, gzipped = self._ask(path, lambda client: client.head(path))
         return stamp._replace(size=len(self.read(path))) if gzipped and _inflates(path) else stamp
 
     def read(self, path: str) -> bytes:
-        data, gzipped = self._ask(self._client.get, path, None)
+        data, gzipped = self._ask(path, lambda client: client.get(path, None))
         try:
             return gzip.decompress(data) if gzipped and _inflates(path) else data
         except Exception as error:  # gzip raises three types
             problem = f"Its gzip Content-Encoding is damaged ({error})"
             raise OSError(errno.EIO, problem, path) from None
 
-    def _get_range(self, path: str, span: tuple[int, int]) -> tuple[bytes, bool]:
-        try:
-            return self._client.get(path, span)
-        except Exception as error:
-            if self._client.explain(error)[0] != 416:  # the range starts past the end
-                raise
-            return b"", False
-
     def read_range(self, path: str, offset: int, length: int) -> bytes:
-        data, gzipped = self._ask(self._get_range, path, (offset, offset + length - 1))
+        data, gzipped = self._ask(path, partial(_get_range, path, (offset, offset + length - 1)))
         if not (gzipped and _inflates(path)):
             return data
         if offset:  # each such read would have to fetch the whole object
@@ -192,16 +226,16 @@ class RemoteStore:
         return self.read(path)[:length]
 
     def open(self, path: str) -> IO[bytes]:
-        stamp, gzipped = self._ask(self._client.head, path)
+        stamp, gzipped = self._ask(path, lambda client: client.head(path))
         if gzipped and _inflates(path):
             return io.BytesIO(self.read(path))
         return open_ranges(partial(self.read_range, path), stamp.size, _BLOCK)
 
     def listing(self, prefix: str) -> Iterator[tuple[str, Stamp]]:
         """Only the lack of a token ends a listing: a page in its middle may be empty."""
-        token = None
+        token: str | None = None
         while True:
-            found, token = self._ask(self._client.page, prefix, token)
+            found, token = self._ask(prefix, methodcaller("page", prefix, token))
             yield from ((path[len(prefix) :], s) for path, s in found if not path.endswith("/"))
             if not token:
                 return
@@ -211,19 +245,28 @@ class RemoteStore:
         """The file is uploaded once it is whole, so that the upload can be repeated."""
         with tempfile.SpooledTemporaryFile(_UPLOAD_IN_MEMORY) as file:
             yield file
-            self._ask(self._client.put, path, file, file.tell())
+            self._ask(path, methodcaller("put", path, file, file.tell()))
 
     def move(self, source: str, target: str) -> None:
-        self._ask(self._client.copy, source, target)
+        self._ask(source, lambda client: client.copy(source, target))
         self.delete(source)
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            self._ask(self._client.delete, path)
+            self._ask(path, lambda client: client.delete(path))
 
     def delete_folder(self, folder: str) -> None:
         with suppress(FileNotFoundError):
             list(overlapped(self.delete, [f"{folder}/{n}" for n, _ in self.listing(folder + "/")]))
+
+
+def _get_range(path: str, span: tuple[int, int], client: Client) -> tuple[bytes, bool]:
+    try:
+        return client.get(path, span)
+    except Exception as error:
+        if client.explain(error)[0] != 416:  # the range starts past the end
+            raise
+        return b"", False
 
 
 def _inflates(path: str) -> bool:

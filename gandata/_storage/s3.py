@@ -7,16 +7,20 @@ goes back to boto3, which knows about regions and credentials, and words the err
 The signature is in the headers, because urllib3 is slow to encode a URL that holds a session token.
 """
 
+import errno
 import ssl
 import time
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import IO, Any
 
 from gandata._base.errors import import_extra
 from gandata._storage.local import Stamp
 from gandata._storage.remote import (
     CONNECTIONS,
+    EXPIRED,
     TIMEOUT,
+    BadCredentials,
     Page,
     bucket_and_name,
     is_bad_certificate,
@@ -27,17 +31,11 @@ _LARGEST_SINGLE_REQUEST = 4 << 30
 _CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
 # S3 accepts a signature for 15 minutes, and botocore renews credentials as long before they expire.
 _SIGNATURE_SECONDS = 300
+_EXPRESS_SECONDS = 30  # it renews the sessions of S3 Express only 45 seconds before they end
 _MOST_SIGNATURES = 2**16
 _MOST_REFUSALS = 64  # in a row, after which a store is taken not to accept a signature twice
 _only_signs = ContextVar("only_signs", default=False)
-# What botocore repeats, whatever their status.
-_PASSING = (
-    "RequestTimeout",
-    "RequestTimeoutException",
-    "PriorRequestNotComplete",
-    "Throttling",
-    "SlowDown",
-)
+_NO_CREDENTIALS = "No AWS credentials were found. Run aws configure, or set AWS_ACCESS_KEY_ID"
 
 
 def _stamp(size: int, described: dict[str, Any]) -> Stamp:
@@ -60,7 +58,9 @@ def _intercept(request: Any, **_: Any) -> None:
 class Client:
     def __init__(self, scheme: str, settings: dict[str, Any]) -> None:
         boto3 = import_extra("boto3", "aws", "s3://")
+        from botocore import UNSIGNED
         from botocore.config import Config
+        from botocore.exceptions import BotoCoreError
 
         def setting(name: str) -> Any:
             return settings.get(f"s3_{name}") or settings.get(f"aws_{name}")
@@ -70,19 +70,25 @@ class Client:
             from gandata._storage.beam_systems import secret
 
             credentials = {k: v and secret(v, manager) for k, v in credentials.items()}
-        self._s3 = boto3.session.Session().client(
-            "s3",
-            **credentials,
-            **{n: setting(n) for n in ("endpoint_url", "region_name", "verify", "api_version")},
-            use_ssl=not setting("disable_ssl"),
-            config=Config(
-                connect_timeout=TIMEOUT,
-                read_timeout=TIMEOUT,
-                retries={"total_max_attempts": 1},
-                max_pool_connections=CONNECTIONS,
-                signature_version="s3v4",
-            ),
-        )
+        try:
+            session = boto3.session.Session()
+            self.is_anonymous = not (any(credentials.values()) or session.get_credentials())
+            self._s3 = session.client(
+                "s3",
+                **credentials,
+                **{n: setting(n) for n in ("endpoint_url", "region_name", "verify", "api_version")},
+                use_ssl=not setting("disable_ssl"),
+                config=Config(
+                    connect_timeout=TIMEOUT,
+                    read_timeout=TIMEOUT,
+                    retries={"total_max_attempts": 1},
+                    max_pool_connections=CONNECTIONS,
+                    # Naming a version would turn off the signing that S3 Express has for itself.
+                    **{"signature_version": UNSIGNED} if self.is_anonymous else {},
+                ),
+            )
+        except BotoCoreError as error:  # such as a mistyped profile, or half of a key
+            raise BadCredentials(errno.EACCES, str(error), "s3://") from None
         self._s3.meta.events.register("before-send.s3.GetObject", _intercept)
         self._signed: dict[str, tuple[float, str, dict[str, Any]]] = {}
         self._refusals = 0
@@ -123,7 +129,8 @@ class Client:
             if len(self._signed) > _MOST_SIGNATURES:
                 self._signed.clear()
             url, headers = self._sign(path)
-            self._signed[path] = time.time() + _SIGNATURE_SECONDS, url, headers
+            seconds = _EXPRESS_SECONDS if "x-amz-s3session-token" in headers else _SIGNATURE_SECONDS
+            self._signed[path] = time.time() + seconds, url, headers
         # The client's own connections, which follow its settings for proxies and certificates.
         answer = self._s3._endpoint.http_session.send(
             AWSPreparedRequest("GET", url, headers | ranged, None, False)
@@ -144,6 +151,7 @@ class Client:
         return files, found.get("NextContinuationToken")
 
     def put(self, path: str, file: IO[bytes], size: int) -> None:
+        self._check_signs()
         file.seek(0)
         if size > _LARGEST_SINGLE_REQUEST:
             self._s3.upload_fileobj(file, *bucket_and_name(path), _payer())
@@ -151,35 +159,55 @@ class Client:
             self._s3.put_object(Body=file, **self._address(path))
 
     def copy(self, source: str, target: str) -> None:
+        self._check_signs()
         bucket, key = bucket_and_name(source)
         self._s3.copy({"Bucket": bucket, "Key": key}, *bucket_and_name(target), _payer())
 
     def delete(self, path: str) -> None:
+        self._check_signs()
         self._s3.delete_object(**self._address(path))
+
+    def _check_signs(self) -> None:
+        """Nothing is written unsigned, even to a bucket that would allow it."""
+        from botocore.exceptions import NoCredentialsError
+
+        if self.is_anonymous:
+            raise NoCredentialsError
 
     def explain(self, error: Exception) -> tuple[int, str]:
         from botocore import exceptions as e
         from urllib3.exceptions import HTTPError
 
         if isinstance(error, e.ClientError):
-            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-            code = error.response.get("Error", {}).get("Code")
-            return 503 if code in _PASSING else status, str(error)
+            status = self._status(error)
+            is_unknown = self.is_anonymous and status in (401, 403)
+            return status, _NO_CREDENTIALS if is_unknown else str(error)
         if isinstance(error, e.NoCredentialsError):
-            return 401, "No AWS credentials were found. Run aws configure, or set AWS_ACCESS_KEY_ID"
-        passing = (
-            e.ConnectionError,
-            e.HTTPClientError,
-            e.IncompleteReadError,
-            HTTPError,
-            ssl.SSLError,
-            _Busy,
-            e.CredentialRetrievalError,
-            e.MetadataRetrievalError,
-        )
-        return 503 if isinstance(error, passing) and not is_bad_certificate(error) else 0, str(
-            error
-        )
+            return 401, _NO_CREDENTIALS
+        # botocore's rules end where a body is read, and don't cover fetching credentials.
+        reading = (e.IncompleteReadError, e.FlexibleChecksumError, HTTPError, ssl.SSLError, _Busy)
+        others = (*reading, e.CredentialRetrievalError, e.MetadataRetrievalError)
+        is_passing = isinstance(error, others) or self._would_repeat(caught_exception=error)
+        return 503 if is_passing and not is_bad_certificate(error) else 0, str(error)
+
+    def _status(self, error: Any) -> int:
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        code = error.response.get("Error", {}).get("Code", "")
+        # The answer to a HEAD has no body, so an expired token or throttling is a bare 400 there.
+        if code.startswith("ExpiredToken") or (error.operation_name, code) == ("HeadObject", "400"):
+            return EXPIRED
+        answer = SimpleNamespace(status_code=status, headers={})
+        if self._would_repeat(parsed_response=error.response, http_response=answer):
+            return 503
+        is_about_a_file = code in ("AccessDenied", "403") and "Object" in error.operation_name
+        is_rejected = code == "InvalidToken" or (status == 403 and not is_about_a_file)
+        return 401 if is_rejected else int(status)
+
+    def _would_repeat(self, **outcome: Any) -> bool:
+        from botocore.retries.standard import RetryContext, StandardRetryConditions
+
+        operation = self._s3.meta.service_model.operation_model("GetObject")
+        return bool(StandardRetryConditions().is_retryable(RetryContext(1, operation, **outcome)))
 
 
 def _payer() -> dict[str, str]:
