@@ -33,9 +33,7 @@ def _transformed(path: str, steps: list[Any], **options: Any) -> Iterator[Any]:
     composed = v2.Compose(steps)
 
     def transform(example: dict[str, Any]) -> Any:
-        image = torch.from_numpy(example["image"]).permute(2, 0, 1)
-        # In planes, as torchvision's own resizing leaves it, later steps are a fifth faster.
-        return composed(image.contiguous() if options else image)
+        return composed(torch.from_numpy(example["image"]).permute(2, 0, 1))
 
     return _endless(gandata.DataLoader(path, transform=transform, **options, **_OPTIONS))
 

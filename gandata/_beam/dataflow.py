@@ -1,6 +1,8 @@
 """What Dataflow needs before a job is submitted, and following the job afterwards."""
 
 import logging
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from gandata._base.console import say, some
@@ -28,6 +30,17 @@ def check(options: Any, dest: Location) -> None:
     for name, path in paths.items():
         if path and not path.startswith("gs://"):
             raise UsageError(f"Dataflow's workers can't reach {path}. {name} must be on gs://.")
+
+
+def one_process_for_a_gpu(flags: Sequence[str]) -> list[str]:
+    """The flag that keeps a worker from loading one model for each vCPU, where it has a GPU.
+
+    Dataflow refuses it beside MPS, which is for sharing a GPU among processes.
+    """
+    given = " ".join(flags)
+    is_settled = "use_nvidia_mps" in given or "use_multiple_sdk_containers" in given
+    has_gpu = re.search(r"\b(worker_)?accelerator\W+type:", given)
+    return ["--experiments=no_use_multiple_sdk_containers"] if has_gpu and not is_settled else []
 
 
 class StillRunning(DatasetError):

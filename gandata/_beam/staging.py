@@ -57,20 +57,26 @@ def stage_gandata(options: Any, folder: str) -> None:
 
 def build_wheel(folder: str) -> str:
     package = Path(__file__).parents[1]
-    version = importlib.metadata.version("gandata")
-    about = f"gandata-{version}.dist-info"
     files = {
         path.relative_to(package.parent).as_posix(): path.read_bytes()
         for path in sorted(package.rglob("*.py"))
     }
-    metadata = ["Metadata-Version: 2.1", "Name: gandata", f"Version: {version}"]
-    metadata += [f"Requires-Dist: {pin}" for pin in _requirements()]
+    version = importlib.metadata.version("gandata")
+    return write_wheel(folder, "gandata", version, files, _requirements())
+
+
+def write_wheel(
+    folder: str, project: str, version: str, files: dict[str, bytes], requirements: list[str]
+) -> str:
+    about, files = f"{project}-{version}.dist-info", dict(files)
+    metadata = ["Metadata-Version: 2.1", f"Name: {project}", f"Version: {version}"]
+    metadata += [f"Requires-Dist: {pin}" for pin in requirements]
     files[f"{about}/METADATA"] = "\n".join([*metadata, ""]).encode()
     files[f"{about}/WHEEL"] = _WHEEL
     record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in files.items()]
     files[f"{about}/RECORD"] = "\n".join([*record, f"{about}/RECORD,,", ""]).encode()
 
-    path = f"{folder}/gandata-{version}-py3-none-any.whl"
+    path = f"{folder}/{project}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, data in files.items():
             archive.writestr(name, data)

@@ -1,7 +1,7 @@
 """Deriving on a Beam cluster: the launcher's part, and the plain functions of the job's steps."""
 
-import inspect
 import os
+import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,20 +12,22 @@ import cloudpickle
 
 from gandata._base.console import following, say
 from gandata._base.errors import UsageError
-from gandata._beam import runners
+from gandata._beam import dataflow, runners, users_code
 from gandata._beam.graph import Chain, PlannedByWorkers, Step
 from gandata._beam.outcome import attempt, committed
 from gandata._beam.process import beam_process
 from gandata._dataset.joins import Dataset, JoinPart
-from gandata._derive import steps
-from gandata._derive.compute import Computer
+from gandata._derive import probe, steps
+from gandata._derive.compute import Computer, instance_of
 from gandata._derive.derivation import Derivation, Span
 from gandata._derive.matching import Work
 from gandata._format.manifest import Info
+from gandata._format.schema import Schema
 from gandata._write import destination
 from gandata._write.receipts import Receipt, receipt_files
 
 _one_at_a_time = threading.Lock()  # a worker runs several bundles at once, on threads
+_checked: dict[str, Schema] = {}  # the fields of each job whose function this worker has tried
 
 
 def launch(derivation: Derivation, function: Any, beam_options: Any) -> Info:
@@ -37,8 +39,11 @@ def launch(derivation: Derivation, function: Any, beam_options: Any) -> Info:
             "model in __init__."
         ) from error
     job = derivation.job
-    with beam_process(is_plain=False) as in_beam:
+    with beam_process(is_plain=False) as in_beam, tempfile.TemporaryDirectory() as staged:
         runner = runners.chosen(beam_options, job.dest, in_beam)
+        if runner.name == "dataflow":
+            more = dataflow.one_process_for_a_gpu(runner.flags) + users_code.stage(function, staged)
+            runner = runner._replace(flags=(*runner.flags, *more))
         parts = [
             JoinPart(replace(f, settings=runner.settings), m) for f, m in derivation.source.parts
         ]
@@ -65,8 +70,7 @@ def launch(derivation: Derivation, function: Any, beam_options: Any) -> Info:
 
 @lru_cache(maxsize=1)
 def _function(job_id: str, pickled: bytes) -> Any:
-    function = cloudpickle.loads(pickled)
-    return function() if inspect.isclass(function) else function
+    return instance_of(cloudpickle.loads(pickled))
 
 
 def _computer(derivation: Derivation, pickled: bytes) -> Computer:
@@ -78,12 +82,18 @@ def _computer(derivation: Derivation, pickled: bytes) -> Computer:
 
 def _plan(derivation: Derivation, pickled: bytes, _: None) -> Work:
     with _one_at_a_time:
-        return steps.plan(derivation, _computer(derivation, pickled))
+        work = steps.plan(derivation, computer := _computer(derivation, pickled))
+        probe.publish(derivation, computer, work)
+        return work
 
 
 def _write(derivation: Derivation, pickled: bytes, pair: Any) -> tuple[Span, Receipt]:
     with _one_at_a_time:
-        [receipt] = _computer(derivation, pickled).derive([pair], lambda _: None)
+        computer, job = _computer(derivation, pickled), derivation.job
+        if job.id not in _checked:
+            _checked[job.id] = probe.check(derivation, computer, "one worker")
+        computer.fields = _checked[job.id]
+        [receipt] = computer.derive([pair], lambda _: None)
     return pair[0], receipt
 
 

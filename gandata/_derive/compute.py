@@ -1,27 +1,31 @@
 """Deriving shards. The function runs in the calling thread, while others read and write."""
 
+import inspect
 import itertools
 import pickle
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from gandata._base.errors import DatasetError
 from gandata._base.parallel import ordered_map
 from gandata._base.threads import Crew, pause
 from gandata._base.wording import advised
-from gandata._derive import inputs, results
+from gandata._derive import inputs
 from gandata._derive.derivation import Derivation, Span
+from gandata._derive.fields import FirstValues
 from gandata._derive.inputs import Original
-from gandata._derive.matching import Work, matches
-from gandata._derive.results import Encoder, Values
+from gandata._derive.matching import Work, matches, stored_fields
+from gandata._derive.results import Encoder
+from gandata._derive.returned import Values, failure, rows_of
 from gandata._format.kinds import fields_to_json
-from gandata._format.schema import Schema, unlisted
+from gandata._format.schema import Schema
 from gandata._images.errors import BadImage
 from gandata._loader.output import BUCKET_FIELDS
 from gandata._write.receipts import Derived, Receipt, issue_receipt
@@ -32,6 +36,15 @@ Function = Callable[[dict[str, Any]], Any]
 Advance = Callable[[int], None]
 
 _WRITES_BEHIND = 4  # batches
+
+
+def instance_of(function: Any) -> Function:
+    """A class is instantiated, so that each host or worker loads its own model."""
+    try:
+        return cast(Function, function() if inspect.isclass(function) else function)
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}"
+        raise DatasetError(f"{function.__name__}() raised {problem}") from error
 
 
 class PendingShard:
@@ -55,9 +68,7 @@ class PendingShard:
             advice = ""
             if reason.advice and reason.advice.option == "kinds":  # derive has none of the others
                 advice = f". To allow that, add {advised([reason.advice])}"
-            raise results.failure(
-                f"returned a bad value: {reason}{advice}", [original.key]
-            ) from None
+            raise failure(f"returned a bad value: {reason}{advice}", [original.key]) from None
         self._places[row] = self._file.tell(), len(data)
         self._file.write(data)
 
@@ -81,19 +92,22 @@ class PendingShard:
 class Computer:
     def __init__(self, derivation: Derivation, function: Function, threads: int) -> None:
         self._derivation, self._function, self._threads = derivation, function, threads
-        self._fields: Schema | None = None  # as the first values show them
+        self.fields: Schema | None = None  # as earlier runs, or else the first values, show them
+
+    def computed(self, span: Span, rows: Any) -> Generator[tuple[int, str, Values], None, None]:
+        """Each example's row, key and values, batch by batch."""
+        wanted = ((None, span, batch) for batch in self._batches_of(span, np.array(rows)))
+        with closing(self._results(span.task.split, wanted)) as results:
+            for _, batch, originals, values in results:
+                yield from zip(batch, (one.key for one in originals), values, strict=True)
 
     def recompute(self, span: Span, rows: list[int]) -> dict[int, Values]:
-        wanted = ((None, span, batch) for batch in self._batches_of(span, np.array(rows)))
-        found: dict[int, Values] = {}
-        with closing(self._results(span.task.split, wanted)) as computed:
-            for _, batch, _, values in computed:
-                found.update(zip(batch, values, strict=True))
-        return found
+        return {row: values for row, _, values in self.computed(span, rows)}
 
     def derive(self, work: Work, advance: Advance) -> list[Receipt]:
         receipts: list[Future[Receipt] | Receipt] = []
         writes = deque[Future[Any]]()
+        self.fields = self.fields or stored_fields(work)
 
         def write(*call: Any) -> Future[Any]:
             while writes and (len(writes) > _WRITES_BEHIND or writes[0].done()):
@@ -112,19 +126,34 @@ class Computer:
                 yield from (((pending, False), pending.span, rows) for rows in others)
                 yield (pending, True), pending.span, last
 
+        def batches() -> Generator[Any, None, None]:
+            for split, pairs in itertools.groupby(work, lambda pair: pair[0].task.split):
+                yield from self._results(split, wanted(pairs))
+
         with Crew(1) as writer, Crew(1) as planner:
             try:
-                for split, pairs in itertools.groupby(work, lambda pair: pair[0].task.split):
-                    with closing(self._results(split, wanted(pairs))) as computed:
-                        for (pending, is_last), *batch in computed:
-                            write(self._store, pending, *batch, advance)
-                            if is_last:
-                                receipts.append(write(pending.finish))
+                with closing(batches()) as computed:
+                    for (pending, is_last), *batch in self._with_fields(computed):
+                        write(self._store, pending, *batch, advance)
+                        if is_last:
+                            receipts.append(write(pending.finish))
             finally:
                 wait(writes)  # also after an error, so that a finished shard is kept
         for future in writes:
             future.result()
         return [one if isinstance(one, Receipt) else one.result() for one in receipts]
+
+    def _with_fields(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """The same batches, of which the first are held back until they have shown the fields."""
+        first, held = FirstValues(self._derivation), deque[Any]()
+        while not (self.fields or first.are_enough) and (batch := next(batches, None)):
+            first.add(batch[3], [original.key for original in batch[2]])
+            held.append(batch)
+        if held:
+            self.fields = first.fields()
+        while held:
+            yield held.popleft()
+        yield from batches
 
     def _prepare(
         self, span: Span, earlier: list[Earlier], advance: Advance
@@ -132,14 +161,12 @@ class Computer:
         """A receipt, if nothing is left to compute."""
         for one in (one for one in earlier if one.shard.inputs == span.task.inputs):
             if receipt := keep_shard(self._derivation.job, one):
-                self._fields = self._fields or one.fields
                 advance(span.task.count)
                 return receipt
         pending = PendingShard(self._derivation, span)
-        for row, original, values, fields in matches(self._derivation, span, earlier):
+        for row, original, values in matches(self._derivation, span, earlier):
             pause(0)
-            self._fields = self._fields or unlisted(fields)
-            pending.add(row, original, values, self._fields)
+            pending.add(row, original, values, self.fields or {})
             advance(1)
         return pending if len(pending.missing) else pending.finish()
 
@@ -160,8 +187,8 @@ class Computer:
         try:
             result = self._function(batch)
         except Exception as error:
-            raise results.failure(f"raised {type(error).__name__}: {error}", keys) from error
-        rows = results.rows_of(result, keys)
+            raise failure(f"raised {type(error).__name__}: {error}", keys) from error
+        rows = rows_of(result, keys)
         return [{name: cuts[name][n] for name in cuts} | row for n, row in enumerate(rows)]
 
     def _store(
@@ -172,8 +199,6 @@ class Computer:
         values: list[Values],
         advance: Advance,
     ) -> None:
-        keys = [original.key for original in originals]
-        self._fields = self._fields or results.fields_of(self._derivation, values, keys)
         for example in zip(rows, originals, values, strict=True):
-            pending.add(*example, self._fields)
+            pending.add(*example, self.fields or {})
         advance(len(rows))

@@ -21,7 +21,7 @@ from gandata._format.schema import pictures_of
 from gandata._loader.output import Normalize, Output, Size
 from gandata._loader.shapes import shape_numbers
 from gandata._loader.tensors import Tensors
-from gandata._order.buckets import Sides
+from gandata._order.buckets import AspectBuckets, Sides
 from gandata._order.global_order import Integers
 from gandata._write.job import Job, Task
 
@@ -84,12 +84,12 @@ class Derivation:
     def options(self) -> dict[str, Any]:
         """What, besides the function, decides the values. It is as JSON gives it back."""
         output = self.output
-        # Other buckets only move some examples, whose digests then differ.
         size = "aspect buckets" if output.buckets else self.size and output.cut_sides
         given = {
             "fields": sorted(output.schema),
             "kinds": dict(sorted(self.kinds.items())),
             "size": size,
+            "buckets": output.buckets and _described(output.buckets),
             "fraction": crop.fraction if (crop := output.centered) and crop.fraction < 1 else None,
             "renames": output.naming.renames or None,
             "value_range": self.value_range and checked_range(self.value_range),
@@ -138,3 +138,12 @@ class Derivation:
                 found.append(Span(task, start, numbers.tobytes(), sides))
                 start += shard.count
         return found
+
+
+def _described(buckets: AspectBuckets) -> dict[str, Any]:
+    return {
+        "sizes": sorted(set(buckets.sizes), key=repr),
+        "step": buckets.step,
+        "max_ratio": buckets.max_ratio,
+        "min_count": buckets.min_count or 1,
+    }

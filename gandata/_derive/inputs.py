@@ -72,6 +72,10 @@ class Originals(Examples):
         """The originals of examples that have been read. Each can be taken once."""
         return [_in_bucket(self._originals.pop(index), bucket) for index in indices.tolist()]
 
+    def one(self, span: Span, row: int) -> Original:
+        [original] = self._of(self.data.columns(np.array([span.start + row]), self._schema))
+        return _in_bucket(original, span.buckets[span.numbers[row]])
+
     def scan(self, span: Span) -> Iterator[Original]:
         """The originals of a shard, in order."""
         indices, at_once = np.arange(span.task.count), max(1, int(_SCAN_BYTES / self.record_bytes))

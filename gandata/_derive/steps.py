@@ -11,7 +11,8 @@ from gandata._base.parallel import overlapped
 from gandata._derive import results
 from gandata._derive.compute import Computer, PendingShard
 from gandata._derive.derivation import Derivation, Span
-from gandata._derive.matching import Samples, Work, matches, paired
+from gandata._derive.evidence import Samples
+from gandata._derive.matching import Work, matches, paired
 from gandata._derive.results import Encoder
 from gandata._format.kinds import UNLABELLED, Field, field_from_json
 from gandata._format.manifest import Info, find_manifest
@@ -112,7 +113,7 @@ def _with_ids(
     names = json.dumps([span.task.inputs, [field.names for field in fields.values()]])
     inputs = hashlib.sha256(names.encode()).hexdigest()
     pending = PendingShard(derivation, span._replace(task=span.task._replace(inputs=inputs)))
-    for row, original, values, _ in matches(derivation, span, [earlier]):
+    for row, original, values in matches(derivation, span, [earlier]):
         pending.add(row, original, values, fields)
     if len(pending.missing):
         raise taken_over(derivation.job, span.task.name)

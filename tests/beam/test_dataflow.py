@@ -1,10 +1,13 @@
 """Dataflow without the service: a dry run, a stand-in endpoint, and a replay of the staged job."""
 
 import http.server
+import importlib
+import io
 import json
 import pickle
 import re
 import shlex
+import sys
 import uuid
 import zipfile
 
@@ -66,6 +69,45 @@ def flags(root):
     ]
 
 
+@pytest.fixture
+def users_class(tmp_path, monkeypatch):
+    """A class in a user's own package, which imports another of their modules only when it runs."""
+    model = """
+import numpy
+from . import settings
+
+class Means:
+    def __call__(self, batch):
+        import my_helpers
+        return {"mean": my_helpers.mean(batch["image"], settings.AXES)}
+"""
+    files = {"my_models/means.py": model, "my_models/settings.py": "AXES = 1, 2, 3"}
+    files |= {"my_helpers.py": "from numpy import mean", "unused.py": "", "my_models/.env": ""}
+    monkeypatch.syspath_prepend(write(tmp_path / "code", files))
+    yield importlib.import_module("my_models.means").Means
+    for name in [name for name in sys.modules if name.startswith(("my_models", "my_helpers"))]:
+        del sys.modules[name]
+
+
+GPU = "--dataflow_service_options=worker_accelerator=type:nvidia-l4;count:1;install-nvidia-driver"
+
+
+@pytest.mark.parametrize("gpu", ["", GPU, f"{GPU};use_nvidia_mps"])
+def test_derive_stages_the_users_modules_beside_an_image_and_gives_a_gpu_to_one_process(
+    root, pets, tmp_path, users_class, gpu
+):
+    convert(pets, f"{root}/data")
+    more = ["--sdk_container_image=mine", "--no_auth", "--dataflow_endpoint=http://localhost:9"]
+    more += [f"--template_location={tmp_path}/job.json", *filter(None, [gpu])]
+    gandata.derive(f"{root}/data", f"{root}/out", users_class, beam_options=flags(root) + more)
+    [wheel] = [data for name, data in download(f"{root}/tmp").items() if name.endswith(".whl")]
+    staged = {name for name in zipfile.ZipFile(io.BytesIO(wheel)).namelist() if "-info" not in name}
+    assert staged == {"my_models/means.py", "my_models/settings.py", "my_helpers.py"}
+    experiments = json.loads((tmp_path / "job.json").read_text())["environment"]["experiments"]
+    assert ("no_use_multiple_sdk_containers" in experiments) == (gpu == GPU)
+    assert ("use_multiple_sdk_containers" in experiments) == (gpu != GPU)
+
+
 def test_a_dry_run(root):
     printed = cli("convert", f"{root}/in", f"{root}/out", "--", *flags(root), "--dry_run=True")
     assert "built and not run" in printed.stdout
@@ -97,7 +139,7 @@ def test_what_would_fail_on_the_service_is_refused_before_any_work(root, pets, o
 
 @pytest.mark.parametrize("source", ["files", "imagenet", "derive"])
 def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
-    root, pets, tmp_path, out, source, request
+    root, pets, tmp_path, out, source, request, users_class
 ):
     jobs, options = [], ["--size", 5, "--shards", 3]
     local = [pets, out, *options]
@@ -136,6 +178,8 @@ def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
         [wheel] = tmp_path.glob("gandata-*.whl")
         # The workers' image brings Beam.
         interpreter = venvs.install(tmp_path / "worker", wheel, "apache-beam[gcp]")
+        for own in tmp_path.glob("derive_function-*.whl"):
+            python("-m", "pip", "--python", interpreter, "install", "--no-index", "--quiet", own)
         return python(
             "-c", REPLAY, tmp_path / "pipeline.pb", interpreter=interpreter, cwd=tmp_path / "worker"
         )
@@ -144,7 +188,7 @@ def test_a_submitted_job_runs_on_a_worker_that_has_only_the_staged_package(
         endpoint = ("--no_auth", f"--dataflow_endpoint=http://localhost:{port}")
         if source == "derive":
             convert(pets, f"{root}/data", shards=2)
-            means = lambda batch: {"mean": batch["image"].mean((1, 2, 3))}  # noqa: E731
+            means = users_class
             info = gandata.derive(
                 f"{root}/data", f"{root}/out", means, beam_options=[*flags(root), *endpoint]
             )

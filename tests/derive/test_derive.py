@@ -14,10 +14,18 @@ import tensorflow as tf
 
 import gandata
 from gandata import AspectBuckets, DatasetError, DataWarning
+from gandata._derive import evidence
 from tests.support.batches import assert_same_batches, take
 from tests.support.helpers import cli, contents, convert, examples, flip_byte, needs, photo, python
 
 CHECKED = 4
+
+
+@pytest.fixture(autouse=True)
+def few_checked(monkeypatch):
+    """So that a small dataset shows which examples are computed."""
+    monkeypatch.setattr(evidence, "CHECKED", 1)
+    monkeypatch.setattr(evidence, "_CHECKED_IN_A_SPLIT", 0)
 
 
 def rows(numbers, caption="a"):
@@ -130,7 +138,7 @@ def test_values_of_every_kind_and_library(photos, out):
         assert e["half"].dtype.name == "bfloat16" and e["image"].shape == (24, 16 + 8 * (n % 3), 3)
     before, calls = contents(out), []
     gandata.derive(photos, out, function, **options)
-    assert contents(out) == before and len(calls) <= CHECKED
+    assert contents(out) == before and len(calls) < 20
 
 
 @pytest.mark.parametrize(
@@ -171,7 +179,8 @@ def test_a_second_run_computes_only_what_changed_and_gives_a_fresh_runs_bytes(
     with pytest.raises(DatasetError, match="another state of .*Run gandata.derive again"):
         gandata.join(photos, out)
     gandata.derive(photos, out, encode := Encode(), **OPTIONS)
-    assert sorted(map(int, encode.seen[CHECKED:])) == [0, *range(40, 50)]
+    new = [0, *range(40, 50)]
+    assert sorted(map(int, encode.seen[-len(new) :])) == new and len(encode.seen) <= 11 + CHECKED
     gandata.derive(photos, tmp_path / "fresh", Encode(), **OPTIONS)
     assert contents(out) == contents(tmp_path / "fresh")
     flip_byte(damaged := out / "train.tfrecord-00002-of-00007", damaged.stat().st_size - 9)
@@ -188,7 +197,7 @@ def test_old_and_new_values_are_never_mixed(shared, out, tmp_path, is_finished):
         with pytest.raises(DatasetError, match="out of memory"):
             gandata.derive(photos, out, Encode(fails_after=25), **OPTIONS)
     for function, options, words in [
-        (Encode(1.01), {}, "another function: latent of .*overwrite=True.*version="),
+        (Encode(1.01), {}, "another function: latent of .*version=.*overwrite=True"),
         (Encode(), {"size": 16}, "size='aspect buckets', not"),
         (Encode(), {"value_range": (0, 1)}, "value_range=None, not"),
     ]:
@@ -219,7 +228,7 @@ class Killed(BaseException):
 def test_a_run_that_dies_at_any_change_to_the_disk_is_finished_by_the_next(
     shared, photos, tmp_path, monkeypatch
 ):
-    convert(rows(range(4, 16)), photos, shards=2, overwrite=True)
+    convert(rows(range(4, 32)), photos, shards=2, overwrite=True)
     gandata.derive(photos, tmp_path / "fresh", Encode(), **OPTIONS)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     for moment in range(1000):
@@ -284,7 +293,8 @@ def test_hosts_divide_the_shards_and_share_a_failure(shared, out):
         assert run([Encode() for _ in range(9)]) == [str(gandata.info(shared / "latents"))] * 9
     assert all("another function" in outcome for outcome in run([Encode(2), Encode(2)]))
     run(functions := [Encode(), Encode()], overwrite=True)
-    assert sorted(map(int, functions[0].seen + functions[1].seen)) == list(range(40))
+    computed = [set(function.seen[40:]) for function in functions]  # after all have been compared
+    assert all(computed) and sum(map(len, computed)) == len(computed[0] | computed[1]) == 40
     assert contents(out) == contents(shared / "latents")
 
 

@@ -64,6 +64,7 @@ def test_pytorchs_trainers_see_each_example_once_and_resume_on_another_number(
 
     alone = gandata.derive(data, tmp_path / "alone", lambda batch: {"twice": 2 * batch["label"]})
     assert contents(tmp_path / "alone") == contents(tmp_path / "derived")
+    assert contents(tmp_path / "alone") == contents(tmp_path / "first")
     assert [own["derived"] for own in both] == [alone.fingerprint] * 2
 
     [resumed] = ranks(1, "ranks.py", "resume", data, tmp_path)

@@ -147,6 +147,11 @@ def main():
     derived = gandata.derive(DATA, FOLDER / "derived", lambda batch: {"twice": 2 * batch["label"]})
     os.environ["WORLD_SIZE"] = size
     found |= {"lightning": with_lightning(), "accelerate": with_accelerate()}
+    from accelerate import Accelerator
+
+    with Accelerator().main_process_first():
+        first = gandata.derive(DATA, FOLDER / "first", lambda batch: {"twice": 2 * batch["label"]})
+    assert first == derived
     found["limited"] = with_lightning(folder=FOLDER / "limited", limit_train_batches=2)
     found["again"] = with_lightning(FOLDER / "step=4.ckpt")
     return found | {"samplers": with_samplers(), "derived": derived.fingerprint}

@@ -1,6 +1,5 @@
 """Taking over what an earlier run wrote, by shard and by row. Nothing unchecked is taken."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from gandata._base.errors import DatasetError
 from gandata._format import placement, records, shards
 from gandata._format.manifest import Reject, Shard
 from gandata._format.rows import parse_rows
-from gandata._format.schema import Schema, from_payload
+from gandata._format.schema import Example, Schema, from_payload
 from gandata._storage.location import Location
 from gandata._write.job import Job, ShardFiles
 from gandata._write.receipts import Receipt, issue_receipt
@@ -112,39 +111,54 @@ class RowFinder:
         self._job, self._shards, self._column, self._as_stored = job, shards, column, as_stored
         self._open: dict[Earlier, _OpenShard] = {}
 
-    def find(self, key: str, start: tuple[int, ...], twin: tuple[str, int] = ("", 0)) -> Row | None:
-        """`twin` has a shard's inputs and the example's row. Such a shard needs no file of rows."""
+    def find(self, key: str, start: tuple[int, ...], twin: str = "") -> Row | None:
+        """A shard whose inputs are `twin` has the same examples, and needs no file of rows."""
         place = placement.place_hash(key)
         self._open = {
-            one: self._open.get(one) or _OpenShard(self._job, one, self._column, len(start))
+            one: self._open.get(one)
+            or _OpenShard(self._job, one, self._column, len(start), self._as_stored(one.fields))
             for one in self._shards.between(place, place)
         }
         for earlier, shard in self._open.items():
-            row = twin[1] if earlier.shard.inputs == twin[0] else shard.rows.get(start)
-            with suppress(DatasetError, ValueError):
-                if row is not None and (payload := shard.payload(row)):
-                    stored = from_payload(payload, "", self._as_stored(earlier.fields))
-                    if stored.key == key:
-                        facts = {name: rows[row].tolist() for name, rows in shard.facts.items()}
-                        return Row(earlier, stored.fields, facts)
+            is_twin = earlier.shard.inputs == twin
+            if (is_twin or start in shard.known) and (found := shard.seek(place)):
+                row, stored = found
+                if stored.key == key and (is_twin or shard.starts[row] == start):
+                    facts = {name: rows[row].tolist() for name, rows in shard.facts.items()}
+                    return Row(earlier, stored.fields, facts)
         return None
 
 
+def keys_and_facts(job: Job, earlier: Earlier, column: str) -> Iterator[tuple[str, Any]]:
+    """Each sound example's key, with one column of the file of rows, or None without that."""
+    shard = _OpenShard(job, earlier, column, None, {})
+    for row, stored in shard.examples:
+        yield stored.key, shard.starts[row] if shard.starts else None
+
+
 class _OpenShard:
-    def __init__(self, job: Job, earlier: Earlier, column: str, width: int) -> None:
+    def __init__(
+        self, job: Job, earlier: Earlier, column: str, width: int | None, schema: Schema
+    ) -> None:
         described = earlier.file(job, lambda files: files.rows).read_optional()
         self.facts = parse_rows(described, earlier.shard) or {}
         starts = self.facts[column][:, :width].tolist() if column in self.facts else []
-        self.rows = {tuple(start): row for row, start in enumerate(starts)}
-        self._payloads, self._next = _payloads(job, earlier), 0
+        self.starts: list[tuple[int, ...]] = list(map(tuple, starts))
+        self.known, self.examples = set(self.starts), _examples(job, earlier, schema)
+        self._place = -1
+        self._current: tuple[int, Example] | None = None
 
-    def payload(self, row: int) -> bytes | None:
-        """None if it is damaged. Raises `ValueError` if it has been passed."""
-        skipping = itertools.islice(self._payloads, row - self._next, None)
-        self._next = row + 1
-        return next(skipping, None)
+    def seek(self, place: int) -> tuple[int, Example] | None:
+        """The first sound example whose key has at least this hash, with its row."""
+        while self._place < place:
+            self._current = next(self.examples, None)
+            self._place = placement.place_hash(self._current[1].key) if self._current else 2**64
+        return self._current
 
 
-def _payloads(job: Job, earlier: Earlier) -> Iterator[bytes | None]:
+def _examples(job: Job, earlier: Earlier, schema: Schema) -> Iterator[tuple[int, Example]]:
     with suppress(FileNotFoundError), earlier.file(job, lambda files: files.records).open() as file:
-        yield from records.salvaged(file)
+        for row, payload in zip(range(earlier.shard.count), records.salvaged(file), strict=False):
+            with suppress(DatasetError, ValueError):
+                if payload is not None:
+                    yield row, from_payload(payload, "", schema)

@@ -5,14 +5,15 @@ Work is reused if its inputs, its options and its renderer or function are the s
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
+from gandata._base.console import some
 from gandata._base.errors import DatasetError
 from gandata._base.parallel import overlapped
-from gandata._base.wording import flag
+from gandata._base.wording import flag, flags
 from gandata._format.kinds import field_from_json, fields_to_json
 from gandata._format.manifest import FORMAT_VERSION, Manifest, find_manifest, read_skipped
 from gandata._format.schema import pictures_of
@@ -28,6 +29,8 @@ _OTHER_RENDERER = (
     "a part of it would have to be written again. Another version of gandata or of an image "
     "library rendered the rest, and pictures of two renderers are never mixed"
 )
+# Of a derived dataset's examples. With fewer, the source is taken to be another one.
+_LEAST_PRESENT, _LEAST_UNCHANGED = 0.5, 0.1
 
 
 class Verdict(NamedTuple):
@@ -44,6 +47,7 @@ def for_conversion(
     count_changes: Callable[[Manifest], str | None] = lambda _: None,
 ) -> Verdict:
     """Raises `DatasetError` if the finished dataset, `old`, would change without `overwrite`."""
+    check_no_derivation(job, overwrite)
     knows_inputs = all(task.inputs for task in outline.tasks)  # unless the workers plan
     change = old and _difference(old, outline, knows_inputs)
     if old and change and not overwrite:
@@ -115,62 +119,134 @@ def _converted(job: Job) -> tuple[dict[str, Earlier], ByHash | None]:
     return shards if is_alike else {}, ByHash(shards.values())
 
 
+def check_no_derivation(job: Job, overwrite: bool) -> None:
+    """Before a conversion touches the work folder, which may hold days of a model's values."""
+    if not overwrite and not find_manifest(job.dest) and any(r.derived for r in _receipts(job)):
+        raise _unfinished(job.dest, "derivation")
+
+
+def _receipts(job: Job) -> list[Receipt]:
+    return list(filter(None, overlapped(read_receipt, receipt_files(job))))
+
+
+def _unfinished(dest: Location, kind: str) -> DatasetError:
+    return DatasetError(
+        f"{dest} holds the shards of an unfinished {kind}. "
+        f"Add {flags(overwrite=True)} to replace them, or choose another DEST."
+    )
+
+
+class Survival(NamedTuple):
+    """The estimated shares of some stored examples."""
+
+    present: float  # those that the source has
+    unchanged: float
+
+
 class Evidence(Protocol):
     """What only `derive` can find out, since it has the source and the function."""
 
-    def other_source(self, old: Manifest) -> str | None:
-        """The source's name, if the finished dataset was derived from other examples."""
+    @property
+    def source(self) -> str:
+        """Its fingerprint."""
 
-    def compare(self, earlier: list[Earlier]) -> bool | str:
-        """The values that the function now gives otherwise; or else whether any could be tried."""
+    @property
+    def kept(self) -> Collection[str]: ...
+
+    def survival(self, earlier: list[Earlier]) -> Survival: ...
+
+    def difference(self, earlier: list[Earlier], may_sample: bool = False) -> str | None:
+        """A stored value that the function now gives otherwise."""
 
 
 def for_derivation(
     job: Job, options: dict[str, Any], overwrite: bool, evidence: Evidence
 ) -> list[Earlier]:
-    """The shards whose values may be used. Raises `DatasetError` rather than mix two functions'."""
-    files, usable = receipt_files(job), list[Earlier]()
-    unfinished = [  # a run that overwrites may only continue another such run
-        Earlier(r, {name: field_from_json(field) for name, field in r.derived.fields.items()})
-        for r in overlapped(read_receipt, files)
-        if r and r.derived and r.derived.fields and r.derived.overwrites >= overwrite
+    """The shards whose values may be used.
+
+    Raises `DatasetError` rather than mix two functions' values, or discard most of the stored ones.
+    """
+    old, receipts = None if overwrite else find_manifest(job.dest), _receipts(job)
+    made = [(r, r.derived) for r in receipts if r.derived and r.derived.fields]
+    unfinished = [
+        Earlier(receipt, {name: field_from_json(field) for name, field in derived.fields.items()})
+        for receipt, derived in made
     ]
-    for earlier in ([] if overwrite else _derived(job.dest, evidence), unfinished):
-        agrees = bool(earlier) and _agreement(earlier, options, evidence)
-        if isinstance(agrees, str) and not overwrite:
-            raise DatasetError(f"{job.dest} was derived {agrees}")
-        usable = [*earlier, *usable] if agrees is True else usable
-    if not (unfinished and unfinished[0] in usable):
-        list(overlapped(Location.delete, files))
+    overwriting, finished = {derived.overwrites for _, derived in made}, []
+    if overwrite:
+        # It is the remedy for a change that no sample shows, so a sample can't be its only reason.
+        goes_on = options["version"] is not None and overwriting == {True}
+        goes_on = goes_on and not _other_options(unfinished, options)
+        goes_on = goes_on and not evidence.difference(unfinished, may_sample=True)
+    elif old:
+        finished = _checked_shards(job.dest, old, options, evidence)
+        goes_on = overwriting == {False} and not _objection(unfinished, options, evidence)
+    else:
+        if not made and any(not receipt.derived for receipt in receipts):
+            raise _unfinished(job.dest, "conversion")
+        if objection := _objection(unfinished, options, evidence):
+            raise _refusal(job.dest, objection)
+        goes_on = bool(unfinished)
+    if not goes_on:
+        list(overlapped(Location.delete, receipt_files(job)))
         destination.remove_abandoned(job.dest, stems=())
-    return usable
+    return [*unfinished, *finished] if goes_on else finished
 
 
-def _derived(dest: Location, evidence: Evidence) -> list[Earlier]:
-    if (old := find_manifest(dest)) is None:
-        return []
-    if not old.origin:
-        raise destination.taken(dest, "it was not made by gandata.derive")
-    if source := evidence.other_source(old):
-        raise destination.taken(dest, f"it was derived from other examples than {source} has")
+def derived_shards(old: Manifest) -> list[Earlier]:
     fields = {name: old.schema[name] for name in old.options["returned"]}
     made = Derived(old.options, fields_to_json(fields))
     return [Earlier(Receipt(s, derived=made), fields, True) for s in old.shards if s.count]
 
 
-def _agreement(earlier: list[Earlier], options: dict[str, Any], evidence: Evidence) -> bool | str:
-    """How they were derived otherwise; or else whether anything shows that they agree."""
-    again = "Pass overwrite=True to compute everything again, or choose another dest."
-    made = [one.receipt.derived.options for one in earlier if one.receipt.derived]
-    for name, value in options.items():
-        before = made[0].get(name)
-        if before != value and not (name == "version" and None in (before, value)):
-            return f"with {name}={before!r}, not {value!r}. {again}"
-    if options["version"] is not None and all(one.get("version") for one in made):
-        return True
-    if isinstance(found := evidence.compare(earlier), bool):
-        return found
-    return (
-        f"by another function: {found} is not what it gives now. {again} If the function samples "
-        "at random, also name it with version='1', which is then compared instead of its values."
+def _checked_shards(
+    dest: Location, old: Manifest, options: dict[str, Any], evidence: Evidence
+) -> list[Earlier]:
+    if not old.origin:
+        raise destination.taken(dest, "it was not made by gandata.derive")
+    shards = derived_shards(old)
+    if lost := sorted(old.schema.keys() - {*old.options["returned"], *evidence.kept}):
+        raise _refusal(dest, f"with keep naming {some(lost)}, which this run would remove.")
+    # Older versions did not record their aspect buckets.
+    is_unrecorded = options["buckets"] and "buckets" not in old.options
+    is_checkable = is_unrecorded and old.origin.fingerprint == evidence.source
+    if is_checkable and evidence.survival(shards).unchanged < 1:
+        raise _refusal(dest, "with other aspect buckets.")
+    if objection := _objection(shards, options, evidence):
+        raise _refusal(dest, objection)
+    return shards
+
+
+def _refusal(dest: Location, objection: str) -> DatasetError:
+    return DatasetError(
+        f"{dest} was derived {objection} "
+        "Pass overwrite=True to compute everything again, or choose another dest."
     )
+
+
+def _other_options(earlier: list[Earlier], options: dict[str, Any]) -> str | None:
+    for made in (one.receipt.derived.options for one in earlier if one.receipt.derived):
+        for name, value in options.items():
+            is_compared = {"version": value is not None, "buckets": name in made}.get(name, True)
+            if is_compared and made.get(name) != value:
+                return f"with {name}={made.get(name)!r}, not {value!r}."
+    return None
+
+
+def _objection(earlier: list[Earlier], options: dict[str, Any], evidence: Evidence) -> str | None:
+    """How these shards were derived, if this run can't go on from them."""
+    if not earlier:
+        return None
+    if found := _other_options(earlier, options):
+        return found
+    present, unchanged = evidence.survival(earlier)
+    if present < _LEAST_PRESENT:
+        return f"from other examples: the source lacks about {1 - present:.0%} of them."
+    if unchanged < _LEAST_UNCHANGED:
+        return f"from other examples: about {1 - unchanged:.0%} of them differ in the source."
+    if options["version"] is None and (found := evidence.difference(earlier)):
+        return (
+            f"by another function: {found} is not what it gives now. (A function that samples at "
+            "random must be named from its first run on, as by version='1'.)"
+        )
+    return None
