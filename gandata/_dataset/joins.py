@@ -56,8 +56,9 @@ class Dataset:
     def open(cls, path: PathLike | Join) -> "Dataset":
         folders = map(Location.of, _paths_of(path))
         dataset = cls([JoinPart(folder, read_manifest(folder)) for folder in folders])
-        for part in dataset.parts[1:]:
-            dataset._check(part)
+        for place, part in enumerate(dataset.parts):
+            if dataset.parts[1:] and (place or part.manifest.origin):
+                dataset._check(part)
         return dataset
 
     def __str__(self) -> str:
@@ -101,7 +102,10 @@ class Dataset:
 
     def as_origin(self, views: Views) -> Origin:
         """What a dataset that is derived from this one records."""
-        parts = {m.info().fingerprint: sorted(m.schema) for _, m in self.parts}
+        parts: dict[str, list[str]] = {}
+        for _, manifest in self.parts:
+            parts |= manifest.origin.parts if manifest.origin else {}
+            parts[manifest.info().fingerprint] = sorted(manifest.schema)
         return Origin(self.info().fingerprint, self.root, parts, dict(views))
 
     def _check(self, part: JoinPart) -> None:

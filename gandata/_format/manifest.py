@@ -137,7 +137,7 @@ class Origin:
 
     fingerprint: str  # of its source
     root: str  # that of the converted dataset whose examples all of these describe
-    parts: dict[str, list[str]]  # the fields of each of the source's parts, by its fingerprint
+    parts: dict[str, list[str]]  # the fields of each dataset it descends from, by fingerprint
     views: dict[str, View] = field(default_factory=dict)  # by field
 
 
