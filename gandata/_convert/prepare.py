@@ -16,6 +16,8 @@ from gandata._sources.options import Options
 from gandata._storage.audience import Audience
 from gandata._storage.location import Location, normalize
 from gandata._write import destination
+from gandata._write.job import Job
+from gandata._write.reuse import policy
 
 
 class Remote(NamedTuple):
@@ -53,6 +55,7 @@ def _making_room(dest: Location, options: Options) -> Iterator[None]:
     settings = [options.size, options.fit, options.channels, options.encoding, options.quality]
     last_rendering, rendering = dest / WORK / "rendering", repr(settings).encode()
     if last_rendering.read_if_there() not in (None, rendering):
+        policy.check_no_derivation(Job("", dest, dest), options.overwrite)
         destination.remove_abandoned(dest, stems=())
     yield
     last_rendering.write(rendering, via=dest / WORK)

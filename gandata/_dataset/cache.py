@@ -1,7 +1,8 @@
 """A remote dataset's records on a local disk, in one sparse file for each shard.
 
-Nothing here raises: a hole, a torn write or a deleted file fails a record's CRC, and the record is
+The disk never causes an error: a hole, a torn write or a deleted file fails a record's CRC, and the record is
 fetched again. Under a true shuffle evicting gains nothing, so a full cache only stops filling.
+A record enters only if it is known to be from the shard that the manifest names.
 Only their owner can read the files, since there is no telling who may read the bucket.
 """
 
@@ -10,9 +11,10 @@ import math
 import os
 import re
 import shutil
+import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from typing import Any
 
@@ -20,15 +22,18 @@ from google_crc32c import value as crc32c
 
 from gandata._base.console import warn
 from gandata._base.errors import UsageError, whole_number
+from gandata._base.parallel import batched
 from gandata._format import records
 from gandata._format.manifest import Shard
 from gandata._storage.location import Location, PathLike
 
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.gandata")
 _MOST_KEPT_FREE = 2 << 30  # or a twentieth of the disk, if that is less
+_KEPT_FREE_IN_A_POD = 0.2  # Kubernetes evicts pods when 0.15 of the disk is free
 _WRITERS = 64  # that may each use their share of the room before they look again
 _SLACK = 12 << 10  # the disk's blocks at both ends of a write, and one to list them
 _REST_SECONDS = 10.0
+_WRITE_BYTES = 1 << 20
 
 
 class Cache:
@@ -58,31 +63,61 @@ class Cache:
         # Hashed again, since a manifest's text must not become a path.
         return f"{self._folder}/{sha256(shard.sha256.encode()).hexdigest()}.gandata"
 
-    def read(self, shard: Shard, spans: Sequence[tuple[int, int]]) -> list[bytes | None]:
-        """The payloads of the records with these spans, or None for those that it lacks."""
+    def read(
+        self, shard: Shard, rows: Sequence[int], spans: Sequence[tuple[int, int]]
+    ) -> list[bytes | None]:
+        """The payloads of these records, or None for those that it lacks."""
         try:
             found = Location(self._path(shard)).read_spans(spans)
         except OSError:
             return [None] * len(spans)
-        salts = (_salt(shard, start) for start, _ in spans)
+        salts = (_salt(shard, row) for row in rows)
         return list(map(records.sound_payload, found, salts))
 
-    def write(self, shard: Shard, start: int, payloads: Sequence[bytes]) -> None:
-        """Keep consecutive records, if there is room."""
+    def write(self, shard: Shard, row: int, start: int, payloads: Sequence[bytes]) -> None:
+        """Keep consecutive records, the first of which has this row and start, if there is room."""
         if not self.is_filling:
             return
-        data = bytearray()
-        for payload in payloads:
-            data += records.frame(payload, _salt(shard, start + len(data)))
+        salts = (_salt(shard, row + n) for n in range(len(payloads)))
+        data = b"".join(map(records.frame, payloads, salts))
+        with self._writing() as cleanup:
+            self._make_room(len(data) + _SLACK, cleanup)
+            os.pwrite(self._open(shard, cleanup), data, start)
+
+    def write_whole(self, shard: Shard, payloads: Iterable[bytes]) -> None:
+        """Keep nothing unless `payloads` ends without an error. One reader at a time does this."""
+        with self._writing() as cleanup:
+            with ExitStack() as turn:
+                self._make_room(shard.bytes + _SLACK, turn)
+            try:
+                fcntl.flock(file := self._open(shard, cleanup), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                cleanup.callback(fcntl.flock, file, fcntl.LOCK_UN)
+            except BlockingIOError:
+                return
+            except OSError:
+                pass  # some network file systems have no locks
+            held = cleanup.enter_context(tempfile.TemporaryFile(dir=self._folder))
+            held.writelines(map(records.frame, payloads))
+            row = start = held.seek(0)
+            for run in batched(records.payloads(held, shard.bytes), len, _WRITE_BYTES):
+                self.write(shard, row, start, run)
+                row, start = row + len(run), held.tell()
+
+    def _open(self, shard: Shard, cleanup: ExitStack) -> int:
+        file = os.open(self._path(shard), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        cleanup.callback(os.close, file)
+        return file
+
+    @contextmanager
+    def _writing(self) -> Iterator[ExitStack]:
         try:
             with ExitStack() as cleanup:
-                self._make_room(len(data) + _SLACK, cleanup)
-                file = os.open(self._path(shard), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-                cleanup.callback(os.close, file)
-                os.pwrite(file, data, start)
+                yield cleanup
         except FileNotFoundError:  # the folder was deleted
             self._credit = 0
         except OSError as error:
+            if Location(str(error.filename)).is_remote:
+                raise
             self._credit, self._resting_until = 0, time.monotonic() + _REST_SECONDS
             if not self._has_warned:
                 self._has_warned = True
@@ -100,7 +135,9 @@ class Cache:
             fcntl.flock(folder, fcntl.LOCK_EX)
             cleanup.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a fork may share the descriptor
         disk = shutil.disk_usage(self._folder)
-        room = on_disk = disk.free - min(disk.total / 20, _MOST_KEPT_FREE)
+        is_in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+        usual = min(disk.total / 20, _MOST_KEPT_FREE)
+        room = on_disk = disk.free - (disk.total * _KEPT_FREE_IN_A_POD if is_in_a_pod else usual)
         if self._limit < math.inf:
             with os.scandir(self._folder) as entries:
                 files = (entry for entry in entries if _OWN_FILE.fullmatch(entry.name))
@@ -110,6 +147,6 @@ class Cache:
         self._credit = (room - size) / _WRITERS
 
 
-def _salt(shard: Shard, start: int) -> int:
+def _salt(shard: Shard, row: int) -> int:
     """It changes a record's CRC, so that a record in the wrong place counts as damage."""
-    return int(crc32c(f"{shard.sha256} {start}".encode()))
+    return int(crc32c(f"{shard.sha256} row {row}".encode()))

@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,13 @@ from gandata._base.threads import pause
 from gandata._dataset.cache import Cache
 from gandata._format import records
 from gandata._format.manifest import Shard
-from gandata._format.shards import damage
+from gandata._format.shards import FOREIGN, DamagedFile, damage, read_whole
 from gandata._storage.hedging import Request
 from gandata._storage.location import Location
 
 _CACHED_RUN = 96 << 10  # the records that start within such a stretch are cached together
 _LONGEST_RUN = 2 << 20
+_WHOLE_AT_ONCE = 128 << 20  # bytes of whole shards, after which one call copies no further one
 
 Found = dict[tuple[str, int], bytes]  # payloads, by their shard's name and their row
 
@@ -28,6 +29,7 @@ class Indexed(NamedTuple):
     path: Location
     shard: Shard
     offsets: NDArray[Any]  # where each record starts, and where the last one ends
+    checksums: bytes | None = None  # the records' last bytes, where the dataset lists them
 
     def spans(self, rows: list[int]) -> list[tuple[int, int]]:
         at = self.offsets.item
@@ -46,11 +48,20 @@ class Run(NamedTuple):
         edges = self.file.offsets[self.rows.start : self.rows.stop + 1].tolist()
         start, size = edges[0], edges[-1] - edges[0]
 
+        def once() -> list[bytes]:
+            data, (path, _, _, checksums) = self.file.path.read_range(start, size), self.file
+            framed = [data[low - start : high - start] for low, high in itertools.pairwise(edges)]
+            payloads = list(map(records.unframe, framed))
+            found = b"".join(record[-records.FOOTER :] for record in framed)
+            if checksums and not checksums.startswith(found, records.FOOTER * self.rows.start):
+                raise DamagedFile(path, FOREIGN)
+            return payloads
+
         def read() -> list[bytes]:
             try:
-                data = self.file.path.read_range(start, size)
-                spans = itertools.pairwise(edges)
-                return [records.unframe(data[low - start : high - start]) for low, high in spans]
+                with suppress(records.RecordError):  # the download may be at fault
+                    return once()
+                return once()
             except (FileNotFoundError, records.RecordError) as error:
                 raise damage(self.file.path, error) from None
 
@@ -63,11 +74,18 @@ def fetch(
     cache: Cache | None,
     check: Callable[[], None],
 ) -> Found:
-    """`check` raises if the dataset was overwritten. It runs before anything enters the cache."""
-    found, runs = Found(), list[Run]()
+    """`check` raises if the dataset's manifest was replaced."""
+    found, runs, copied = Found(), list[Run](), 0
     for file, rows in wanted:
         missing = sorted(set(_not_cached(cache, file, rows, found)))
-        runs += (_stretches if cache and cache.is_filling else _neighbours)(file, missing)
+        if cache and cache.is_filling and file.checksums:
+            runs += _stretches(file, missing)
+            continue
+        # Without its records' checksums, only a whole shard can be told from another dataset's.
+        if cache and cache.is_filling and missing and copied < _WHOLE_AT_ONCE:
+            cache.write_whole(file.shard, read_whole(file.path, file.shard))
+            copied, missing = copied + file.shard.bytes, _not_cached(cache, file, missing, found)
+        runs += _neighbours(file, missing)
     while runs:
         with _claimed(runs if cache else []) as elsewhere:
             ours = [run for n, run in enumerate(runs) if n not in elsewhere]
@@ -77,8 +95,8 @@ def fetch(
                 check()
             for (file, span, rows), payloads in zip(ours, answers, strict=True):
                 found |= {(file.shard.name, row): payloads[row - span.start] for row in rows}
-                if cache:
-                    cache.write(file.shard, int(file.offsets[span.start]), payloads)
+                if cache and file.checksums:
+                    cache.write(file.shard, span.start, int(file.offsets[span.start]), payloads)
         for done in elsewhere.values():
             while not done.wait(0.05):
                 pause(0)
@@ -90,7 +108,7 @@ def _not_cached(cache: Cache | None, file: Indexed, rows: list[int], found: Foun
     """The rows that the cache lacks. The others are put in `found`."""
     if cache is None:
         return rows
-    pairs = list(zip(rows, cache.read(file.shard, file.spans(rows)), strict=True))
+    pairs = list(zip(rows, cache.read(file.shard, rows, file.spans(rows)), strict=True))
     found.update(((file.shard.name, row), data) for row, data in pairs if data is not None)
     return [row for row, data in pairs if data is None]
 

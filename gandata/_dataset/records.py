@@ -16,7 +16,8 @@ from gandata._base.wording import flag
 from gandata._dataset.cache import Cache
 from gandata._dataset.fetch import Indexed, fetch
 from gandata._format import placement, records, shards
-from gandata._format.manifest import MANIFEST, Manifest, find_manifest, index_name
+from gandata._format.manifest import MANIFEST, Manifest, find_manifest, index_name, rows_name
+from gandata._format.rows import checksums_of, is_another_shards, parse_rows
 from gandata._format.schema import Columns, Schema, columns_of, from_payload
 from gandata._format.shards import DamagedFile, check_size, damage
 from gandata._order.global_order import Integers
@@ -41,6 +42,7 @@ class Records:
         self.starts = np.cumsum([0, *(shard.count for shard in self.shards)])
         self._manifest_file = self.folder / MANIFEST
         self._files: dict[int, Indexed] = {}
+        self._remote_files: dict[int, Indexed] = {}  # with their records' checksums
         self._stamp: Stamp | None = None  # of the manifest, when it was last seen to be ours
         self._next_check = 0.0
 
@@ -77,15 +79,29 @@ class Records:
                 read = {n: self._read(self.indexed(n), some) for n, some in wanted.items()}
                 return [next(read[number]) for number in numbers]
         try:
-            unread = wanted.keys() - self._files.keys()
-            self.folder.all_at_once([Request(partial(self.indexed, n), 0) for n in unread])
-            by_file = [(self._files[number], some) for number, some in wanted.items()]
+            self._read_indexes(list(wanted.keys() - self._remote_files.keys()))
+            by_file = [(self._remote_files[number], some) for number, some in wanted.items()]
             found = fetch(self.folder, by_file, self._cache, self._check_manifest)
         except DamagedFile:
             self._check_manifest()
             raise
         self.check_now_and_then()
         return [found[self.shards[n].name, row] for n, row in zip(numbers, rows, strict=True)]
+
+    def _read_indexes(self, numbers: list[int]) -> None:
+        reads = [partial(read, n) for n in numbers for read in (self.indexed, self._checksums)]
+        found = self.folder.all_at_once([Request(read, 0) for read in reads])
+        for number, file, checksums in zip(numbers, found[::2], found[1::2], strict=True):
+            self._remote_files[number] = file._replace(checksums=checksums)
+
+    def _checksums(self, number: int) -> bytes | None:
+        if self.manifest.version < 4:
+            return None
+        shard = self.shards[number]
+        data = (path := self.folder / rows_name(shard.name)).read_optional()
+        if is_another_shards(data, shard):
+            raise DamagedFile(path, shards.FOREIGN)
+        return checksums_of(parse_rows(data, shard) or {})
 
     def _read(self, file: Indexed, rows: list[int]) -> Iterator[bytes]:
         try:

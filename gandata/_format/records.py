@@ -56,6 +56,11 @@ def frame(payload: bytes, salt: int = 0) -> bytes:
     return b"".join((_header(len(payload)), payload, _checksum(payload, salt)))
 
 
+def has_checksum(payload: bytes, checksums: bytes, row: int) -> bool:
+    """Whether the record's last bytes are those that a shard lists for this row."""
+    return _checksum(payload) == checksums[FOOTER * row : FOOTER * (row + 1)]
+
+
 def sound_payload(record: bytes, salt: int = 0) -> Any:
     """None if it is damaged. A large one is a view: copying would hold the interpreter's lock."""
     length = len(record) - HEADER - FOOTER

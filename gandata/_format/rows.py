@@ -15,6 +15,7 @@ from gandata._storage.location import Location
 Facts = dict[str, NDArray[np.uint32]]
 
 DIGEST_BYTES = 16
+CHECKSUMS = "crc"  # each record's last four bytes, which tie it to the shard that the file names
 
 
 def rows_file(shard: Shard, facts: Mapping[str, Any]) -> bytes:
@@ -37,6 +38,14 @@ def parse_rows(data: bytes | None, shard: Shard) -> Facts | None:
 
 def read_rows(folder: Location, shard: Shard) -> Facts:
     return parse_rows((folder / rows_name(shard.name)).read_optional(), shard) or {}
+
+
+def checksums_of(facts: Facts) -> bytes | None:
+    return facts[CHECKSUMS].tobytes() if CHECKSUMS in facts else None
+
+
+def is_another_shards(data: bytes | None, shard: Shard) -> bool:
+    return records.sound_payload(data or b"") is not None and parse_rows(data, shard) is None
 
 
 def has_unsound_rows(folder: Location, shard: Shard) -> bool:

@@ -14,6 +14,7 @@ from gandata._format.schema import Mismatch, Schema, check_sides, from_payload
 from gandata._storage.location import Location
 
 REPAIR = "Run the original convert again: it rewrites only the damaged files."
+FOREIGN = "it belongs to another dataset, which may be being copied over this one"
 OVERWRITTEN = "was overwritten or removed while it was being read. Open it again."
 
 
@@ -55,10 +56,20 @@ def read_shard(path: Location, shard: Shard) -> Iterator[bytes]:
         raise DamagedFile(path, f"it has {count:,} records, and should have {shard.count:,}")
 
 
+def read_whole(path: Location, shard: Shard) -> Iterator[bytes]:
+    """`read_shard`, which at the end also checks that this is the shard that the manifest names."""
+    digest = hashlib.sha256()
+    for payload in read_shard(path, shard):
+        digest.update(records.frame(payload))
+        yield payload
+    if digest.hexdigest() != shard.sha256:
+        raise DamagedFile(path, "its checksum differs from the manifest's")
+
+
 def check_shard(path: Location, shard: Shard, schema: Schema) -> bytes:
     """Check a shard's bytes and its records' fields, and return what its index should hold."""
-    digest, lengths = hashlib.sha256(), list[int]()
-    for payload in read_shard(path, shard):
+    lengths = list[int]()
+    for payload in read_whole(path, shard):
         try:
             if schema:
                 check_sides(from_payload(payload, "", schema).fields, schema)
@@ -66,11 +77,7 @@ def check_shard(path: Location, shard: Shard, schema: Schema) -> bytes:
             raise DamagedFile(path, f"record {len(lengths):,}: {mismatch.problem}") from None
         except ValueError as error:  # it is no Example, or a JPEG in it has no header
             raise DamagedFile(path, f"record {len(lengths):,}: {error}") from None
-        record = records.frame(payload)
-        digest.update(record)
-        lengths.append(len(record))
-    if digest.hexdigest() != shard.sha256:
-        raise DamagedFile(path, "its checksum differs from the manifest's")
+        lengths.append(records.HEADER + len(payload) + records.FOOTER)
     return records.index_text(lengths)
 
 

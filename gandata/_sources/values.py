@@ -16,9 +16,6 @@ from gandata._format.schema import Example
 from gandata._images.render import Rendered
 from gandata._sources.files.tree import File
 
-# Among a planned example's fields: what tells whether its files have changed, by field, and under
-# `key` the example's own measures. No field's name has a space.
-EVIDENCE = "evidence of files"
 FLOAT32_MAX = 3.4028234e38
 _AS_ASCII = {0x2212: "-"} | {0xFF10 + digit: str(digit) for digit in range(10)}  # full width
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")

@@ -1,5 +1,6 @@
 """Google Cloud Storage, through google-cloud-storage."""
 
+import base64
 import os
 import ssl
 from typing import IO, Any
@@ -23,7 +24,8 @@ _SLOWEST_UPLOAD = 64 << 10  # bytes a second, for each of the uploads that share
 
 
 def _stamp(blob: Any) -> Stamp:
-    return Stamp(blob.size, round(blob.updated.timestamp() * 1e6))
+    md5 = base64.b64decode(blob.md5_hash or "")  # a composite object has none
+    return Stamp(blob.size, round(blob.updated.timestamp() * 1e6), md5)
 
 
 class Client:

@@ -8,6 +8,7 @@ The signature is in the headers, because urllib3 is slow to encode a URL that ho
 """
 
 import errno
+import re
 import ssl
 import time
 from contextvars import ContextVar
@@ -39,7 +40,9 @@ _NO_CREDENTIALS = "No AWS credentials were found. Run aws configure, or set AWS_
 
 
 def _stamp(size: int, described: dict[str, Any]) -> Stamp:
-    return Stamp(size, round(described["LastModified"].timestamp() * 1e6))
+    tag = described.get("ETag", "").strip('"')  # an upload in parts has another form
+    md5 = bytes.fromhex(tag) if re.fullmatch("[0-9a-fA-F]{32}", tag) else b""
+    return Stamp(size, round(described["LastModified"].timestamp() * 1e6), md5)
 
 
 class _Busy(Exception):

@@ -11,14 +11,13 @@ from gandata._base.parallel import batched
 from gandata._base.wording import flag
 from gandata._format.manifest import Reject
 from gandata._format.pixels import Dimensions
-from gandata._format.schema import Example
 from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
 from gandata._images.render import Rendering
 from gandata._sources.values import byte_count
 from gandata._write.gate import Record
 from gandata._write.job import Job, outline_of
-from gandata._write.reuse.pictures import digests_of, facts_of
+from gandata._write.reuse.pictures import Planned, facts_of
 
 Form = tuple[str, Dimensions, str]  # a picture's name, and its stored shape and encoding
 
@@ -49,20 +48,19 @@ class Encoded:
         self.facts.append(facts | {f"shape/{name}": shape for name, shape in record.shapes.items()})
 
 
-def chunked(examples: Iterable[Example], rendering: Rendering) -> Iterator[list[Example]]:
+def chunked(examples: Iterable[Planned], rendering: Rendering) -> Iterator[list[Planned]]:
     overhead = max(_LEAST_WEIGHT, math.prod(rendering.size or ()))
-    return batched(examples, lambda example: overhead + byte_count(example), _CHUNK_BYTES)
+    return batched(examples, lambda one: overhead + byte_count(one.example), _CHUNK_BYTES)
 
 
-def encode_chunk(job: Job, chunk: list[Example]) -> Encoded:
-    gate, result = outline_of(job).gate, Encoded()
+def encode_chunk(job: Job, planned: list[Planned]) -> Encoded:
+    gate, result, chunk = outline_of(job).gate, Encoded(), [example for example, _ in planned]
     if block := gate.block(chunk):
         labels = [e.fields["label"] for e in chunk] if "label" in gate.schema else []
         forms = {("image", chunk[0].fields["image"].shape, "raw"): chunk[0].key}
         return Encoded(b"".join(block), list(map(len, block)), labels, forms=forms)
     with strict_pillow():
-        for example in chunk:
-            digests = digests_of(job, example)
+        for example, digests in planned:
             try:
                 record = gate.record(example, job.root, result.notes)
             except BadImage as reason:

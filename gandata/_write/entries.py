@@ -82,6 +82,8 @@ def planned_rows(job: Job, task: Task) -> Iterator[tuple[Location, Rows]]:
         yield job.plan_file(spool_name.decode()), rows[is_taken]
 
 
-def planned_examples(job: Job, task: Task) -> Iterator[Example]:
+def planned_examples(job: Job, task: Task) -> Iterator[tuple[Example, tuple[int, int]]]:
+    """Each with its `digest.measures`."""
     for spool, rows in planned_rows(job, task):
-        yield from (decode_entry(entry, task.split) for entry in entries_at(spool, rows))
+        examples = (decode_entry(entry, task.split) for entry in entries_at(spool, rows))
+        yield from zip(examples, rows[["size", "checksum"]].tolist(), strict=True)

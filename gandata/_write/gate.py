@@ -16,7 +16,7 @@ from gandata._images.render import Rendered, Rendering
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, DamagedMember, File, read_file
 from gandata._sources.intake.base import Intake
 from gandata._sources.settings import Settings
-from gandata._sources.values import EVIDENCE, Missing, Undecided
+from gandata._sources.values import Missing, Undecided
 from gandata._storage.location import Location
 from gandata._write.renderer import Opened, Renderer, Values
 
@@ -117,7 +117,6 @@ class Gate:
     def values(self, example: Example, root: Location) -> tuple[dict[str, Any], list[str]]:
         """Each expected field's value in a form of its kind, and the fields that got a default."""
         fields = with_contents(root, self._decided(example)).fields
-        fields.pop(EVIDENCE, None)
         if isinstance(self.schema.get("label"), ClassField):
             fields.setdefault("label", UNLABELLED)
         elif "label" in self.by_name - self.schema.keys():  # no example has a class

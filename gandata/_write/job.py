@@ -59,7 +59,7 @@ class Job:
     dest: Location
     root: Location  # what the examples' files are relative to
     replaces: bool = False  # a finished dataset is in DEST, and stays whole until the commit
-    rewrites: bool = False  # no shard is kept, since the source may differ in unseen ways
+    rewrites: bool = False  # no shard is kept: only that can be meant by overwriting the same
     recipe: str = ""  # a digest of its options and renderer, which keeps other runs' files apart
 
     @property

@@ -12,21 +12,20 @@ import numpy as np
 from gandata._base.console import Tally
 from gandata._base.parallel import overlapped
 from gandata._format import records, shards
-from gandata._format.manifest import Shard
+from gandata._format.manifest import Reject, Shard
 from gandata._format.pixels import common_forms
-from gandata._format.rows import rows_file
-from gandata._format.schema import Example
+from gandata._format.rows import CHECKSUMS, rows_file
 from gandata._write.chunks import Encoded, Form, chunked, encode_chunk
 from gandata._write.entries import planned_examples
 from gandata._write.gate import with_contents
 from gandata._write.job import Job, Task, noticing_takeover, outline_of, taken_over
 from gandata._write.receipts import Receipt, issue_receipt
 from gandata._write.reuse import policy
-from gandata._write.reuse.earlier import keep_shard
-from gandata._write.reuse.pictures import with_copies
+from gandata._write.reuse.earlier import Earlier, keep_shard
+from gandata._write.reuse.pictures import Planned, planned, with_copies
 
-Encoder = Callable[[list[Example]], Encoded]
-Mapper = Callable[[Encoder, Iterable[list[Example]]], Iterator[Encoded]]
+Encoder = Callable[[list[Planned]], Encoded]
+Mapper = Callable[[Encoder, Iterable[list[Planned]]], Iterator[Encoded]]
 
 
 def write_shard(
@@ -35,17 +34,29 @@ def write_shard(
     """Write a shard, unless a whole one from the same inputs is there already."""
     with noticing_takeover(job, task.name):
         if earlier := policy.converted_shard(job, task):
-            # A file can be mended without a change to its size, time or CRC.
-            left_out = {r.key for r in earlier.receipt.rejects} if earlier.shard.skipped else ()
-            again = (e for e in planned_examples(job, task) if e.key in left_out)
-            tried = _encode(job, again, mapper) if left_out else ()
-            if receipt := keep_shard(job, earlier, [r for chunk in tried for r in chunk.rejects]):
+            if receipt := keep_shard(job, earlier, _still_bad(job, task, earlier, mapper)):
                 advance(task.count)
                 return receipt
-        examples = planned_examples(job, task)
+        examples = _planned(job, task)
         if shards_before := policy.converted_rows(job):
             examples = with_copies(job, examples, shards_before)
         return issue_receipt(job, store_shard(job, task, _encode(job, examples, mapper), advance))
+
+
+def _planned(job: Job, task: Task) -> Iterator[Planned]:
+    return (planned(job, *pair) for pair in planned_examples(job, task))
+
+
+def _still_bad(job: Job, task: Task, earlier: Earlier, mapper: Mapper) -> list[Reject]:
+    """A shard's skipped examples are tried again, since a dataset does not record their causes."""
+    if not earlier.shard.skipped:
+        return []
+    before = {r.key: r for r in earlier.receipt.rejects if r.split == task.split}
+    again = [one for one in _planned(job, task) if one.example.key in before]
+    found = {r.key: r for chunk in _encode(job, again, mapper) for r in chunk.rejects}
+    if policy.keeps_skipped(job, earlier):
+        return [found.get(key) or before[key] for (key, _, _), _ in again]
+    return list(found.values())
 
 
 def store_shard(
@@ -55,12 +66,14 @@ def store_shard(
     digest, lengths, labels, rejects = hashlib.sha256(), [], [], []
     forms: dict[Form, str] = {}
     notes, defaults, facts = Tally(), Counter[str](), []
-    attempt = job.work.temporary()
+    checksums, attempt = bytearray(), job.work.temporary()
     with attempt.create() as file:
         for encoded in chunks:
             file.write(encoded.data)
             digest.update(encoded.data)
             lengths += encoded.lengths
+            for end in itertools.accumulate(encoded.lengths):
+                checksums += encoded.data[end - records.FOOTER : end]
             notes.merge(encoded.notes)
             defaults += encoded.defaults
             labels += encoded.labels
@@ -82,6 +95,7 @@ def store_shard(
     final = job.final_files(task.name)
     path, index, label_file, rows = job.waiting_files(task.inputs) if job.replaces else final
     columns = _columns(facts, shard)
+    columns |= {CHECKSUMS: np.frombuffer(checksums, "<u4")} if checksums else {}
     if columns and (described := rows_file(shard, columns)) != final.rows.read_optional():
         rows.write(described, via=job.work)
     elif job.replaces or not columns:
@@ -103,7 +117,7 @@ def _columns(facts: list[dict[str, tuple[int, ...]]], shard: Shard) -> dict[str,
     return {n: [row.get(n, blank) for row in facts] for n, blank in blanks.items() if is_whole}
 
 
-def _encode(job: Job, examples: Iterable[Example], mapper: Mapper) -> Iterator[Encoded]:
+def _encode(job: Job, examples: Iterable[Planned], mapper: Mapper) -> Iterator[Encoded]:
     if job.root.is_remote:
-        examples = overlapped(partial(with_contents, job.root), examples)
+        examples = overlapped(lambda p: p._replace(example=with_contents(job.root, p[0])), examples)
     return mapper(partial(encode_chunk, job), chunked(examples, outline_of(job).gate.rendering))

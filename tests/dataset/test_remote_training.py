@@ -110,14 +110,14 @@ def test_no_damage_to_the_cache_gives_a_wrong_byte_or_stops_the_run(
 def test_a_whole_record_in_the_wrong_place_counts_as_damage(local, tmp_path):
     first, second = find_manifest(Location.of(local)).splits["train"]
     cache, spans = Cache.of(tmp_path, None), [(0, 19), (19, 38)]
-    cache.write(first, 0, [b"one", b"two"])
+    cache.write(first, 0, 0, [b"one", b"two"])
     [own] = tmp_path.iterdir()
-    cache.write(second, 0, [b"six", b"ten"])
+    cache.write(second, 0, 0, [b"six", b"ten"])
     [other] = set(tmp_path.iterdir()) - {own}
-    assert cache.read(first, spans) == [b"one", b"two"]
+    assert cache.read(first, [0, 1], spans) == [b"one", b"two"]
     for moved in (own.read_bytes()[19:] * 2, other.read_bytes()):
         own.write_bytes(moved)
-        assert cache.read(first, spans)[0] is None
+        assert cache.read(first, [0, 1], spans)[0] is None
 
 
 @only_s3

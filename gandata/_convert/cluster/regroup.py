@@ -25,6 +25,7 @@ from gandata._convert.cluster.parts import Found, with_files_read
 from gandata._convert.conversion import Conversion
 from gandata._convert.plan import choices, digest, planner
 from gandata._convert.plan.census import Census
+from gandata._convert.plan.checksums import with_checksums
 from gandata._convert.plan.holdout import with_splits
 from gandata._format import placement
 from gandata._format.manifest import Info, find_manifest, in_usual_order, shard_name
@@ -89,12 +90,15 @@ def render(found: Found, job: Regrouping) -> Iterator[tuple[str, bytes]]:
     count = sum(isinstance(item, Example) for item in found.items)
     census = Census.of(found.schema, count, job.is_by_name, found.blank)
     census.said.merge(found.said)
-    for item, split in with_splits(found.items, job.root, conversion.options.holdout):
+    placed = (
+        census.placed(item, split, conversion.excluded) if split else item
+        for item, split in with_splits(found.items, job.root, conversion.options.holdout)
+    )
+    for item in with_checksums(placed, job.root, conversion.options.limit):
         if isinstance(item, Example):
-            example = census.placed(item, split, conversion.excluded)
-            measures.append(digest.measures(digest.described(example)))
-            examples.append(digest.with_evidence(example, measures[-1]))
-            census.add(example, _local_size(example, census, job) or measures[-1][0])
+            measures.append(digest.measures(digest.described(item)))
+            examples.append(item)
+            census.add(item, _local_size(item, census, job) or measures[-1][0])
         else:
             census.add_other(item, conversion.excluded)
     shapes = {None} if "image" in found.schema else set()
@@ -165,7 +169,7 @@ def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> 
         return Task(shard_name(split, number, total), split, indexes, hashes=(low, high))
 
     splits, tasks = in_usual_order(census.counts), []
-    first = (e for split in splits[:1] for e in entries.planned_examples(job, task(split)))
+    first = (e for split in splits[:1] for e, _ in entries.planned_examples(job, task(split)))
     with collecting() as said:
         outline = planner.choose(conversion, job.root, census, first)
         if census.unlabelled and "label" in outline.gate.schema.keys() - options.defaults.keys():

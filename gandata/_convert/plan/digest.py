@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from gandata._format.kinds import Field
 from gandata._format.schema import Example
 from gandata._sources.files.tree import File
-from gandata._sources.values import EVIDENCE, Block, Missing, Undecided, row_key
+from gandata._sources.values import Block, Missing, Undecided, row_key
 from gandata._write.gate import Gate
 
 _MARSHAL_VERSION = 2  # the last that gives equal bytes for equal values
@@ -25,28 +25,11 @@ _OVERHEAD = 16  # counted in each example's length
 
 
 def described(example: Example) -> bytes:
-    """Bytes that change whenever the example does."""
+    """Bytes that change whenever the example does. Its files must have their checksums."""
     fields = dict(example.fields)
     image, label = fields.pop("image", None), fields.pop("label", None)
     others = [{name: _plain(fields[name]) for name in sorted(fields)}] if fields else []
     return marshal.dumps((example.key, _plain(label), _plain(image), *others), _MARSHAL_VERSION)
-
-
-def _evidence(file: File) -> list[Any]:
-    """No offset: a member that only moves in its archive is unchanged."""
-    return [file.path, file.size, file.stamp, file.packed, file.method]
-
-
-def with_evidence(example: Example, measured: tuple[int, int]) -> Example:
-    """The example, with what lets a later run copy its pictures, if it is in a folder or a zip.
-
-    A tar's members all change with the tar, so theirs would seldom serve.
-    """
-    image = example.fields.get("image")
-    if not isinstance(image, File) or (image.offset >= 0 and image.method < 0):
-        return example
-    files = {n: _evidence(v) for n, v in example.fields.items() if isinstance(v, File)}
-    return example._replace(fields=example.fields | {EVIDENCE: files | {"key": measured}})
 
 
 def described_rows(block: Block) -> tuple[list[str], list[bytes]]:
@@ -64,7 +47,7 @@ def _plain(value: Any) -> Any:
         return value
     match value:
         case File():
-            return _evidence(value)
+            return list(value.content_id)
         case Missing():
             return {"is_unwanted": value.is_unwanted, "is_absent": value.is_absent}
         case Undecided():

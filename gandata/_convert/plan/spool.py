@@ -12,6 +12,7 @@ from gandata._base.parallel import appending, overlapped
 from gandata._convert.conversion import Conversion
 from gandata._convert.plan import digest
 from gandata._convert.plan.census import Census
+from gandata._convert.plan.checksums import with_checksums
 from gandata._convert.plan.holdout import with_splits
 from gandata._format import placement
 from gandata._format.manifest import in_usual_order
@@ -40,9 +41,13 @@ class Spool:
             appending(stream) as self._append,
         ):
             items = source.items if keeps_blocks else one_by_one(source.items)
-            for item, split in with_splits(items, source.root, conversion.options.holdout):
+            placed = (
+                self.census.placed(item, split, conversion.excluded) if split else item
+                for item, split in with_splits(items, source.root, conversion.options.holdout)
+            )
+            for item in with_checksums(placed, source.root, self._limit):
                 if isinstance(item, Example):
-                    self._add_example(self.census.placed(item, split, conversion.excluded))
+                    self._add_example(item)
                     advance(1)
                 elif isinstance(item, Block):
                     self._add_block(item)
@@ -52,7 +57,7 @@ class Spool:
 
     def _add_example(self, example: Example) -> None:
         measured = digest.measures(digest.described(example))
-        entry = entries.encode_entry(digest.with_evidence(example, measured))
+        entry = entries.encode_entry(example)
         self.census.add(example, self._add(example.key, example.split, entry, *measured))
 
     def _add_block(self, block: Block) -> None:

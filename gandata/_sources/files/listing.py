@@ -49,7 +49,7 @@ def _single(source: str, root: Location) -> File:
         raise DatasetError(f"{source} does not exist.")
     if not root.is_remote and not os.path.isfile(root.path):
         raise DatasetError(f"{source} is neither a file nor a folder.")
-    return File(names.clean(names.base_name(source)), "", *stamp)
+    return File.of(names.clean(names.base_name(source)), "", stamp)
 
 
 def _walk(root: str, dest: str, modes: dict[tuple[int, int], os.stat_result]) -> Iterator[File]:
@@ -99,7 +99,7 @@ def _bucket(root: Location, dest: str) -> Iterator[File]:
     for name, stamp in root.listing():
         is_ours = dest.startswith(f"{root}/") and f"{root}/{name}".startswith(dest + "/")
         if not is_ours and not names.is_in_junk(name):
-            yield File(names.clean(name), "/" + name, *stamp)
+            yield File.of(names.clean(name), "/" + name, stamp)
 
 
 def _without_datasets(files: list[File]) -> list[File]:

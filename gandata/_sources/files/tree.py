@@ -1,5 +1,6 @@
 """A folder, an archive or a bucket, seen as one flat list of files."""
 
+import hashlib
 import io
 import os
 import shutil
@@ -25,11 +26,21 @@ class File(NamedTuple):
     name: str  # cleaned: what keys are made of
     path: str  # what to add to the root to open it; empty where the root is an archive
     size: int
-    stamp: int  # changes when the content does: a modification time, or a zip's CRC
+    stamp: int  # a modification time, or a zip's CRC
     offset: int = -1  # of an archive member
     packed: int = 0  # a zip member's compressed size
     method: int = -1  # and its compression method
     is_copy: bool = False  # `path` is in the scratch folder, which lasts only while planning
+    md5: bytes = b""  # as a store lists it, or as the plan has read it
+
+    @classmethod
+    def of(cls, name: str, path: str, stamp: Stamp) -> "File":
+        return cls(name, path, stamp.size, stamp.modified, md5=stamp.md5)
+
+    @property
+    def content_id(self) -> tuple[bytes | int, ...]:
+        """What stands for its bytes, whatever its name, its time and its place in an archive."""
+        return (self.size, self.stamp) if self.method >= 0 else (self.md5 or self.size,)
 
     @property
     def base_name(self) -> str:
@@ -110,8 +121,25 @@ def read_file(root: Location, file: File) -> bytes:
         if members is not None and (file.offset, file.stamp) not in members:
             raise _changed(holder) from None
         raise
-    _check_unchanged(holder, file)
+    if file.md5 and _md5(data) != file.md5:
+        # A store's checksum is not the content's, if it has encrypted or compressed the object.
+        if not (stamp := holder.stamp()) or stamp.md5 != file.md5:
+            raise _changed(holder)
+    elif not file.md5 or file.offset >= 0:
+        _check_unchanged(holder, file)
     return data
+
+
+def _md5(data: bytes) -> bytes:
+    return hashlib.md5(data, usedforsecurity=False).digest()
+
+
+def md5_of(root: Location, file: File) -> bytes:
+    """For a plan. Whoever reads the file afterwards makes sure that it is still the same."""
+    data = _read(holder := locate(root, file), file)
+    if len(data) != file.size and not holder.is_remote:
+        raise _changed(holder)
+    return _md5(data)
 
 
 def _read(holder: Location, file: File) -> bytes:

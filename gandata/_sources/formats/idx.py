@@ -115,7 +115,7 @@ def _with_labels(tree: Tree) -> tuple[Tree, list[File]]:
     wanted = name.replace("images", "labels").replace("idx3", "idx1").removesuffix(".gz")
     root = tree.root.elsewhere(folder)
     files = [
-        File(candidate, "/" + candidate, *stamp)
+        File.of(candidate, "/" + candidate, stamp)
         for candidate in dict.fromkeys((name, wanted, wanted + ".gz"))
         if (stamp := (root / candidate).stamp())
     ]

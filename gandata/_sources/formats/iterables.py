@@ -227,7 +227,7 @@ class Shaper:
         ):
             file = (self.root + normalize(value)).absolute()
             if stamp := file.stamp():
-                return taken.of_file(File(file.path, file.path, *stamp), lambda _: file.read())
+                return taken.of_file(File.of(file.path, file.path, stamp), lambda _: file.read())
             return Missing.absent(f"there is no file {value}")
         if isinstance(field, ClassField) and field.names and isinstance(value, str) and value:
             try:

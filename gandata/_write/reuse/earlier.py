@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gandata._base.errors import DatasetError
 from gandata._format import placement, records, shards
 from gandata._format.manifest import Reject, Shard
-from gandata._format.rows import parse_rows
+from gandata._format.rows import Facts, checksums_of, parse_rows
 from gandata._format.schema import Example, Schema, from_payload
 from gandata._storage.location import Location
 from gandata._write.job import Job, ShardFiles
@@ -144,7 +144,7 @@ class _OpenShard:
         self.facts = parse_rows(described, earlier.shard) or {}
         starts = self.facts[column][:, :width].tolist() if column in self.facts else []
         self.starts: list[tuple[int, ...]] = list(map(tuple, starts))
-        self.known, self.examples = set(self.starts), _examples(job, earlier, schema)
+        self.known, self.examples = set(self.starts), _examples(job, earlier, schema, self.facts)
         self._place = -1
         self._current: tuple[int, Example] | None = None
 
@@ -156,9 +156,14 @@ class _OpenShard:
         return self._current
 
 
-def _examples(job: Job, earlier: Earlier, schema: Schema) -> Iterator[tuple[int, Example]]:
+def _examples(
+    job: Job, earlier: Earlier, schema: Schema, facts: Facts
+) -> Iterator[tuple[int, Example]]:
+    """Where an unfinished shard's own file is gone, an older shard's has its name."""
+    if (checksums := checksums_of(facts)) is None and not earlier.is_committed:
+        return
     with suppress(FileNotFoundError), earlier.file(job, lambda files: files.records).open() as file:
         for row, payload in zip(range(earlier.shard.count), records.salvaged(file), strict=False):
-            with suppress(DatasetError, ValueError):
-                if payload is not None:
+            if payload and (checksums is None or records.has_checksum(payload, checksums, row)):
+                with suppress(DatasetError, ValueError):
                     yield row, from_payload(payload, "", schema)

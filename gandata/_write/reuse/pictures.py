@@ -1,6 +1,6 @@
 """Copying a picture from the dataset that is being replaced, if nothing that shapes it changed.
 
-A shard's file of rows has, for each picture, a digest of its file's evidence and of its options,
+A shard's file of rows has, for each picture, a digest of its file's content and of its options,
 and what else `Rendered` says of it. Whatever is missing or damaged is rendered again.
 """
 
@@ -9,18 +9,24 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from gandata._format import placement
 from gandata._format.schema import Example, pictures_of
 from gandata._images.notes import Note
 from gandata._images.render import Rendered
-from gandata._sources.values import EVIDENCE
+from gandata._sources.files.tree import File
 from gandata._write.gate import Gate
 from gandata._write.job import Job, outline_of
 from gandata._write.reuse.earlier import ByHash, Row, RowFinder
 
 SOURCE = "source"  # in a file of rows: the two halves of a key's hash, and the example's measures
 Digests = dict[str, tuple[int, ...]]
+
+
+class Planned(NamedTuple):
+    example: Example
+    digests: Digests  # for each picture that comes from a file, and under `SOURCE` for the whole
 
 
 @lru_cache(maxsize=1)
@@ -38,16 +44,17 @@ def _options(job: Job) -> dict[str, bytes]:
     return found
 
 
-def digests_of(job: Job, example: Example) -> Digests:
-    """For each picture that comes from a file, and under `SOURCE` for the whole example."""
-    if (evidence := example.fields.get(EVIDENCE)) is None:
-        return {}
-    found = {SOURCE: (*divmod(placement.place_hash(example.key), 2**32), *evidence["key"])}
+def planned(job: Job, example: Example, measures: tuple[int, int]) -> Planned:
+    """Call it before the example's files are read."""
+    if not isinstance(example.fields.get("image"), File):
+        return Planned(example, {})
+    found = {SOURCE: (*divmod(placement.place_hash(example.key), 2**32), *measures)}
     for name, options in _options(job).items():
-        if file := evidence.get("image" if name in outline_of(job).gate.halves else name):
-            digest = hashlib.blake2b(options + repr(file).encode(), digest_size=16).digest()
-            found[f"inputs/{name}"] = struct.unpack("<4I", digest)
-    return found
+        file = example.fields.get("image" if name in outline_of(job).gate.halves else name)
+        if isinstance(file, File):
+            digest = hashlib.blake2b(options + repr(file.content_id).encode(), digest_size=16)
+            found[f"inputs/{name}"] = struct.unpack("<4I", digest.digest())
+    return Planned(example, found)
 
 
 def facts_of(digests: Digests, pictures: dict[str, Rendered]) -> Digests:
@@ -59,14 +66,13 @@ def facts_of(digests: Digests, pictures: dict[str, Rendered]) -> Digests:
     return {name: digest + more.get(name, ()) for name, digest in digests.items()}
 
 
-def with_copies(job: Job, examples: Iterable[Example], earlier: ByHash) -> Iterator[Example]:
+def with_copies(job: Job, examples: Iterable[Planned], earlier: ByHash) -> Iterator[Planned]:
     """The examples, with the stored pictures in place of the files that need no rendering."""
     gate, finder = outline_of(job).gate, RowFinder(job, earlier, SOURCE)
-    for example in examples:
-        digests = digests_of(job, example)
+    for example, digests in examples:
         if digests and (row := finder.find(example.key, digests[SOURCE][:2])):
             example.fields.update(_pictures(gate, digests, row))
-        yield example
+        yield Planned(example, digests)
 
 
 def _pictures(gate: Gate, digests: Digests, row: Row) -> dict[str, Rendered]:

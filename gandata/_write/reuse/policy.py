@@ -103,6 +103,11 @@ def converted_shard(job: Job, task: Task) -> Earlier | None:
     return _converted(job)[0].get(task.inputs)
 
 
+def keeps_skipped(job: Job, earlier: Earlier) -> bool:
+    """A finished dataset is up to date even if a newer library could read what was left out."""
+    return earlier.is_committed and bool(outline_of(job).refusal)
+
+
 def converted_rows(job: Job) -> ByHash | None:
     """The shards whose pictures may be copied, wherever a picture's own digest is the same."""
     return None if job.rewrites else _converted(job)[1]
