@@ -1,8 +1,8 @@
 """A remote dataset's records on a local disk, in one sparse file for each shard.
 
-The disk never causes an error: a hole, a torn write or a deleted file fails a record's CRC, and the record is
-fetched again. Under a true shuffle evicting gains nothing, so a full cache only stops filling.
-A record enters only if it is known to be from the shard that the manifest names.
+A record enters only if it is known to be from the shard that the manifest names. A hole, a torn
+write or a deleted file is no error: it fails a record's CRC, and the record is fetched again.
+Under a true shuffle evicting gains nothing, so a full cache only stops filling.
 Only their owner can read the files, since there is no telling who may read the bucket.
 """
 
@@ -40,6 +40,7 @@ class Cache:
     def __init__(self, folder: str, limit: float) -> None:
         self._folder, self._limit = folder, limit
         self._credit, self._resting_until, self._has_warned = 0.0, 0.0, False
+        self._copier = 0  # the process in which a whole shard is being copied
 
     @classmethod
     def of(cls, folder: PathLike | None, limit: Any) -> "Cache | None":
@@ -85,23 +86,27 @@ class Cache:
             os.pwrite(self._open(shard, cleanup), data, start)
 
     def write_whole(self, shard: Shard, payloads: Iterable[bytes]) -> None:
-        """Keep nothing unless `payloads` ends without an error. One reader at a time does this."""
+        """Keep nothing unless `payloads` ends without an error."""
+        if self._copier == os.getpid():  # one at a time, since each waits in a temporary file
+            return
         with self._writing() as cleanup:
+            self._copier = os.getpid()
+            cleanup.callback(setattr, self, "_copier", 0)
             with ExitStack() as turn:
                 self._make_room(shard.bytes + _SLACK, turn)
             try:
                 fcntl.flock(file := self._open(shard, cleanup), fcntl.LOCK_EX | fcntl.LOCK_NB)
                 cleanup.callback(fcntl.flock, file, fcntl.LOCK_UN)
-            except BlockingIOError:
+            except BlockingIOError:  # another process is copying this one
                 return
             except OSError:
                 pass  # some network file systems have no locks
-            held = cleanup.enter_context(tempfile.TemporaryFile(dir=self._folder))
-            held.writelines(map(records.frame, payloads))
-            row = start = held.seek(0)
-            for run in batched(records.payloads(held, shard.bytes), len, _WRITE_BYTES):
-                self.write(shard, row, start, run)
-                row, start = row + len(run), held.tell()
+            with tempfile.TemporaryFile(dir=self._folder) as held:
+                held.writelines(map(records.frame, payloads))
+                row = start = held.seek(0)
+                for run in batched(records.payloads(held, shard.bytes), len, _WRITE_BYTES):
+                    self.write(shard, row, start, run)
+                    row, start = row + len(run), held.tell()
 
     def _open(self, shard: Shard, cleanup: ExitStack) -> int:
         file = os.open(self._path(shard), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)

@@ -82,7 +82,7 @@ def _usual_kind(name: str, values: list[Any], in_buckets: bool) -> str:
     is_numpys = isinstance(first, (np.ndarray, np.generic)) and not isinstance(first, (str, bytes))
     kind = ("array" if first.ndim else "number") if is_numpys else default_kind(first)
     if name == "label":
-        is_class = kind == "text" or (kind == "number" and np.asarray(first).dtype.kind in "biu")
+        is_class = kind == "text" or isinstance(first, (int, np.integer))
         return "class" if is_class else kind if kind == "tags" else "number"
     if kind == "number" and first is not None:
         # A number is float32. Any other type is kept by an array without an axis.

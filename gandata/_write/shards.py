@@ -33,10 +33,10 @@ def write_shard(
 ) -> Receipt:
     """Write a shard, unless a whole one from the same inputs is there already."""
     with noticing_takeover(job, task.name):
-        if earlier := policy.converted_shard(job, task):
-            if receipt := keep_shard(job, earlier, _still_bad(job, task, earlier, mapper)):
-                advance(task.count)
-                return receipt
+        earlier = policy.converted_shard(job, task)
+        if earlier and (kept := keep_shard(job, earlier, _still_bad(job, task, earlier, mapper))):
+            advance(task.count)
+            return kept
         examples = _planned(job, task)
         if shards_before := policy.converted_rows(job):
             examples = with_copies(job, examples, shards_before)
