@@ -24,8 +24,8 @@ _SLOWEST_UPLOAD = 64 << 10  # bytes a second, for each of the uploads that share
 
 
 def _stamp(blob: Any) -> Stamp:
-    md5 = base64.b64decode(blob.md5_hash or "")  # a composite object has none
-    return Stamp(blob.size, round(blob.updated.timestamp() * 1e6), md5)
+    checksum = base64.b64decode(blob.md5_hash or blob.crc32c or "")  # a composite has no MD5
+    return Stamp(blob.size, round(blob.updated.timestamp() * 1e6), checksum)
 
 
 class Client:

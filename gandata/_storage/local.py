@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 class Stamp(NamedTuple):
     size: int
     modified: int  # in nanoseconds on a disk, and in microseconds in an object store
-    md5: bytes = b""  # of the content, as an object store claims it
+    checksum: bytes = b""  # an object store's. One of 16 bytes claims to be the content's MD5.
 
 
 @contextmanager

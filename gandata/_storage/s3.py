@@ -40,9 +40,12 @@ _NO_CREDENTIALS = "No AWS credentials were found. Run aws configure, or set AWS_
 
 
 def _stamp(size: int, described: dict[str, Any]) -> Stamp:
-    tag = described.get("ETag", "").strip('"')  # an upload in parts has another form
-    md5 = bytes.fromhex(tag) if re.fullmatch("[0-9a-fA-F]{32}", tag) else b""
-    return Stamp(size, round(described["LastModified"].timestamp() * 1e6), md5)
+    tag = described.get("ETag", "").strip('"')
+    is_md5 = re.fullmatch("[0-9a-fA-F]{32}", tag)  # an upload in parts has another form
+    checksum = bytes.fromhex(tag) if is_md5 else tag.encode()
+    is_dummy = not tag.partition("-")[0].strip("0")  # from a server that shares out a folder
+    modified = round(described["LastModified"].timestamp() * 1e6)
+    return Stamp(size, modified, b"" if is_dummy else checksum)
 
 
 class _Busy(Exception):

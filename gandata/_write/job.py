@@ -113,6 +113,7 @@ class Outline:
     refusal: str = ""  # if set, the commit says this rather than change the finished dataset
     said: Tally = field(default_factory=Tally)  # the workers' warnings, for the commit to repeat
     origin: Origin | None = None
+    is_rendered_otherwise: bool = False  # another renderer made the dataset that is being checked
 
     @property
     def total(self) -> int:

@@ -78,7 +78,7 @@ def test_frozen_version_1_datasets_open_whole(name):
 def test_placement_and_bytes_are_frozen(out):
     source = np.stack([frozen_pixels(n) for n in range(5)]), ["cat", "dog"] * 2 + ["cat"]
     convert(source, out, shards=2)
-    written = {name: data for name, data in contents(out).items() if not name.endswith(".labels")}
+    written = {n: data for n, data in contents(out).items() if not n.endswith((".labels", ".rows"))}
     assert written | {"gandata.json": b""} == contents(FROZEN / "raw") | {"gandata.json": b""}
     assert gandata.info(out) == gandata.info(FROZEN / "raw")
 

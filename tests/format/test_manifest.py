@@ -18,7 +18,7 @@ FROZEN = ROOT / "tests/frozen/v4"
 
 def row(n):
     more = {"captions": [f"n\u00ba {n}", "another"][: n % 2 + 1], "tokens": np.arange(n + 1)}
-    return every_kind.expected(n) | more
+    return every_kind.expected(n) | more | {"boxes": np.ones((n + 1, 4), np.float32)}
 
 
 def derived_row(n):

@@ -98,7 +98,7 @@ def test_a_fresh_copy_is_up_to_date_and_a_stores_checksums_spare_the_reading(
 @only_s3
 def test_a_store_whose_tags_are_no_checksums_is_read(store, tmp_path, out, monkeypatch):
     def stamp(size, described, real=s3._stamp):
-        return real(size, described | {"ETag": "0" * 32})
+        return real(size, described | {"ETag": "1" * 32})
 
     monkeypatch.setattr(s3, "_stamp", stamp)
     upload(store.root, bitmaps(range(6)))
@@ -107,6 +107,14 @@ def test_a_store_whose_tags_are_no_checksums_is_read(store, tmp_path, out, monke
     upload(store.root, bitmaps([1, 0]))
     with pytest.raises(DatasetError, match="2 altered"):
         convert(store.root, out)
+
+
+def test_a_tar_in_a_store_goes_by_its_checksum(store, tmp_path, out):
+    for name, seeds in (("a", [0, 1, 2]), ("copy", [0, 1, 2]), ("swapped", [1, 0, 2])):
+        upload(store.root, {f"{name}.tar": tarred(tmp_path / name, bitmaps(seeds)).read_bytes()})
+    assert convert(f"{store.root}/a.tar", out) == convert(f"{store.root}/copy.tar", out)
+    with pytest.raises(DatasetError, match="have changed"):
+        convert(f"{store.root}/swapped.tar", out)
 
 
 def test_a_file_that_is_swapped_after_planning_stops_the_run(tmp_path, out, monkeypatch):

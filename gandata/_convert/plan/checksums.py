@@ -49,24 +49,32 @@ def _limiter(limit: int | None) -> Callable[[Any], bool]:
 
 
 def _files_of(item: Any) -> Files:
-    """Those that will be read. A zip has its members' checksums already."""
+    """Those that need an MD5."""
     if not isinstance(item, Example) or isinstance(item.fields.get("image"), Missing):
         return {}
     values = ((n, v.value if isinstance(v, Undecided) else v) for n, v in item.fields.items())
-    files = ((name, v) for name, v in values if isinstance(v, File) and v.method < 0)
-    return {name: file for name, file in files if file.offset < 0 or file.size <= MAX_MEMBER}
+    return {name: file for name, file in values if isinstance(file, File) and _needs_md5(file)}
+
+
+def _needs_md5(file: File) -> bool:
+    """A zip has its members' CRCs. A store's checksum of a tar spares downloading that twice."""
+    return file.offset < 0 or (file.method < 0 and not file.listed and file.size <= MAX_MEMBER)
+
+
+def _lists_md5(file: File) -> bool:
+    return len(file.listed) == 16
 
 
 def _read(paired: Iterator[tuple[Any, Files]], root: Location) -> Iterator[Any]:
     def weigh(pair: tuple[Any, Files]) -> int:
-        if root.is_remote and not all(trusts and file.md5 for file in pair[1].values()):
+        if root.is_remote and not (trusts and all(map(_lists_md5, pair[1].values()))):
             return _BATCH_BYTES  # so that the requests overlap
         return max(_LEAST_WEIGHT, byte_count(pair[0]) if isinstance(pair[0], Example) else 0)
 
     first = list(itertools.islice(paired, _TRIED))
-    listed = [file for _, files in first for file in files.values() if file.md5]
+    listed = [file for _, files in first for file in files.values() if _lists_md5(file)]
     found = list(overlapped(partial(md5_of, root), listed))
-    trusts = bool(listed) and found == [file.md5 for file in listed]
+    trusts = bool(listed) and found == [file.listed for file in listed]
     batches = batched(itertools.chain(first, paired), weigh, _BATCH_BYTES)
     for batch in overlapped(lambda batch: [_filled(root, trusts, *p) for p in batch], batches):
         yield from batch
@@ -75,8 +83,8 @@ def _read(paired: Iterator[tuple[Any, Files]], root: Location) -> Iterator[Any]:
 def _filled(root: Location, trusts: bool, item: Any, files: Files) -> Any:
     new: dict[str, Any] = {}
     for name, file in files.items():
-        if not (trusts and file.md5):
-            new[name] = file._replace(md5=md5_of(root, file))
-            if isinstance(value := item.fields[name], Undecided):
-                new[name] = value._replace(value=new[name])
+        md5 = file.listed if trusts and _lists_md5(file) else md5_of(root, file)
+        new[name] = file._replace(md5=md5)
+        if isinstance(value := item.fields[name], Undecided):
+            new[name] = value._replace(value=new[name])
     return item._replace(fields=item.fields | new) if new else item

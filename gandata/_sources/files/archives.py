@@ -156,7 +156,8 @@ def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
                     links[name] = names.plain_path(member.linkname)
                 elif member.isreg():
                     offset = start + _place(shown, member, tar, append)
-                    file = File(name, path, member.size, archive.stamp, offset, is_copy=is_copy)
+                    place = name, path, member.size, archive.stamp, offset
+                    file = File(*place, is_copy=is_copy, listed=archive.listed)
                     if files.setdefault(name, file) is not file:
                         repeated.append(file)
             # tarfile takes a cut or a damaged header for the end.

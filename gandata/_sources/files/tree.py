@@ -31,16 +31,19 @@ class File(NamedTuple):
     packed: int = 0  # a zip member's compressed size
     method: int = -1  # and its compression method
     is_copy: bool = False  # `path` is in the scratch folder, which lasts only while planning
-    md5: bytes = b""  # as a store lists it, or as the plan has read it
+    listed: bytes = b""  # an object store's checksum of it, or of the tar that holds it
+    md5: bytes = b""  # once it is planned
 
     @classmethod
     def of(cls, name: str, path: str, stamp: Stamp) -> "File":
-        return cls(name, path, stamp.size, stamp.modified, md5=stamp.md5)
+        return cls(name, path, stamp.size, stamp.modified, listed=stamp.checksum)
 
     @property
     def content_id(self) -> tuple[bytes | int, ...]:
-        """What stands for its bytes, whatever its name, its time and its place in an archive."""
-        return (self.size, self.stamp) if self.method >= 0 else (self.md5 or self.size,)
+        """What stands for its bytes, whatever its name and its time."""
+        if self.method >= 0:
+            return self.size, self.stamp
+        return (self.md5,) if self.md5 else (self.listed, self.offset, self.size)
 
     @property
     def base_name(self) -> str:
@@ -123,7 +126,7 @@ def read_file(root: Location, file: File) -> bytes:
         raise
     if file.md5 and _md5(data) != file.md5:
         # A store's checksum is not the content's, if it has encrypted or compressed the object.
-        if not (stamp := holder.stamp()) or stamp.md5 != file.md5:
+        if not (stamp := holder.stamp()) or stamp.checksum != file.md5:
             raise _changed(holder)
     elif not file.md5 or file.offset >= 0:
         _check_unchanged(holder, file)

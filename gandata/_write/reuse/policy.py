@@ -56,7 +56,8 @@ def for_conversion(
     is_same, installed = old is not None and not change, outline.renderer
     if old and is_same and not overwrite:
         # It is up to date under any renderer, and is mended only where the same bytes result.
-        refusal = "" if old.renderer == installed else _OTHER_RENDERER
+        outline = replace(outline, is_rendered_otherwise=old.renderer != installed)
+        refusal = _OTHER_RENDERER if outline.is_rendered_otherwise else ""
         if not knows_inputs:
             refusal = OTHER_INPUTS + (refusal and f", or {refusal}")
         outline = replace(outline, renderer=old.renderer, refusal=refusal)
@@ -105,7 +106,7 @@ def converted_shard(job: Job, task: Task) -> Earlier | None:
 
 def keeps_skipped(job: Job, earlier: Earlier) -> bool:
     """A finished dataset is up to date even if a newer library could read what was left out."""
-    return earlier.is_committed and bool(outline_of(job).refusal)
+    return earlier.is_committed and outline_of(job).is_rendered_otherwise
 
 
 def converted_rows(job: Job) -> ByHash | None:
