@@ -119,7 +119,7 @@ def test_a_failed_overwrite_leaves_nothing_behind_that_counts(many, out):
         ones = constant(1, fails_after=fails_after)
         return lambda batch: ones(batch) | {"x": np.where(batch["n"] == unseen, value, 1)}
 
-    unseen = gandata.Reader(many).column("n")[370]
+    unseen = gandata.Reader(many).column("n")[320]
     gandata.derive(many, out, hidden(1))
     right = contents(out)
     for failing, overwrite in ((hidden(2, 560), True), (constant(5, fails_after=560), False)):
