@@ -48,7 +48,7 @@ def planned(job: Job, example: Example, measures: tuple[int, int]) -> Planned:
     """Call it before the example's files are read."""
     if not isinstance(example.fields.get("image"), File):
         return Planned(example, {})
-    found = {SOURCE: (*divmod(placement.place_hash(example.key), 2**32), *measures)}
+    found: Digests = {SOURCE: (*divmod(placement.place_hash(example.key), 2**32), *measures)}
     for name, options in _options(job).items():
         file = example.fields.get("image" if name in outline_of(job).gate.halves else name)
         if isinstance(file, File):
