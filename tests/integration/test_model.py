@@ -1,6 +1,6 @@
 """Any sequence of edits, commands and kills: whatever opens equals a clean run's result.
 
-MODEL_RUNS=40 makes it 1,200 steps. With pytest's -s, it prints what it did.
+MODEL_RUNS=45 makes it about 1,200 steps. With pytest's -s, it prints what it did.
 """
 
 import contextlib

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gandata._base.console import Tally, counted, decided
@@ -27,7 +28,7 @@ from gandata._sources.values import Fill, byte_count
 from gandata._storage.location import Location
 from gandata._write import verdicts
 from gandata._write.commit import list_rejects, remedies
-from gandata._write.gate import Gate
+from gandata._write.gate import Gate, with_contents
 from gandata._write.renderer import scale_of
 
 SAMPLES, MOST_TRIED = 7, 200
@@ -70,6 +71,9 @@ def _needs_trying(gate: Gate, example: Example) -> bool:
 def _tried(gate: Gate, root: Location, sample: list[Example]) -> tuple[Tally, list[Reject]]:
     _ = gate.renderer.renderings  # a size that can't keep the pictures aligned is refused here
     notes, bad = Tally(), []
+    if root.is_remote:
+        with suppress(DatasetError, MemoryError):
+            list(root.each(partial(with_contents, root), sample))
     for example in sample:
         try:
             with suppress(DatasetError, MemoryError):  # the shard's writer reports these
