@@ -184,7 +184,8 @@ def test_the_report_in_a_browser(flawed, tmp_path):
     ):
         assert words in page.text
     assert '<img src=x onerror="document.title=1">\\x1b[31m' in page.text
-    assert f"gandata convert {flawed} {flawed}-clean --exclude findings.csv" in page.text
+    assert "gandata convert data data-clean --exclude findings.csv" in page.text
+    assert str(flawed.parent) not in page.text
     assert all(tag not in ("script", "link") and "onerror" not in found for tag, found in page.tags)
     assert all(found["src"].startswith("data:image/") for tag, found in page.tags if tag == "img")
     assert (np.abs(page.shot - (200, 9, 9)).max(2) < 6).sum() > 96 * 60  # the blank image, drawn
