@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gandata._base.console import some, warn
+from gandata._base.console import some
 from gandata._base.errors import UsageError
-from gandata._base.wording import flags
 from gandata._derive import numbers
 from gandata._derive.derivation import Derivation
 from gandata._derive.returned import Values, failure
 from gandata._format.kinds import KINDS, ArrayField, Field, ImageField, NumberField
 from gandata._images.errors import BadImage
 from gandata._sources.intake import default_kind, new_field
-from gandata._sources.intake.texts import is_sentence
+from gandata._sources.intake.texts import are_sentences
 
 MULTI_HOT = (
     "its rows look one-hot or multi-hot, and tags are names or ids. "
@@ -90,9 +89,9 @@ def _usual_kind(name: str, values: list[Any], in_buckets: bool) -> str:
             return kind if first.dtype == np.float32 else "array"
         plain = [value for value in values if isinstance(value, (int, float))]
         return kind if numbers.fits(numbers.as_array(plain), "float32") else "array"
-    if kind == "tags" and any(is_sentence(str(tag)) for tag in first):
-        fix = flags(kinds={name: "texts"})
-        warn(f"{name} holds sentences, and becomes tags. For captions, add {fix}.")
+    if kind == "tags":
+        lists = (value for value in values if isinstance(value, (list, tuple)))
+        return "texts" if are_sentences([str(tag) for tags in lists for tag in tags]) else kind
     return "ragged" if kind == "array" and in_buckets and numbers.as_array(first).ndim > 1 else kind
 
 

@@ -96,12 +96,9 @@ def test_a_pools_warnings_are_issued_after_its_work():
     assert result == 3
 
 
-def test_a_warning_of_derives_workers_reaches_the_caller(tmp_path, out):
-    def caption(batch):
-        return {"said": [["one two three four"]] * len(batch["key"])}
-
-    convert(noise(3, 4, 4, 1), tmp_path / "in")
+def test_a_warning_of_a_jobs_workers_reaches_the_caller(out):
+    rows = [{"image": noise(2, 2, 3), "said": [f"{n}-{k}" for k in range(400)]} for n in range(3)]
     with pytest.warns(DataWarning, match=r"kinds={'said': 'texts'}") as caught:
-        gandata.derive(tmp_path / "in", out, caption, beam_options=["--runner=FnApiRunner"])
+        gandata.convert(rows, out, beam_options=["--runner=BundleBasedDirectRunner"])
     assert [w.filename for w in caught if w.category is DataWarning] == [__file__]
     assert not any(name.startswith(".gandata-work") for name in contents(out))

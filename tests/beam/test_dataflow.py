@@ -261,7 +261,9 @@ def test_a_jobs_warnings_and_its_real_end_are_shown(root, monkeypatch, state, wo
     assert ("run the same command again" in error) == (state is not None)
 
 
-def test_workers_get_no_impersonation_and_a_custom_image_gets_no_wheel(root):
+def test_workers_get_no_impersonation_and_a_custom_image_gets_no_wheel(root, monkeypatch):
+    # There is nobody to impersonate, and the emulator asks for no one.
+    monkeypatch.setattr("gandata._storage.gcs.find_credentials", lambda _: (None, None))
     more = [
         "--impersonate_service_account=me@example.com",
         "--sdk_container_image=mine",

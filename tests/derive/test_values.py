@@ -125,3 +125,12 @@ def test_bad_arguments_are_named(numbered, out):
     ]:
         with pytest.raises((ValueError, DatasetError), match=words):
             gandata.derive(numbered(48, shards=2), out, function, **options)
+
+
+def test_lists_of_sentences_are_texts_and_lists_of_words_are_tags(numbered, out):
+    def describe(batch):
+        count = len(batch["key"])
+        return {"said": [["a cat on a mat", "a dog in a bog"]] * count, "seen": [["cat"]] * count}
+
+    fields = gandata.derive(numbered(3), out, describe).fields
+    assert (fields["said"].kind, fields["seen"].kind) == ("texts", "tags")
