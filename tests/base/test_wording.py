@@ -12,8 +12,17 @@ from gandata._base import wording
 from gandata._base.console import warn
 from gandata._base.pool import process_pool
 from gandata._base.wording import Advice, advised, flag
-from tests.support.awkward import tarred
-from tests.support.helpers import cli, contents, convert, encoded, named, noise, python, write
+from tests.support.awkward import tar, tarred
+from tests.support.helpers import (
+    cli,
+    contents,
+    convert,
+    encoded,
+    named,
+    pictures,
+    python,
+    write,
+)
 
 DEEP = {"deep.png": encoded(np.full((8, 8), 40_000, np.uint16))}
 CLUSTER = ["--runner=FnApiRunner", "--direct_running_mode=multi_processing"]
@@ -96,9 +105,10 @@ def test_a_pools_warnings_are_issued_after_its_work():
     assert result == 3
 
 
-def test_a_warning_of_a_jobs_workers_reaches_the_caller(out):
-    rows = [{"image": noise(2, 2, 3), "said": [f"{n}-{k}" for k in range(400)]} for n in range(3)]
-    with pytest.warns(DataWarning, match=r"kinds={'said': 'texts'}") as caught:
-        gandata.convert(rows, out, beam_options=["--runner=BundleBasedDirectRunner"])
+def test_a_warning_of_a_jobs_workers_reaches_the_caller(tmp_path, out):
+    write(tmp_path / "in", {f"{n}.tar": tar(pictures(f"{n}-", 2)) for n in range(2)})
+    cluster = ["--runner=BundleBasedDirectRunner"]
+    with pytest.warns(DataWarning, match=r"holdout=0.001 moves none") as caught:
+        gandata.convert(tmp_path / "in", out, holdout=0.001, beam_options=cluster)
     assert [w.filename for w in caught if w.category is DataWarning] == [__file__]
     assert not any(name.startswith(".gandata-work") for name in contents(out))

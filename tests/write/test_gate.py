@@ -108,7 +108,7 @@ def test_verify_checks_every_record_against_the_schema(out, monkeypatch):
     real = records.encode_example
 
     def lose_a_score(features):
-        return real(features | ({"score": ()} if features["key"] == b"train/7" else {}))
+        return real(features | ({"score": ()} if features.get("key") == b"train/7" else {}))
 
     monkeypatch.setattr(records, "encode_example", lose_a_score)
     convert(({"image": noise(4, 4, 3), "score": 1.5} for _ in range(20)), out, shards=1)
