@@ -73,6 +73,8 @@ def test_a_step_that_moves_pixels_refuses_an_array_that_it_would_leave(tmp_path,
     for step in (augment.flip(), augment.pad_crop(2), augment.rotate90(), augment.random_crop(4)):
         with pytest.raises(ValueError, match=r"leave keypoints.*unmoved=\['keypoints'\]"):
             loader(out, batch_size=2, augment=step)
+    with pytest.raises(ValueError, match="CenterCrop moves pixels"):
+        loader(out, batch_size=2, size=gandata.CenterCrop(4))
     for options in ({"unmoved": ["keypoints"]}, {"fields": ["image", "flat"]}):
         assert next(iter(loader(out, batch_size=2, augment=augment.flip(), **options)))
     assert next(iter(loader(out, batch_size=2, augment=augment.color_jitter())))
