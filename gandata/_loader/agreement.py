@@ -38,9 +38,8 @@ class Agreement:
         """Raises if a rank that came earlier has other settings. It waits for none."""
         if self._is_settled or not _is_whole_group(host):
             return
-        ours = json.dumps([host[0], self._settings])
-        other, theirs = json.loads(_asked(_first_value, self._key, ours) or ours)
-        for name, value in json.loads(ours)[1].items():
+        other, theirs = _first_said(self._key, host[0], self._settings)
+        for name, value in json.loads(json.dumps(self._settings)).items():
             if theirs.get(name, value) != value:
                 raise UsageError(
                     f"The {name} is {value!r} on rank {host[0]} and {theirs[name]!r} on rank "
@@ -54,8 +53,7 @@ class Agreement:
         """Raises if a rank that came earlier began this loop at another epoch or step."""
         if not _is_whole_group(host):
             return
-        key, ours = f"{self._key}/{_occasion(self._passes)}", json.dumps([host[0], start])
-        other, theirs = json.loads(_asked(_first_value, key, ours) or ours)
+        other, theirs = _first_said(f"{self._key}/{_occasion(self._passes)}", host[0], start)
         if theirs != start:
             raise UsageError(
                 f"This pass begins at {unit} {start} on rank {host[0]} and at {unit} {theirs} on "
@@ -98,6 +96,12 @@ class Agreement:
     def _is_in_doubt(self, host: Host) -> bool:
         is_in_lightning = caller("lightning", "_EvaluationLoop.run", "_PredictionLoop.run")
         return host[1] > 1 and self._given == (None, None) and not is_in_lightning
+
+
+def _first_said(key: str, rank: int, value: Any) -> Any:
+    """The rank that came first to this key, and its value. Without an answer, it is this one."""
+    ours = json.dumps([rank, value])
+    return json.loads(_asked(_first_value, key, ours) or ours)
 
 
 def _is_whole_group(host: Host) -> bool:

@@ -66,7 +66,7 @@ class Output:
         channels_first: bool = False,
         keeps_texts: bool = False,
     ) -> None:
-        schema, self._shown, self._views = data.schema, str(data), data.views
+        schema, self._shown = data.schema, str(data)
         self.buckets = size if isinstance(size, AspectBuckets) else None
         if size is not None and "image" not in schema:
             raise UsageError(f"size needs pictures, and {data} has none.")
@@ -95,6 +95,10 @@ class Output:
             self.centered, sides = crop, crop.size
         if size is not None or pictures.fields:
             check_views(data.views, spatial, self.buckets or self.centered)
+        if self.centered and self.centered.fraction < 1:  # derived arrays have had their check
+            derived = {name for views in data.views for name in views}
+            converted = tuple(name for name in spatial if name not in derived)
+            replace(pictures, spatial=converted).check_movable("CenterCrop")
         first = self.steps[0] if self.steps else None
         self.crop = first if isinstance(first, Cropping) else None
         self.cut_sides = self.crop.size if self.crop else sides  # after `size` and that crop
@@ -143,10 +147,6 @@ class Output:
         for step in self.steps:
             if isinstance(step, BuiltIn) and step.moves:
                 self.pictures.check_movable(step.name)
-        if self.centered and self.centered.fraction < 1:  # derived arrays have had their check
-            derived = {name for views in self._views for name in views}
-            converted = tuple(name for name in self.pictures.spatial if name not in derived)
-            replace(self.pictures, spatial=converted).check_movable("CenterCrop")
         if self.buckets and self.buckets.crop == "random":
             self.pictures.check_movable("AspectBuckets(crop='random')")
 

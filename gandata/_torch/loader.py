@@ -98,7 +98,8 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         generator = options_of_torch.setdefault("generator", own)
         batch_size, seed = int(batch_size), int(seed) or generator.initial_seed()
         if (host := (host_index, host_count)) != (None, None):
-            Hosts.of(find_host(*host)[1], *find_host(*host))
+            index, count = find_host(*host)
+            Hosts.of(count, index, count)  # it refuses an index beyond the count
         data = Mixture(path, split, Cache.of(cache, cache_limit))
         shows_key = fields is None or "key" in fields
         output = Output(
