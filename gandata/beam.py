@@ -93,7 +93,7 @@ class Convert(PTransform):  # type: ignore[misc]
             )
         dest, runner = _prepare_pipeline(root.pipeline, self._dest)
         with destination.reserved(dest):
-            work = prepare(self._source, dest, self._options, runner)
+            work = prepare(self._source, dest, self._options, runner, _folder_of(root.pipeline))
         return transforms.write_and_commit(root, runners.for_workers(work.graph, runner), Caller())
 
 
@@ -200,7 +200,12 @@ def _prepare_pipeline(pipeline: Any, dest: Location | None) -> tuple[Location, s
     options = pipeline.options
     if (name := runners.classify(type(pipeline.runner).__name__, options)) == "dataflow":
         dataflow.check(options, dest or Location("gs://"))
-        folder = tempfile.mkdtemp(prefix="gandata-")
-        weakref.finalize(pipeline, shutil.rmtree, folder, ignore_errors=True)
-        staging.stage_gandata(options, folder)
+        staging.stage_gandata(options, _folder_of(pipeline).path)
     return replace(dest or NOWHERE, settings=runners.storage_settings(options)), name
+
+
+def _folder_of(pipeline: Any) -> Location:
+    """A new local folder that lasts as long as the pipeline."""
+    folder = tempfile.mkdtemp(prefix="gandata-")
+    weakref.finalize(pipeline, shutil.rmtree, folder, ignore_errors=True)
+    return Location(folder)

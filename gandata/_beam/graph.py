@@ -11,8 +11,8 @@ from gandata._write.receipts import Receipt
 class Step(NamedTuple):
     """A function from one element to any number of them.
 
-    After it, `group` brings the pairs of one key together, and `spread` deals the results of a
-    step that ran only once to all the workers.
+    After it, `group` brings the pairs of one key together, and `spread` deals the results to
+    all the workers. Without either, the next step takes each result as soon as it is there.
     """
 
     label: str

@@ -8,7 +8,8 @@ to take the lanes in turn.
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterator
 from typing import Any
 
 _LANES_PER_THREAD, _UNKNOWN_THREADS = 4, 16
@@ -37,11 +38,16 @@ def dealt(values: list[Any], lanes: int) -> list[list[Any]]:
     return [values[lane::count] for lane in range(count)]
 
 
-def keyed(values: Iterable[Any], lanes: int) -> Iterator[tuple[int, Any]]:
-    """Each value under a key of its own."""
-    if not lanes:
-        return enumerate(values)
-    return zip(_even_keys(lanes), values, strict=False)
+def keyed(values: Iterator[bytes], lanes: int) -> Iterator[tuple[int, bytes]]:
+    """Each value under a key of its own. Other calls start at other keys."""
+    if (first := next(values, None)) is not None:
+        start = zlib.crc32(first)
+        keys = (
+            itertools.islice(_even_keys(lanes), start % lanes, None)
+            if lanes
+            else itertools.count(start)
+        )
+        yield from zip(keys, itertools.chain([first], values), strict=False)
 
 
 def _even_keys(lanes: int) -> Iterator[int]:

@@ -4,6 +4,7 @@ Each graph is a single chain, since the Dask runner computes only a graph's last
 commit has a side input, since that runner computes one again for each element that needs it.
 """
 
+import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, as_completed
@@ -54,7 +55,7 @@ def chained(found: Any, chain: Chain, caller: Caller) -> Any:
         lanes = lane_count(getattr(found, "pipeline", found), len(chain.start), chain.source_bytes)
         found |= "Start" >> beam.Create(dealt(list(chain.start), lanes)).with_output_types(Any)
         steps = [Step("Each", iter), *steps]
-    for label, function, then in steps:
+    for label, function, then in _fused(steps):
         is_spread = then == "spread"
         found |= label >> _step(partial(_keyed, function, lanes) if is_spread else function, caller)
         if then:
@@ -64,12 +65,32 @@ def chained(found: Any, chain: Chain, caller: Caller) -> Any:
     return found
 
 
+def _fused(steps: list[Step]) -> Iterator[Step]:
+    """One step up to each shuffle. Dask would otherwise finish each before it starts the next,
+    with all its elements in memory and its local files gone.
+    """
+    run: list[Step] = []
+    for number, step in enumerate(steps, 1):
+        run.append(step)
+        if step.then or number == len(steps):
+            functions = [one.function for one in run]
+            yield Step(", ".join(one.label for one in run), partial(_in_turn, functions), step.then)
+            run = []
+
+
+def _in_turn(functions: list[Callable[[Any], Iterable[Any]]], element: Any) -> Iterable[Any]:
+    elements: Iterable[Any] = [element]
+    for function in functions:
+        elements = itertools.chain.from_iterable(map(function, elements))
+    return elements
+
+
 def _keyed(function: Callable[[Any], Any], lanes: int, element: Any) -> Iterator[Any]:
     return keyed(map(pickle.dumps, function(element)), lanes)
 
 
-def _unpacked(grouped: tuple[int, Iterable[bytes]]) -> list[Any]:
-    return [pickle.loads(next(iter(grouped[1])))]
+def _unpacked(grouped: tuple[int, Iterable[bytes]]) -> Iterator[Any]:
+    return map(pickle.loads, grouped[1])
 
 
 def _step(function: Callable[[Any], Iterable[Any]], caller: Caller) -> Any:

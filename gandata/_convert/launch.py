@@ -47,8 +47,8 @@ def launch(
     if beam_options:
         runner = runners.chosen(beam_options, folder, in_beam)
         folder = replace(folder, settings=runner.settings)
-    with destination.reserved(folder):
-        work = prepare(source, folder, options, runner.name)
+    with destination.reserved(folder), destination.scratch_folder(folder, "mirrors") as mirrors:
+        work = prepare(source, folder, options, runner.name, mirrors)
         run = partial(in_beam, runners.run, runner, work.graph)
         _announce(work)
         may_repeat = not options.overwrite if isinstance(work, Remote) else work.repeats
@@ -72,7 +72,7 @@ def launch(
 
 def _announce(work: Plan | Remote) -> None:
     if isinstance(work, Remote):
-        size = f": {byte_size(work.reading.size)}" if work.reading.parts else ","
+        size = f": {byte_size(work.reading.size)}" if work.reading.size else ","
         say(f"Found {work.kind}{size} for the workers to read")
         return
     say(f"Found {work.kind}: {counted(work.outline.total, work.outline.noun)}")

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from gandata._base.console import collecting
 from gandata._beam.graph import PlannedByWorkers
+from gandata._convert.cluster import listing
 from gandata._convert.cluster.parts import Reading
 from gandata._convert.cluster.regroup import Regrouping
 from gandata._convert.conversion import Conversion
 from gandata._convert.plan.planner import Plan, plan
 from gandata._format.manifest import WORK
-from gandata._sources import detect
+from gandata._sources import detect, loose
+from gandata._sources.files.mirrors import Mirrors
 from gandata._sources.options import Options
 from gandata._storage.audience import Audience
 from gandata._storage.location import Location, normalize
@@ -28,16 +31,27 @@ class Remote(NamedTuple):
     kind: str
 
 
-def prepare(source: Any, dest: Location, options: Options, runner: str) -> Plan | Remote:
-    """`runner` is `local` or a cluster's name. Dataflow's workers reach only `gs://`."""
+def prepare(
+    source: Any, dest: Location, options: Options, runner: str, mirrors: Location
+) -> Plan | Remote:
+    """`runner` is `local` or a cluster's name. Dataflow's workers reach only `gs://`.
+
+    The local folder `mirrors` must last until the job has ended.
+    """
     is_path = isinstance(source, (str, os.PathLike))
     shown = normalize(source) if is_path else "The source"
     is_cloud = runner == "dataflow"
     for_workers = is_path and runner != "local" and (shown.startswith("gs://") or not is_cloud)
     given = [shown] * is_path + [*options.labels]
     destination.keep_private(dest, Audience.of(map(dest.elsewhere, given), dest))
-    with destination.scratch_folder(dest) as scratch:
-        opened = detect.open_source(source, dest, options, scratch, for_workers)
+    with destination.scratch_folder(dest, "scratch") as scratch:
+        opened = None
+        if for_workers:
+            with collecting():  # the workers will meet the same, and say it
+                empty = detect.empty_tree(shown, dest, options, scratch)
+                opened = loose.unlisted(empty, dest, options)
+        copies = Mirrors(mirrors, is_for_a_sample=bool(options.limit))
+        opened = opened or detect.open_source(source, dest, options, scratch, for_workers, copies)
         destination.keep_private(dest, opened.audience)
         conversion = Conversion.of(dest, options, source, opened.declared)
         if not (for_workers and (opened.parts or opened.is_bulky)):
@@ -46,7 +60,8 @@ def prepare(source: Any, dest: Location, options: Options, runner: str) -> Plan 
     reading = Reading.of(source, dest, options, opened, is_cloud)
     destination.check_free(dest)
     regrouping = Regrouping(conversion, reading.root, reading.size)
-    return Remote(reading, regrouping.graph(reading.chain()), opened.kind)
+    chain = listing.chain(reading, opened.share) if opened.share else reading.chain()
+    return Remote(reading, regrouping.graph(chain), opened.kind)
 
 
 @contextmanager

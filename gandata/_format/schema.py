@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gandata._base.errors import DatasetError, UsageError
@@ -86,9 +87,15 @@ def select(schema: Schema, names: Iterable[str] | None) -> dict[str, Field]:
     return {name: known[name] for name in names}
 
 
-def in_record_order(names: Iterable[str]) -> list[str]:
+def in_record_order(names: Iterable[str]) -> tuple[str, ...]:
     """The order of a record's features, which is the same in every release."""
-    return sorted(names, key=lambda name: ({"image": 0, "key": 1, "label": 2}.get(name, 3), name))
+    return _in_record_order(tuple(names))
+
+
+@lru_cache(maxsize=256)
+def _in_record_order(names: tuple[str, ...]) -> tuple[str, ...]:
+    first = {"image": 0, "key": 1, "label": 2}
+    return tuple(sorted(names, key=lambda name: (first.get(name, 3), name)))
 
 
 def to_payload(key: str, fields: Mapping[str, Any], schema: Schema) -> bytes:

@@ -15,6 +15,7 @@ from gandata._format.kinds import KINDS
 from gandata._format.manifest import WORK, read_manifest
 from gandata._sources.arrays import meaning
 from gandata._sources.files import array_files, downloads, listing, names, nested
+from gandata._sources.files.mirrors import Mirrors
 from gandata._sources.files.tree import File, Tree, locate
 from gandata._sources.formats import (
     cifar,
@@ -71,20 +72,26 @@ Candidates = dict[tuple[Format, str], list[File]]
 
 
 def open_source(
-    source: Any, dest: Location, options: Options, scratch: Location, for_workers: bool = False
+    source: Any,
+    dest: Location,
+    options: Options,
+    scratch: Location,
+    for_workers: bool = False,
+    mirrors: Mirrors | None = None,
 ) -> Source:
     """The source's examples can be read for as long as the local folder `scratch` exists.
 
     With `for_workers`, its parts stay unsurveyed and its inner archives unlisted, unless they
-    are copies in `scratch`, which workers can't reach.
+    are copies in `scratch`, which workers can't reach. Without `mirrors`, it is only looked at.
     """
-    found = _opened(source, dest, options, scratch, for_workers)
+    mirrors = None if for_workers else mirrors or Mirrors(scratch, is_for_a_sample=True)
+    found = _opened(source, dest, options, scratch, mirrors)
     schema, items = with_default_classes(found.schema, found.items, options)
     return replace(found, schema=schema, items=items)
 
 
 def _opened(
-    source: Any, dest: Location, options: Options, scratch: Location, for_workers: bool
+    source: Any, dest: Location, options: Options, scratch: Location, mirrors: Mirrors | None
 ) -> Source:
     if not isinstance(source, (str, os.PathLike)):
         source, known, originals = readers.with_rows(source, options)
@@ -101,17 +108,23 @@ def _opened(
             raise DatasetError(f"{where}: {array_files.iterable_for(folder or '.', ending)}")
     if os.path.isdir(f"{path}/{WORK}"):
         read_manifest(Location(path))  # says so if it is unfinished
-    tree = listing.list_source(path, dest, scratch, options.text_encoding)
+    tree = listing.list_source(empty_tree(path, dest, options, scratch), dest, mirrors)
     audience = Audience() if is_download else tree.audience
-    return replace(_read(tree, options, for_workers), audience=audience)
+    return replace(_read(tree, options, mirrors), audience=audience)
 
 
-def _read(tree: Tree, options: Options, for_workers: bool) -> Source:
+def empty_tree(path: str, dest: Location, options: Options, scratch: Location) -> Tree:
+    root = dest.elsewhere(path).absolute()
+    return Tree(path, root, [], scratch, text_encoding=options.text_encoding)
+
+
+def _read(tree: Tree, options: Options, mirrors: Mirrors | None) -> Source:
+    for_workers = mirrors is None
     tree, inner = to_open(tree, options, partial(_holds_a_set, tree))
     if inner:
         if for_workers and not any(file.is_copy for file in inner):
             return image_archives.read(tree, inner, options)
-        tree = nested.opened(tree, inner)
+        tree = nested.opened(tree, inner, mirrors)
     found = checked(_detect(tree, options), options)
     is_shared = found.parts and not any(file.is_copy for file in found.parts.tree.files)
     return found if for_workers and is_shared else read_here(found)
@@ -119,12 +132,12 @@ def _read(tree: Tree, options: Options, for_workers: bool) -> Source:
 
 def _holds_a_set(tree: Tree, files: list[File], archived: int) -> bool:
     """Side data, such as a small array, does not hide `archived` bytes of archives."""
-    claimed = _claimed(tree, files)
-    incidental = sum(file.size for held in claimed.values() for file in held)
-    return any(form not in _INCIDENTAL for form, _ in claimed) or incidental > archived
+    found = claimed(tree, files)
+    incidental = sum(file.size for held in found.values() for file in held)
+    return any(form not in _INCIDENTAL for form, _ in found) or incidental > archived
 
 
-def _claimed(tree: Tree, files: list[File]) -> Candidates:
+def claimed(tree: Tree, files: list[File]) -> Candidates:
     candidates: Candidates = defaultdict(list)
     for file in (file for file in files if not names.is_image(file.name)):
         for form in FORMATS:
@@ -165,7 +178,7 @@ def _detect(tree: Tree, options: Options) -> Source:
     if tables := [file for file in tree.files if file.name.endswith(exported.TABLE)]:
         return exported.read(tree, tables, options)
     images = [file for file in tree.files if names.is_image(file.name)]
-    candidates = _contenders(_claimed(tree, tree.files), images)
+    candidates = _contenders(claimed(tree, tree.files), images)
     if not candidates:
         return image_files.read(tree, options)
     if len(candidates) > 1 or len(images) > MOST_ILLUSTRATIONS:

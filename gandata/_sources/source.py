@@ -15,6 +15,7 @@ from gandata._format.kinds import UNLABELLED, ClassField, Field, ImageField
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
 from gandata._sources.files import names
+from gandata._sources.files.portions import Share
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.values import Block, NamedId
 from gandata._storage.audience import Audience
@@ -72,6 +73,8 @@ class Source:
     root: Location = NOWHERE  # what the examples' files are relative to
     parts: Parts | None = None  # files that can be read apart, in place of `items`
     is_bulky: bool = False  # it has no parts, and is still better read by one of the workers
+    share: Share | None = None  # all of it, if it is bulky and the workers can divide its listing
+    size: int = 0  # in bytes, if it is bulky and that is known
     declared: frozenset[str] = frozenset()  # the fields whose kinds it gives itself
     audience: Audience = field(default_factory=Audience)  # who can read all of its files
 

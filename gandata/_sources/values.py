@@ -102,13 +102,12 @@ def byte_count(example: Example) -> int:
     """The size of its files, pictures and arrays."""
     total = 0
     for value in example.fields.values():
-        match value:
-            case Raw() | Rendered():
-                total += len(value.data)
-            case File():
-                total += value.size
-            case bytes():
-                total += len(value)
+        if type(value) is File:
+            total += value.size
+        elif isinstance(value, bytes):
+            total += len(value)
+        elif isinstance(value, (Raw, Rendered)):
+            total += len(value.data)
     return total
 
 

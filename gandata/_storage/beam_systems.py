@@ -60,7 +60,7 @@ class Client:
             file.seek(span[0] if span else 0)
             return file.read(span[1] + 1 - span[0]) if span else file.read(), False
 
-    def page(self, prefix: str, token: str | None) -> Page:
+    def page(self, prefix: str, token: str | None, after: str, most: int | None) -> Page:
         [found] = self._system.match([re.sub(r"[*\[]", "?", prefix) + "**"])
         return [(m.path, _stamp(m)) for m in found.metadata_list if m.path.startswith(prefix)], None
 

@@ -68,9 +68,12 @@ class Client:
         )
         return data, blob.content_encoding == "gzip"
 
-    def page(self, prefix: str, token: str | None) -> Page:
+    def page(self, prefix: str, token: str | None, after: str, most: int | None) -> Page:
         bucket, start = bucket_and_name(prefix)
-        listed = self._gcs.list_blobs(self._bucket(bucket), prefix=start, page_token=token, **_ONCE)
+        within = {"prefix": start, "start_offset": bucket_and_name(after)[1] or None}
+        listed = self._gcs.list_blobs(
+            self._bucket(bucket), **within, page_token=token, page_size=most, **_ONCE
+        )
         files = [(f"gs://{bucket}/{blob.name}", _stamp(blob)) for blob in next(listed.pages)]
         return files, listed.next_page_token
 

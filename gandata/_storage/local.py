@@ -43,8 +43,12 @@ class LocalStore:
         return open(path, "rb", buffering=1 << 18)
 
     def read(self, path: str) -> bytes:
-        with open(path, "rb", buffering=0) as file, naming(path):
-            return file.read()
+        try:  # it runs for each of a source's files, and `naming` would take as long as the read
+            with open(path, "rb", buffering=0) as file:
+                return file.readall()
+        except OSError as error:
+            error.filename = path
+            raise
 
     def read_range(self, path: str, offset: int, length: int) -> bytes:
         with open(path, "rb") as file, naming(path):

@@ -11,7 +11,6 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import IO, Any
 
 from gandata._base.errors import UsageError
@@ -73,9 +72,9 @@ class Location:
     def elsewhere(self, path: str) -> "Location":
         return Location(path, self.settings)
 
-    @cached_property
+    @property
     def scheme(self) -> str:
-        return match[1] if (match := _SCHEME.match(self.path)) else ""
+        return match[1] if "://" in self.path and (match := _SCHEME.match(self.path)) else ""
 
     @property
     def is_remote(self) -> bool:
@@ -144,10 +143,16 @@ class Location:
     def size(self) -> int | None:
         return stamp.size if (stamp := self.stamp()) else None
 
-    def listing(self) -> Iterator[tuple[str, Stamp]]:
-        """The files below a folder, by relative path. A missing folder has none."""
+    def listing(self, after: str = "", most: int | None = None) -> Iterator[tuple[str, Stamp]]:
+        """The files below a folder, by relative path. A missing folder has none.
+
+        On S3 and GCS it can start `after` a path, and be just one request for the `most` next.
+        """
         with suppress(FileNotFoundError):
-            yield from self.store.listing(self.path + "/")
+            if isinstance(store := self.store, LocalStore):
+                yield from store.listing(self.path + "/")
+            else:
+                yield from store.listing(self.path + "/", after, most)
 
     def create(self, sync: bool = True) -> AbstractContextManager[IO[bytes]]:
         """Write a file. If the block fails, no file is left."""

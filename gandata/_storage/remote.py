@@ -58,7 +58,7 @@ class Client(Protocol):
     def __init__(self, scheme: str, settings: dict[str, Any]) -> None: ...
     def head(self, path: str) -> tuple[Stamp, bool]: ...
     def get(self, path: str, span: tuple[int, int] | None) -> tuple[bytes, bool]: ...
-    def page(self, prefix: str, token: str | None) -> Page: ...
+    def page(self, prefix: str, token: str | None, after: str, most: int | None) -> Page: ...
     def put(self, path: str, file: IO[bytes], size: int) -> None: ...
     def copy(self, source: str, target: str) -> None: ...
     def delete(self, path: str) -> None: ...
@@ -231,13 +231,17 @@ class RemoteStore:
             return io.BytesIO(self.read(path))
         return open_ranges(partial(self.read_range, path), stamp.size, _BLOCK)
 
-    def listing(self, prefix: str) -> Iterator[tuple[str, Stamp]]:
+    def listing(
+        self, prefix: str, after: str = "", most: int | None = None
+    ) -> Iterator[tuple[str, Stamp]]:
         """Only the lack of a token ends a listing: a page in its middle may be empty."""
         token: str | None = None
         while True:
-            found, token = self._ask(prefix, methodcaller("page", prefix, token))
-            yield from ((path[len(prefix) :], s) for path, s in found if not path.endswith("/"))
-            if not token:
+            page = methodcaller("page", prefix, token, after and prefix + after, most)
+            found, token = self._ask(prefix, page)
+            files = ((path[len(prefix) :], s) for path, s in found if not path.endswith("/"))
+            yield from (file for file in files if file[0] != after)
+            if not token or (most and found):
                 return
 
     @contextmanager

@@ -148,9 +148,11 @@ class Client:
         self._signed.pop(path, None)  # its credentials may have expired, or its region be wrong
         return None
 
-    def page(self, prefix: str, token: str | None) -> Page:
+    def page(self, prefix: str, token: str | None, after: str, most: int | None) -> Page:
         bucket, start = bucket_and_name(prefix)
-        more = {"ContinuationToken": token} if token else {}
+        given = {"ContinuationToken": token, "MaxKeys": most}
+        given["StartAfter"] = None if token else bucket_and_name(after)[1]
+        more = {name: value for name, value in given.items() if value}
         found = self._s3.list_objects_v2(Bucket=bucket, Prefix=start, **more, **_payer())
         listed = found.get("Contents", ())
         files = [(f"s3://{bucket}/{file['Key']}", _stamp(file["Size"], file)) for file in listed]

@@ -2,28 +2,27 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from gandata._base.console import Tally
 from gandata._base.errors import DatasetError
-from gandata._base.parallel import batched
+from gandata._base.parallel import overlapped
 from gandata._base.wording import flag
 from gandata._format.manifest import Reject
 from gandata._format.pixels import Dimensions
 from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
-from gandata._images.render import Rendering
-from gandata._sources.values import byte_count
-from gandata._write.gate import Record
-from gandata._write.job import Job, outline_of
-from gandata._write.reuse.pictures import Planned, facts_of
+from gandata._sources.files.mirrors import is_far
+from gandata._sources.files.tree import File
+from gandata._write.entries import Stretch, stretches
+from gandata._write.gate import Record, with_contents
+from gandata._write.job import Job, Task, outline_of
+from gandata._write.reuse.pictures import Planned, facts_of, with_digests
 
 Form = tuple[str, Dimensions, str]  # a picture's name, and its stored shape and encoding
-
-# Large enough to hide the cost of a hand-over, small enough to keep every core busy to the end.
-_CHUNK_BYTES = 4 << 20
-_LEAST_WEIGHT = 16 << 10  # what even a tiny image costs, in bytes of a large one
+Chunk = Stretch | list[Planned]  # still to be read from the plan, or already read
 
 
 @dataclass
@@ -40,7 +39,8 @@ class Encoded:
     def add(self, key: str, record: Record, facts: dict[str, tuple[int, ...]]) -> None:
         self.data += record.framed
         self.lengths.append(len(record.framed))
-        self.defaults.update(record.defaulted)
+        if record.defaulted:
+            self.defaults.update(record.defaulted)
         if isinstance(record.label, int):
             self.labels.append(record.label)
         for name, picture in record.pictures.items():
@@ -48,13 +48,20 @@ class Encoded:
         self.facts.append(facts | {f"shape/{name}": shape for name, shape in record.shapes.items()})
 
 
-def chunked(examples: Iterable[Planned], rendering: Rendering) -> Iterator[list[Planned]]:
-    overhead = max(_LEAST_WEIGHT, math.prod(rendering.size or ()))
-    return batched(examples, lambda one: overhead + byte_count(one.example), _CHUNK_BYTES)
+def chunks_of(job: Job, task: Task) -> Iterator[Stretch]:
+    return stretches(job, task, math.prod(outline_of(job).gate.rendering.size or ()))
 
 
-def encode_chunk(job: Job, planned: list[Planned]) -> Encoded:
+def examples_of(job: Job, chunk: Chunk) -> list[Planned]:
+    return chunk if isinstance(chunk, list) else with_digests(job, chunk)
+
+
+def encode_chunk(job: Job, given: Chunk) -> Encoded:
+    planned, root = examples_of(job, given), job.root
     gate, result, chunk = outline_of(job).gate, Encoded(), [example for example, _ in planned]
+    files = (v for example in chunk for v in example.fields.values() if isinstance(v, File))
+    if root.is_remote and any(is_far(root, file) for file in files):
+        list(overlapped(partial(with_contents, root), chunk))
     if block := gate.block(chunk):
         labels = [e.fields["label"] for e in chunk] if "label" in gate.schema else []
         forms = {("image", chunk[0].fields["image"].shape, "raw"): chunk[0].key}
@@ -62,7 +69,7 @@ def encode_chunk(job: Job, planned: list[Planned]) -> Encoded:
     with strict_pillow():
         for example, digests in planned:
             try:
-                record = gate.record(example, job.root, result.notes)
+                record = gate.record(example, root, result.notes)
             except BadImage as reason:
                 why = reason.reason, example.split, reason.cause, reason.field, reason.advice
                 result.rejects.append(Reject(example.key, *why))

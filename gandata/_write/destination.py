@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gandata._base.console import decided, some, warn
 from gandata._base.errors import DatasetError, UsageError
@@ -54,9 +54,9 @@ def temporary_folder() -> Iterator[Location]:
 
 
 @contextmanager
-def scratch_folder(dest: Location) -> Iterator[Location]:
+def scratch_folder(dest: Location, name: Literal["scratch", "mirrors"]) -> Iterator[Location]:
     """A local folder, on DEST's disk if it has one. Files in it have names, as gcsfuse needs."""
-    path = tempfile.mkdtemp(prefix="gandata-") if dest.is_remote else f"{dest}/{WORK}/scratch"
+    path = tempfile.mkdtemp(prefix="gandata-") if dest.is_remote else f"{dest}/{WORK}/{name}"
     try:
         with naming(path, only=(errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
             yield Location(path)
@@ -91,7 +91,8 @@ def reserved(location: Location) -> Iterator[None]:
         except OSError:
             pass  # some network file systems have no locks
         try:
-            (work / "scratch").delete_folder()  # what a killed run left
+            for name in ("scratch", "mirrors"):  # what a killed run left
+                (work / name).delete_folder()
             os.makedirs(work.path, exist_ok=True)
             yield
         finally:

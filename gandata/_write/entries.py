@@ -4,6 +4,7 @@ import marshal
 import os
 import pickle
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,25 +13,35 @@ from gandata._base.errors import DatasetError
 from gandata._base.parallel import overlapped
 from gandata._format.pixels import Raw
 from gandata._format.schema import Example
+from gandata._sources.files.tree import File
 from gandata._sources.values import Numbers
 from gandata._storage.location import Location
 from gandata._write.job import Job, Task
 
-# An example's row: two hashes of its key, its entry's span, and its `digest.measures`.
+# An example's row: two hashes of its key, its entry's span, its `digest.measures` and its bytes.
 ROW = np.dtype(
-    [(name, "u8") for name in ("place", "limit", "offset", "length", "size", "checksum")]
+    [(name, "u8") for name in ("place", "limit", "offset", "length", "size", "checksum", "bytes")]
 )
 Rows = NDArray[np.void]
 
+# Large enough to hide the cost of a hand-over, small enough to keep every core busy to the end.
+_STRETCH_BYTES = 4 << 20
+_LEAST_WEIGHT = 4 << 10  # what even a tiny image costs, in bytes of a large one
+
 
 def encode_entry(example: Example) -> bytes:
-    return pickle.dumps((example.key, example.fields))
+    """Files go as plain tuples, which take a quarter of the time."""
+    fields = example.fields
+    files = [name for name, value in fields.items() if type(value) is File]
+    return pickle.dumps((example.key, fields | {name: fields[name][:] for name in files}, files))
 
 
 def decode_entry(entry: bytes, split: str) -> Example:
     """A block's row is spooled as `digest.described_rows` gives it, so that it is encoded once."""
     if entry.startswith(pickle.PROTO):
-        key, fields = pickle.loads(entry)
+        key, fields, files = pickle.loads(entry)
+        for name in files:
+            fields[name] = File._make(fields[name])
         return Example(key, split, fields)
     key, label, image = marshal.loads(entry)
     fields = {"image": Raw(*image)}
@@ -40,13 +51,15 @@ def decode_entry(entry: bytes, split: str) -> Example:
 
 
 def entries_at(spool: Location, rows: Rows) -> Iterator[bytes]:
-    with spool.open() as file:
-        for offset, length in rows[["offset", "length"]].tolist():
-            if spool.is_remote:
-                file.seek(offset)
-                yield file.read(length)
-            else:  # a buffered read would fetch more than the entry
-                yield os.pread(file.fileno(), length, offset)
+    """In a store, a spool has its entries in the order of its rows."""
+    starts, ends = rows["offset"].tolist(), (rows["offset"] + rows["length"]).tolist()
+    if spool.is_remote and starts:
+        first, data = starts[0], spool.read_range(starts[0], ends[-1] - starts[0])
+        yield from (data[a - first : b - first] for a, b in zip(starts, ends, strict=True))
+    elif starts:
+        with open(spool.path, "rb", buffering=0) as file:
+            descriptor = file.fileno()
+            yield from (os.pread(descriptor, b - a, a) for a, b in zip(starts, ends, strict=True))
 
 
 def check_keys(spool: Location, split: str, rows: Rows) -> None:
@@ -65,9 +78,12 @@ def write_index(job: Job, name: str, spool_name: str, rows: Rows) -> None:
 
 def write_own_spool(job: Job, name: str, spool: Location, rows: Rows) -> None:
     """Write an index, with a copy of its entries that can be read from start to end."""
-    with (attempt := job.work.temporary()).create(sync=False) as target:
+    own = job.plan_file(spool_name := f"{name}.spool")
+    attempt = own if own.store.creates_atomically else job.work.temporary()
+    with attempt.create(sync=False) as target:
         target.writelines(entries_at(spool, rows))
-    attempt.move(job.plan_file(spool_name := f"{name}.spool"))
+    if attempt != own:
+        attempt.move(own)
     moved = rows.copy()
     moved["offset"] = rows["length"].cumsum() - rows["length"]
     write_index(job, name, spool_name, moved)
@@ -82,8 +98,21 @@ def planned_rows(job: Job, task: Task) -> Iterator[tuple[Location, Rows]]:
         yield job.plan_file(spool_name.decode()), rows[is_taken]
 
 
-def planned_examples(job: Job, task: Task) -> Iterator[tuple[Example, tuple[int, int]]]:
-    """Each with its `digest.measures`."""
+class Stretch(NamedTuple):
+    """Some of a shard's examples, unread. It is small, so any process can be sent for them."""
+
+    spool: Location
+    rows: Rows
+    split: str
+
+    def examples(self) -> list[Example]:
+        return [decode_entry(entry, self.split) for entry in entries_at(self.spool, self.rows)]
+
+
+def stretches(job: Job, task: Task, overhead: int = 0) -> Iterator[Stretch]:
+    """A shard's examples in order. Each weighs `overhead` besides its own bytes."""
     for spool, rows in planned_rows(job, task):
-        examples = (decode_entry(entry, task.split) for entry in entries_at(spool, rows))
-        yield from zip(examples, rows[["size", "checksum"]].tolist(), strict=True)
+        weights = rows["bytes"] + max(overhead, _LEAST_WEIGHT)
+        numbers = (weights.cumsum() - weights) // _STRETCH_BYTES
+        for held in np.split(rows, np.flatnonzero(np.diff(numbers)) + 1) if len(rows) else ():
+            yield Stretch(spool, held, task.split)

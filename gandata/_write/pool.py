@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from gandata._base.parallel import ordered_map
 from gandata._base.pool import process_pool
-from gandata._write.chunks import Encoded
+from gandata._write.chunks import Chunk, Encoded
 from gandata._write.job import Job, Task
 from gandata._write.receipts import Receipt
-from gandata._write.reuse.pictures import Planned
 from gandata._write.shards import Encoder, write_shard
 
 
@@ -31,7 +30,7 @@ def writers(job: Job, local: Local) -> Iterator[Callable[[Task], Future[Receipt]
     count = partial(_count, local.tally)
     with process_pool(workers) if workers > 1 else nullcontext() as pool:
 
-        def mapper(encode: Encoder, chunks: Iterable[list[Planned]]) -> Iterator[Encoded]:
+        def mapper(encode: Encoder, chunks: Iterable[Chunk]) -> Iterator[Encoded]:
             for encoded in ordered_map(pool, encode, chunks, ahead=2 * workers + 4):
                 if stop.is_set():
                     raise CancelledError

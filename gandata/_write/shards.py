@@ -10,22 +10,19 @@ from typing import Any, cast
 import numpy as np
 
 from gandata._base.console import Tally
-from gandata._base.parallel import overlapped
 from gandata._format import records, shards
 from gandata._format.manifest import Reject, Shard
 from gandata._format.pixels import common_forms
 from gandata._format.rows import CHECKSUMS, rows_file
-from gandata._write.chunks import Encoded, Form, chunked, encode_chunk
-from gandata._write.entries import planned_examples
-from gandata._write.gate import with_contents
-from gandata._write.job import Job, Task, noticing_takeover, outline_of, taken_over
+from gandata._write.chunks import Chunk, Encoded, Form, chunks_of, encode_chunk, examples_of
+from gandata._write.job import Job, Task, noticing_takeover, taken_over
 from gandata._write.receipts import Receipt, issue_receipt
 from gandata._write.reuse import policy
 from gandata._write.reuse.earlier import Earlier, keep_shard
-from gandata._write.reuse.pictures import Planned, planned, with_copies
+from gandata._write.reuse.pictures import with_copies
 
-Encoder = Callable[[list[Planned]], Encoded]
-Mapper = Callable[[Encoder, Iterable[list[Planned]]], Iterator[Encoded]]
+Encoder = Callable[[Chunk], Encoded]
+Mapper = Callable[[Encoder, Iterable[Chunk]], Iterator[Encoded]]
 
 
 def write_shard(
@@ -37,14 +34,11 @@ def write_shard(
         if earlier and (kept := keep_shard(job, earlier, _still_bad(job, task, earlier, mapper))):
             advance(task.count)
             return kept
-        examples = _planned(job, task)
+        chunks: Iterable[Chunk] = chunks_of(job, task)
         if shards_before := policy.converted_rows(job):
-            examples = with_copies(job, examples, shards_before)
-        return issue_receipt(job, store_shard(job, task, _encode(job, examples, mapper), advance))
-
-
-def _planned(job: Job, task: Task) -> Iterator[Planned]:
-    return (planned(job, *pair) for pair in planned_examples(job, task))
+            chunks = with_copies(job, map(partial(examples_of, job), chunks), shards_before)
+        encoded = mapper(partial(encode_chunk, job), chunks)
+        return issue_receipt(job, store_shard(job, task, encoded, advance))
 
 
 def _still_bad(job: Job, task: Task, earlier: Earlier, mapper: Mapper) -> list[Reject]:
@@ -52,10 +46,11 @@ def _still_bad(job: Job, task: Task, earlier: Earlier, mapper: Mapper) -> list[R
     if not earlier.shard.skipped:
         return []
     before = {r.key: r for r in earlier.receipt.rejects if r.split == task.split}
-    again = [one for one in _planned(job, task) if one.example.key in before]
-    found = {r.key: r for chunk in _encode(job, again, mapper) for r in chunk.rejects}
+    planned = map(partial(examples_of, job), chunks_of(job, task))
+    again = list(filter(None, ([p for p in chunk if p.example.key in before] for chunk in planned)))
+    found = {r.key: r for chunk in mapper(partial(encode_chunk, job), again) for r in chunk.rejects}
     if policy.keeps_skipped(job, earlier):
-        return [found.get(key) or before[key] for (key, _, _), _ in again]
+        return [found.get(key) or before[key] for chunk in again for (key, _, _), _ in chunk]
     return list(found.values())
 
 
@@ -115,9 +110,3 @@ def _columns(facts: list[dict[str, tuple[int, ...]]], shard: Shard) -> dict[str,
         blanks.pop("shape/image", None)
     is_whole = len(facts) == shard.count
     return {n: [row.get(n, blank) for row in facts] for n, blank in blanks.items() if is_whole}
-
-
-def _encode(job: Job, examples: Iterable[Planned], mapper: Mapper) -> Iterator[Encoded]:
-    if job.root.is_remote:
-        examples = overlapped(lambda p: p._replace(example=with_contents(job.root, p[0])), examples)
-    return mapper(partial(encode_chunk, job), chunked(examples, outline_of(job).gate.rendering))

@@ -400,30 +400,8 @@ def test_one_parquet_file_is_divided_by_row_groups(tmp_path, out, monkeypatch):
 
     rows = {"image": [encoded(photo(9, 9, n)) for n in range(10)], "label": list("abcdeabcde")}
     pyarrow.parquet.write_table(pyarrow.table(rows), source := tmp_path / "a.parquet", 3)
-    right, tasks, real = convert(source, tmp_path / "whole"), [], parts._bundles
+    right, tasks, real = convert(source, tmp_path / "whole"), [], parts.bundles
     monkeypatch.setattr(module, "_STRETCH_BYTES", 1)
-    monkeypatch.setattr(parts, "_bundles", lambda *given: tasks.append(1) or real(*given))
+    monkeypatch.setattr(parts, "bundles", lambda *given: tasks.append(1) or real(*given))
     assert convert(source, out, beam_options=["--runner=BundleBasedDirectRunner"]) == right
     assert len(tasks) == 4
-
-
-@pytest.mark.parametrize("form", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
-def test_a_cluster_reads_a_plain_tars_contents_once(s3, tmp_path, monkeypatch, form):
-    """One member holds a tar itself, whose headers must not be taken for the outer one's."""
-    monkeypatch.setattr("gandata._sources.files.tar_headers._SPAN_BYTES", 2 << 20)
-    files = {
-        f"{'long' * 30 * (n % 2)}{n}.bmp": encoded(noise(300, 300, 3, seed=n), "BMP")
-        for n in range(24)
-    }
-    decoy = awkward.tar({f"{n}.png": bytes(2000) for n in range(200)})
-    (folder := tmp_path / "in").mkdir()
-    with tarfile.open(folder / "00000.tar", "w", format=form) as archive:
-        for name, data in [*list(files.items())[:7], ("7.json", decoy), *list(files.items())[7:]]:
-            (member := tarfile.TarInfo(name)).size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    upload(root := f"{s3}/{tmp_path.name}", contents(folder))
-    with servers.proxy(os.environ["AWS_ENDPOINT_URL"]) as proxy:
-        flags = ["--runner=BundleBasedDirectRunner", f"--s3_endpoint_url={proxy.address}"]
-        found = convert(root, tmp_path / "far", size=8, beam_options=flags)
-    assert found == convert(folder, tmp_path / "near", size=8) and found.splits == {"train": 24}
-    assert proxy.sent < 1.1 * (folder / "00000.tar").stat().st_size

@@ -128,12 +128,12 @@ def test_a_file_that_is_swapped_after_planning_stops_the_run(tmp_path, out, monk
 
 
 def test_a_limit_spares_reading_most_files(tmp_path, out, monkeypatch):
-    def counted(*arguments, real=checksums.md5_of):
+    def counted(*arguments, real=checksums.with_md5):
         read.append(arguments)
         return real(*arguments)
 
     read, source = [], write(tmp_path / "in", bitmaps(range(200)))
-    monkeypatch.setattr(checksums, "md5_of", counted)
+    monkeypatch.setattr(checksums, "with_md5", counted)
     convert(source, out, limit=3)
     assert len(read) < 30
     for key in examples(out):

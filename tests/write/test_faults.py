@@ -239,7 +239,9 @@ def test_every_bundle_run_twice(pets, tmp_path, out):
 
 
 def planned(source, dest, **given):
-    return prepare(source, Location.of(dest), Options(**given), "local")
+    return prepare(
+        source, Location.of(dest), Options(**given), "local", Location.of(dest) / "mirrors"
+    )
 
 
 @pytest.mark.parametrize("overwriting", [False, True])

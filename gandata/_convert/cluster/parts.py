@@ -10,21 +10,23 @@ from gandata._base.console import Tally, collecting
 from gandata._base.errors import DatasetError, UsageError
 from gandata._base.parallel import batched
 from gandata._beam.graph import Chain, Step
+from gandata._convert.plan.census import Whole
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
 from gandata._sources import detect
 from gandata._sources.files import downloads
+from gandata._sources.files.mirrors import RANGE_BYTES, Mirrors, without_mirrors
 from gandata._sources.files.tree import Tree
 from gandata._sources.options import Options
 from gandata._sources.settings import with_default_classes
 from gandata._sources.source import Item, PartReader, Parts, Source, Unused, one_by_one, readings
 from gandata._sources.values import byte_count
 from gandata._storage.location import Location, PathLike, normalize
-from gandata._write.destination import temporary_folder
+from gandata._write.destination import keep_private, temporary_folder
 from gandata._write.gate import with_contents
 
-_BYTES_PER_BUNDLE = 16 << 20
-_LEAST_WEIGHT = _BYTES_PER_BUNDLE // 256  # so a bundle has at most 256 examples
+_BYTES_PER_BUNDLE = RANGE_BYTES
+_LEAST_WEIGHT = _BYTES_PER_BUNDLE // 2048  # so a bundle has at most 2,048 examples
 
 
 class Reading(NamedTuple):
@@ -36,6 +38,7 @@ class Reading(NamedTuple):
     root: Location
     schema: Schema  # as far as the launcher can know it
     parts: Parts | None
+    size: int  # in bytes, or 0 if that is unknown
 
     @classmethod
     def of(
@@ -53,23 +56,24 @@ class Reading(NamedTuple):
 
         is_named = normalize(path) in downloads.SETS and not os.path.lexists(path)
         whole = normalize(path) if is_named else Location.of(path).absolute().path
-        return cls(
-            whole, dest, options.with_tables(reachable), source.root, source.schema, source.parts
-        )
+        size = sum(file.size for file in source.parts.tree.files) if source.parts else source.size
+        options = options.with_tables(reachable)
+        return cls(whole, dest, options, source.root, source.schema, source.parts, size)
 
-    @property
-    def size(self) -> int:
-        return sum(file.size for file in self.parts.tree.files) if self.parts else 0
+    def fetching(self) -> Step:
+        return Step("Fetch", partial(fetched, root=self.root, limit=self.options.limit))
 
     def chain(self) -> Chain:
         """It gives `Found`. The work is spread by part, or else after one worker has listed it."""
         if self.parts is None:
-            return Chain([Step("List", partial(read_whole, reading=self), "spread")])
+            listing = Step("List", partial(read_whole, reading=self), "spread")
+            return Chain([listing, self.fetching()], source_bytes=self.size)
         reader = self.parts.reader
         steps = [
             Step("Survey", partial(survey, reader=reader), "group"),
             Step("Settle", partial(settle, reader=reader, known=self.schema), "spread"),
             Step("Read", partial(read_part, reader=reader, options=self.options)),
+            self.fetching(),
         ]
         return Chain(steps, list(enumerate(self.parts.each())), self.size)
 
@@ -81,6 +85,7 @@ class Found(NamedTuple):
     items: list[Example | Reject | Unused]
     said: Mapping[Any, Any] = {}  # a `Tally` of warnings, on their way to the launcher
     blank: frozenset[str] = frozenset()  # the fields whose kinds are guesses from None
+    whole: Whole = Whole()
 
 
 def survey(part: tuple[int, Tree], reader: PartReader) -> list[tuple[int, Any]]:
@@ -101,25 +106,44 @@ def read_part(settled: Any, reader: PartReader, options: Options) -> Iterator[Fo
     tree, context, schema, said = settled
     with temporary_folder() as scratch:
         items = reader.read(replace(tree, scratch=scratch), context)
-        yield from _bundles(*with_default_classes(schema, items, options), said)
+        yield from bundles(*with_default_classes(schema, items, options), said)
 
 
 def read_whole(_: None, reading: Reading) -> Iterator[Found]:
-    """For a source without parts. Its files are only listed here, and are read after regrouping."""
+    """For a source without parts. Its files are only listed here, and other workers read them."""
     with temporary_folder() as scratch:
         with collecting() as said:
-            source = detect.open_source(reading.path, reading.dest, reading.options, scratch)
-        yield from _bundles(source.schema, source.items, said)
+            mirrors = Mirrors(scratch, is_for_a_sample=bool(reading.options.limit))
+            place = reading.path, reading.dest, reading.options, scratch
+            source = detect.open_source(*place, mirrors=mirrors)
+            if reading.dest.path:
+                keep_private(reading.dest, source.audience)
+        for found in bundles(source.schema, map(without_mirrors, source.items), said):
+            yield found._replace(whole=Whole(declared=source.declared))
 
 
-def _bundles(schema: Schema, items: Iterable[Item], earlier: Tally) -> Iterator[Found]:
+def fetched(found: Found, root: Location, limit: int | None) -> Iterator[Found]:
+    """With local copies of its members of remote archives, which last until the next is asked for.
+
+    Under a limit most examples are dropped later, so the shards' writers fetch only the others.
+    """
+    if not root.is_remote:
+        yield found
+    elif limit:
+        yield found._replace(items=list(map(without_mirrors, found.items)))
+    else:
+        with temporary_folder() as scratch:
+            yield found._replace(items=Mirrors(scratch).of_examples(root, found.items))
+
+
+def bundles(schema: Schema, items: Iterable[Item], earlier: Tally) -> Iterator[Found]:
     def weigh(item: Item) -> int:
         return max(_LEAST_WEIGHT, byte_count(item) if isinstance(item, Example) else 0)
 
-    bundles = batched(one_by_one(items), weigh, _BYTES_PER_BUNDLE)
+    batches = batched(one_by_one(items), weigh, _BYTES_PER_BUNDLE)
     while True:
         with collecting() as said:
-            bundle = next(bundles, [])
+            bundle = next(batches, [])
         said.merge(earlier)
         if not bundle and not said:
             return

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gandata._base.console import Tally, counted, some
 from gandata._base.errors import DatasetError
@@ -28,10 +28,18 @@ _EXCLUDED = Missing("excluded by " + flag("exclude"), is_unwanted=True)
 Signature = tuple[tuple[str, Field, bool], ...]
 
 
+class Whole(NamedTuple):
+    """What a cluster's launcher would know of the source, had it listed that itself."""
+
+    size: int = 0  # in bytes
+    declared: frozenset[str] = frozenset()  # the fields whose kinds the source gives
+
+
 @dataclass
 class Census:
     counts: Counter[str] = field(default_factory=Counter)  # by split
     source_bytes: Counter[str] = field(default_factory=Counter)  # by split
+    whole: Whole = field(default_factory=Whole)
     shapes: set[Dimensions | None] = field(default_factory=set)  # None for encoded images
     has_files: bool = False
     unlabelled: int = 0
@@ -75,7 +83,8 @@ class Census:
 
     def add(self, example: Example, size: int) -> None:
         """`size` is the example's length in the digest."""
-        fields = {n: v.value if isinstance(v, Undecided) else v for n, v in example.fields.items()}
+        if Undecided in map(type, (fields := example.fields).values()):
+            fields = {n: v.value if isinstance(v, Undecided) else v for n, v in fields.items()}
         if isinstance(image := fields.get("image"), File):
             self.has_files, size = True, byte_count(example)
         elif image is None:
@@ -113,6 +122,7 @@ class Census:
     def merge(self, other: "Census") -> None:
         self.counts.update(other.counts)
         self.source_bytes.update(other.source_bytes)
+        self.whole = self.whole if any(self.whole) else other.whole
         self.shapes |= other.shapes
         self.has_files |= other.has_files
         self.unlabelled += other.unlabelled

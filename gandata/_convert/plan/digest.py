@@ -43,11 +43,11 @@ def described_rows(block: Block) -> tuple[list[str], list[bytes]]:
 
 def _plain(value: Any) -> Any:
     """marshal takes only the built-in types."""
+    if type(value) is File:
+        return list(value.content_id)
     if not isinstance(value, tuple):
         return value
     match value:
-        case File():
-            return list(value.content_id)
         case Missing():
             return {"is_unwanted": value.is_unwanted, "is_absent": value.is_absent}
         case Undecided():

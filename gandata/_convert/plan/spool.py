@@ -3,7 +3,8 @@
 import os
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from gandata._convert.plan.holdout import with_splits
 from gandata._format import placement
 from gandata._format.manifest import in_usual_order
 from gandata._format.schema import Example
-from gandata._sources.source import Source, one_by_one
-from gandata._sources.values import Block
+from gandata._sources.source import Item, Source, one_by_one
+from gandata._sources.values import Block, byte_count
 from gandata._storage.location import Location
 from gandata._write import entries
 from gandata._write.entries import ROW, Rows, check_keys, decode_entry, entries_at
@@ -34,41 +35,51 @@ class Spool:
         )
         self._rows: dict[str, array[int]] = defaultdict(lambda: array("Q"))
         is_plain = source.schema.keys() <= {"image", "label"} and not self.census.classes
-        keeps_blocks = is_plain and not (conversion.options.holdout or conversion.excluded.splits)
+        self._excluded = conversion.excluded
+        is_as_given = not (conversion.options.holdout or conversion.excluded.splits)
         with (
             progress("Reading", None) as advance,
             file.create(sync=False) as stream,
             appending(stream) as self._append,
         ):
-            items = source.items if keeps_blocks else one_by_one(source.items)
-            placed = (
-                self.census.placed(item, split, conversion.excluded) if split else item
-                for item, split in with_splits(items, source.root, conversion.options.holdout)
+            items: Iterable[Any] = (
+                source.items if is_plain and is_as_given else one_by_one(source.items)
             )
-            for item in with_checksums(placed, source.root, self._limit):
-                if isinstance(item, Example):
-                    self._add_example(item)
-                    advance(1)
-                elif isinstance(item, Block):
-                    self._add_block(item)
-                    advance(len(item.pixels))
-                else:
-                    self.census.add_other(item, conversion.excluded)
+            if not is_as_given:
+                items = (
+                    self.census.placed(item, split, conversion.excluded) if split else item
+                    for item, split in with_splits(items, source.root, conversion.options.holdout)
+                )
+            for item in with_checksums(items, source.root, self._limit):
+                advance(self._add_item(item))
 
-    def _add_example(self, example: Example) -> None:
-        measured = digest.measures(digest.described(example))
-        entry = entries.encode_entry(example)
-        self.census.add(example, self._add(example.key, example.split, entry, *measured))
+    def _add_item(self, item: Item) -> int:
+        """It gives the number of examples."""
+        if isinstance(item, Example):
+            measured = digest.measures(digest.described(item))
+            entry = entries.encode_entry(item)
+            self.census.add(
+                item, self._add(item.key, item.split, entry, *measured, byte_count(item))
+            )
+            return 1
+        if isinstance(item, Block):
+            self._add_block(item)
+            return len(item.pixels)
+        self.census.add_other(item, self._excluded)
+        return 0
 
     def _add_block(self, block: Block) -> None:
         rows = zip(*digest.described_rows(block), strict=True)
         self.census.add_block(
-            block, sum(self._add(k, block.split, row, *digest.measures(row)) for k, row in rows)
+            block,
+            sum(self._add(k, block.split, row, *digest.measures(row), len(row)) for k, row in rows),
         )
 
-    def _add(self, key: str, split: str, entry: bytes, size: int, checksum: int) -> int:
+    def _add(
+        self, key: str, split: str, entry: bytes, size: int, checksum: int, weight: int
+    ) -> int:
         hashes = placement.place_hash(key), placement.limit_hash(key) if self._limit else 0
-        self._rows[split].extend((*hashes, self._append(entry), len(entry), size, checksum))
+        self._rows[split].extend((*hashes, self._append(entry), len(entry), size, checksum, weight))
         return size
 
     def deal(self, split: str, shards: int) -> Iterator[Rows]:

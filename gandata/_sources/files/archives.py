@@ -20,8 +20,17 @@ from gandata._base.errors import DatasetError, parsing
 from gandata._base.parallel import appending
 from gandata._base.wording import flag
 from gandata._sources.files import names
+from gandata._sources.files.mirrors import Mirrors
 from gandata._sources.files.tar_headers import header_stream
-from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, File, Tree, locate, read_file
+from gandata._sources.files.tree import (
+    MAX_MEMBER,
+    OVER_LIMIT,
+    File,
+    Tree,
+    check_unchanged,
+    locate,
+    read_file,
+)
 from gandata._storage.remote import RemoteStore
 
 _COMPRESSIONS = {b"\x1f\x8b": "gz", b"BZh": "bz2", b"\xfd7zXZ\0": "xz"}
@@ -69,12 +78,50 @@ def _is_tar_header(block: bytes) -> bool:
     return True
 
 
-def members(tree: Tree, archive: File, kind: str) -> Iterator[File]:
-    holder = locate(tree.root, archive)
-    is_gzipped = isinstance(holder.store, RemoteStore) and holder.store.is_gzipped(holder.path)
-    if is_gzipped or archive.method >= 0:  # neither a gzipped object nor a zip's member can seek
+def members(
+    tree: Tree,
+    archive: File,
+    kind: str,
+    mirrors: Mirrors | None,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Iterator[File]:
+    """`advance` counts the megabytes that are fetched for a mirror."""
+    if archive.method >= 0 or _is_gzipped(tree, archive):  # neither can seek
         archive = tree.on_disk(archive)
-    return _list_zip(tree, archive) if kind == "zip" else _list_tar(tree, archive, kind)
+    elif mirrors:
+        archive = mirrors.of_archive(tree.root, archive, kind, advance)
+    if kind == "zip":
+        return _list_zip(tree, archive)
+    # Without mirrors the launcher is listing, and workers will read the inner archives.
+    hops = not mirrors and kind == "tar" and names.is_archive(_first_name(tree, archive))
+    return _list_tar(tree, archive, kind, hops)
+
+
+def _is_gzipped(tree: Tree, archive: File) -> bool:
+    store = (holder := locate(tree.root, archive)).store
+    return archive.offset < 0 and isinstance(store, RemoteStore) and store.is_gzipped(holder.path)
+
+
+def holds_images(tree: Tree, archive: File) -> bool:
+    """Whether it is a zip of images, or a plain tar that does not begin with archives."""
+    if (kind := kind_of(tree, archive)) not in ("zip", "tar") or _is_gzipped(tree, archive):
+        return False
+    if kind == "tar":
+        return not names.is_archive(_first_name(tree, archive))
+    found = [name for name, _ in first_images(tree, archive)]
+    return len(found) > _FIRST_IMAGES and all(map(names.is_image, found))
+
+
+def _first_name(tree: Tree, tar: File) -> str:
+    """That of the first image or archive among a plain tar's first members, if there is one."""
+    place = locate(tree.root, tar), max(tar.offset, 0), tar.size
+    with (
+        parsing(tree.where(tar), "a tar"),
+        header_stream(*place, hops=True) as stream,
+        tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header) as opened,
+    ):
+        paths = (member.name for member in itertools.islice(opened, _FIRST_IMAGES))
+        return next((p for p in paths if names.is_image(p) or names.is_archive(p)), "")
 
 
 def first_images(tree: Tree, archive: File) -> list[tuple[str, int]]:
@@ -117,6 +164,7 @@ def _list_zip(tree: Tree, archive: File) -> Iterator[File]:
             offset = max(archive.offset, 0) + entry.header_offset
             place = offset, entry.compress_size, entry.compress_type
             file = File(name, archive.path, entry.file_size, entry.CRC, *place, archive.is_copy)
+            file = file._replace(mirror=archive.mirror) if archive.mirror else file
             if stat.S_ISLNK(entry.external_attr >> 16) and file.size < 4096:
                 target = read_file(tree.root, file).decode(errors="surrogateescape")
                 links[name] = posixpath.join(names.folder_of(name), target)
@@ -126,7 +174,7 @@ def _list_zip(tree: Tree, archive: File) -> Iterator[File]:
     return _finished(shown, files, links)
 
 
-def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
+def _list_tar(tree: Tree, archive: File, kind: str, hops: bool) -> Iterator[File]:
     """A compressed tar can only be read in order, so its members are copied to a scratch file.
 
     Members take the archive's stamp: reproducible tars set all their own times to zero.
@@ -134,15 +182,18 @@ def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
     files, links, shown = dict[str, File](), {}, tree.where(archive)
     repeated: list[File] = []
     path, start, is_copy, append = archive.path, max(archive.offset, 0), archive.is_copy, None
-    with parsing(shown, "a tar"), tree.open(archive) as stream, ExitStack() as stack:
+    near, mirror = archive.nearest, archive.mirror if kind == "tar" else None
+    with parsing(shown, "a tar"), ExitStack() as stack:
         if kind == "tar":
+            holder = locate(tree.root, near)
             stream = stack.enter_context(
-                header_stream(locate(tree.root, archive), start, archive.size)
+                header_stream(holder, max(near.offset, 0), near.size, hops)
             )
         else:
+            stream = _Forward(inflated(stack.enter_context(tree.open(archive)), kind))
             spool = tree.scratch.temporary()
             append = stack.enter_context(appending(stack.enter_context(spool.create(sync=False))))
-            path, start, is_copy, stream = spool.path, 0, True, _Forward(inflated(stream, kind))
+            path, start, is_copy = spool.path, 0, True
         encoding = tree.text_encoding or "utf-8"
         with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header, encoding=encoding) as tar:
             while member := tar.next():
@@ -157,7 +208,7 @@ def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
                 elif member.isreg():
                     offset = start + _place(shown, member, tar, append)
                     place = name, path, member.size, archive.stamp, offset
-                    file = File(*place, is_copy=is_copy, listed=archive.listed)
+                    file = File(*place, is_copy=is_copy, listed=archive.listed, mirror=mirror)
                     if files.setdefault(name, file) is not file:
                         repeated.append(file)
             # tarfile takes a cut or a damaged header for the end.
@@ -165,6 +216,8 @@ def _list_tar(tree: Tree, archive: File, kind: str) -> Iterator[File]:
                 raise EOFError("it ends early")
         while append and stream.read(1 << 20):  # the checksum comes last
             pass
+    if kind == "tar":
+        check_unchanged(holder, near)
     _check_repeated(tree, shown, files, repeated)
     return _finished(shown, files, links)
 

@@ -1,6 +1,6 @@
 """The examples of a source of image files, while patterns, folders and tables fill them in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,7 +52,10 @@ class SourceDraft:
     def examples(self, tree: Tree) -> Iterator[Example]:
         columns = {"image": self.files} | self.columns
         has_copies = any(file.is_copy for file in tree.files)
-        for number, values in enumerate(zip(*columns.values(), strict=True)):
+        rows: Iterable[tuple[int, Any]] = enumerate(zip(*columns.values(), strict=True))
+        if tree.root.is_remote:  # so that neighbours in an archive can be fetched together
+            rows = sorted(rows, key=lambda row: (row[1][0].path, row[1][0].offset))
+        for number, values in rows:
             if number not in self.left_out:
                 if has_copies:
                     values = tuple(map(tree.content, values))

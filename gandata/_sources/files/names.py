@@ -88,7 +88,8 @@ def extension(name: str) -> str:
 
 
 def is_image(name: str) -> bool:
-    return extension(name) in sniff.EXTENSIONS
+    _, dot, ending = name.rpartition(".")  # as `extension`, which every file would take longer for
+    return bool(dot) and ending.lower() in sniff.EXTENSIONS
 
 
 def is_archive(name: str) -> bool:

@@ -9,6 +9,7 @@ from gandata._base.errors import DatasetError
 from gandata._base.wording import flag
 from gandata._images import sniff
 from gandata._sources.files import archives, names, patterns
+from gandata._sources.files.mirrors import Mirrors
 from gandata._sources.files.patterns import Pattern
 from gandata._sources.files.tree import File, Tree
 
@@ -56,7 +57,7 @@ def shard_folders(inner: Iterable[File]) -> dict[str, str]:
     return found
 
 
-def opened(tree: Tree, inner: list[File]) -> Tree:
+def opened(tree: Tree, inner: list[File], mirrors: Mirrors | None) -> Tree:
     """The tree with these archives' members in their place."""
     tree = replace(tree, single=False)
 
@@ -64,7 +65,7 @@ def opened(tree: Tree, inner: list[File]) -> Tree:
         if not (kind := archives.kind_of(tree, archive)):
             where, hint = tree.where(archive), sniff.lookalike(tree.head(archive, 64))
             raise DatasetError(f"{where} is cut off, damaged or not an archive{hint}.")
-        folder, found = folder_for(archive), list(archives.members(tree, archive, kind))
+        folder, found = folder_for(archive), list(archives.members(tree, archive, kind, mirrors))
         if (deeper := archives_in(found)) and not any(names.is_image(f.name) for f in found):
             raise DatasetError(
                 f"{tree.where(archive)} holds more archives, such as {deeper[0].name}, and they "

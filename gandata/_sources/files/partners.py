@@ -106,7 +106,7 @@ class Partners:
                 return self._named(given, file)
             return json_keys.prepared(taken, given)
 
-        draft.add(name, field, values := list(self._tree.root.each(value, values)))
+        draft.add(name, field, values := list(self._tree.each(value, values)))
         if options.on_error == "stop" and not options.limit and name not in options.defaults:
             draft.reject_missing(name, taken.default_hint)
         if not is_unasked and (unused := [file.name for file in self.files if file not in used]):
@@ -116,7 +116,7 @@ class Partners:
     def named_files(self, examples: Iterable[tuple[File, dict[str, str]]], key: str) -> set[File]:
         """The files that the JSON files name, where the key holds a picture or an array."""
         files = [file for image, ties in examples for file in self.of(image, ties)]
-        given = self._tree.root.each(lambda file: json_keys.value_in(self._tree, file, key), files)
+        given = self._tree.each(lambda file: json_keys.value_in(self._tree, file, key), files)
         named = (self._named(g, f) for f, g in zip(files, given, strict=True) if isinstance(g, str))
         return {file for file in named if isinstance(file, File)}
 

@@ -5,13 +5,16 @@ import io
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
+from google_crc32c import value as crc32c
+
 from gandata._base.errors import DatasetError
+from gandata._base.parallel import R, T, overlapped
 from gandata._sources.files import names
 from gandata._storage.audience import Audience
 from gandata._storage.local import Stamp
@@ -20,6 +23,13 @@ from gandata._storage.ranges import open_ranges
 
 MAX_MEMBER = 2**30
 OVER_LIMIT = "over the limit of 1 GiB"
+
+
+class Mirror(NamedTuple):
+    """A local copy of a stretch of a remote file."""
+
+    path: str
+    start: int
 
 
 class File(NamedTuple):
@@ -33,6 +43,8 @@ class File(NamedTuple):
     is_copy: bool = False  # `path` is in the scratch folder, which lasts only while planning
     listed: bytes = b""  # an object store's checksum of it, or of the tar that holds it
     md5: bytes = b""  # once it is planned
+    crc: int = -1  # if it was read for that: it shows a change ten times as fast as the MD5
+    mirror: Mirror | None = None
 
     @classmethod
     def of(cls, name: str, path: str, stamp: Stamp) -> "File":
@@ -44,6 +56,15 @@ class File(NamedTuple):
         if self.method >= 0:
             return self.size, self.stamp
         return (self.md5,) if self.md5 else (self.listed, self.offset, self.size)
+
+    @property
+    def nearest(self) -> "File":
+        """The file in its mirror, if it has one."""
+        if not self.mirror:
+            return self
+        offset = self.offset - self.mirror.start if self.offset >= 0 else -1
+        place = offset, self.packed, self.method
+        return File(self.name, self.mirror.path, self.size, self.stamp, *place, is_copy=True)
 
     @property
     def base_name(self) -> str:
@@ -93,7 +114,7 @@ def _changed(holder: Location) -> DatasetError:
     return DatasetError(f"{holder} has changed since it was listed. Run again once it is complete.")
 
 
-def _check_unchanged(holder: Location, file: File) -> None:
+def check_unchanged(holder: Location, file: File) -> None:
     """Call it after reading. A zip's member has its CRC instead, and a copy can't change."""
     if file.method >= 0 or file.is_copy:
         return
@@ -116,20 +137,24 @@ def _zip_members(holder: Location, stamp: Stamp | None) -> set[tuple[int, int]] 
 
 
 def read_file(root: Location, file: File) -> bytes:
-    holder = locate(root, file)
+    near = file.nearest
+    holder = locate(root, near)
     try:
-        data = _read(holder, file)
+        data = _read(holder, near)
     except DamagedMember:
+        holder = locate(root, file)
         members = _zip_members(holder, holder.stamp())
         if members is not None and (file.offset, file.stamp) not in members:
             raise _changed(holder) from None
         raise
-    if file.md5 and _md5(data) != file.md5:
-        # A store's checksum is not the content's, if it has encrypted or compressed the object.
-        if not (stamp := holder.stamp()) or stamp.checksum != file.md5:
+    if file.crc >= 0:
+        if crc32c(data) != file.crc:
             raise _changed(holder)
-    elif not file.md5 or file.offset >= 0:
-        _check_unchanged(holder, file)
+    elif not file.md5:
+        check_unchanged(holder, near)
+    # A store's checksum is not the content's, if it has encrypted or compressed the object.
+    elif _md5(data) != file.md5 and (holder.stamp() or Stamp(0, 0)).checksum != file.md5:
+        raise _changed(holder)
     return data
 
 
@@ -137,12 +162,15 @@ def _md5(data: bytes) -> bytes:
     return hashlib.md5(data, usedforsecurity=False).digest()
 
 
-def md5_of(root: Location, file: File) -> bytes:
+def with_md5(root: Location, file: File) -> File:
     """For a plan. Whoever reads the file afterwards makes sure that it is still the same."""
-    data = _read(holder := locate(root, file), file)
+    near = file.nearest
+    data = _read(holder := locate(root, near), near)
     if len(data) != file.size and not holder.is_remote:
         raise _changed(holder)
-    return _md5(data)
+    if file.offset >= 0:  # in another tar, other bytes would lie at this offset
+        check_unchanged(holder, near)
+    return File(*file[:-3], _md5(data), crc32c(data), file.mirror)
 
 
 def _read(holder: Location, file: File) -> bytes:
@@ -180,6 +208,11 @@ class Tree:
     shards: dict[str, str] = field(default_factory=dict)  # see `nested.shard_folders`
     audience: Audience = field(default_factory=Audience)  # who can read all of a folder's files
 
+    def each(self, function: Callable[[T], R], inputs: Iterable[T]) -> Iterator[R]:
+        """`map`, for a function that reads these files. Requests to a store overlap."""
+        is_near = not self.root.is_remote or all(f.mirror or f.is_copy for f in self.files)
+        return map(function, inputs) if is_near else overlapped(function, inputs)
+
     def where(self, file: File) -> str:
         """A file's name for a message."""
         return self.shown if self.single else f"{self.shown}/{file.name}"
@@ -187,6 +220,7 @@ class Tree:
     @contextmanager
     def open(self, file: File) -> Iterator[IO[bytes]]:
         """A stream, which only a zip's members can't seek in."""
+        file = file.nearest
         with locate(self.root, file).open() as stream:
             if file.offset < 0:
                 yield stream
@@ -195,7 +229,7 @@ class Tree:
             else:
                 stream.seek(file.offset)
                 yield _unzipped(stream, file)
-        _check_unchanged(locate(self.root, file), file)
+        check_unchanged(locate(self.root, file), file)
 
     def copy(self, stream: IO[bytes]) -> str:
         """Put the rest of a stream into a scratch file, and return its path."""
@@ -205,8 +239,8 @@ class Tree:
 
     def on_disk(self, file: File) -> File:
         """The file as a whole local one, which takes a copy unless it is that already."""
-        if file.offset < 0 and not locate(self.root, file).is_remote:
-            return file
+        if file.offset < 0 and not locate(self.root, file.nearest).is_remote:
+            return file.nearest
         with self.open(file) as stream:
             path = self.copy(stream)
         return File(file.name, path, os.path.getsize(path), file.stamp, is_copy=True)
@@ -227,6 +261,7 @@ class Tree:
 
     def head(self, file: File, length: int) -> bytes:
         """The first bytes; none of an empty file or a damaged member."""
+        file = file.nearest
         if file.method < 0 or not file.size:
             return locate(self.root, file).read_range(max(file.offset, 0), min(length, file.size))
         try:

@@ -1,7 +1,7 @@
 """Image files in folders or an archive, labelled by their folders or by tables."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -53,7 +53,7 @@ def read(tree: Tree, options: Options, ruling: Ruling | None = None) -> Source:
     tables = join.Tables(
         tree, images, others, options, partial(has_class_folders, shards=tree.shards)
     )
-    choice = None
+    choice, is_whole = None, ruling is None
     if not ruling:
         choice = _choose(tree, images, options, tables.named_files)
         for partner in choice.partners:
@@ -66,6 +66,12 @@ def read(tree: Tree, options: Options, ruling: Ruling | None = None) -> Source:
             return Source(KIND, [Unused([file.name for file in tree.files])], {})
         choice = _choose(tree, kept, ruling.options, tables.named_files)
     draft = _filled(tree, images, choice, tables, ruling)
+    if is_whole and isinstance(label := draft.schema.get("label"), ClassField):
+        named, met = (
+            dict(enumerate(label.names)),
+            zip(draft.columns["label"], draft.splits, strict=True),
+        )
+        check_classes(label.names, {(named.get(number), split) for number, split in set(met)})
 
     lists = {tree.root.elsewhere(path).absolute() for _, path in options.splits}
     used = choice.taken.union(*(partner.files for partner in choice.partners))
@@ -150,7 +156,6 @@ def _filled(
     for partner in choice.partners:
         name = partner.name
         partner.add_to(draft, options, ruling.fields.get(name), name in ruling.unasked)
-    _warn_about_classes_missing_from_train(draft)
     return draft
 
 
@@ -186,14 +191,11 @@ def _leftovers(tree: Tree, images: list[File], unused: list[File], ruling: Rulin
     return [*rejects, Unused([file.name for file in unused if file.name not in problems])]
 
 
-def _warn_about_classes_missing_from_train(draft: SourceDraft) -> None:
-    """A class that train lacks is more often misspelled than meant."""
-    label = draft.schema.get("label")
-    if not isinstance(label, ClassField) or "train" not in draft.splits:
-        return
-    ids = draft.columns["label"]
-    others = set(ids) - {n for n, split in zip(ids, draft.splits, strict=True) if split == "train"}
-    if lacking := [name for number, name in enumerate(label.names) if number in others]:
+def check_classes(classes: Sequence[str], met: set[tuple[str | None, str]]) -> None:
+    """A class that train lacks is more often misspelled than meant. `met` has each one's splits."""
+    in_train = {name for name, split in met if split == "train"}
+    others = {name for name, _ in met} - in_train
+    if in_train and (lacking := [name for name in classes if name in others]):
         warn(
             f"These classes are in another split but not in train: {some(lacking)}",
             topic="classes not in train",
@@ -209,7 +211,7 @@ def separate(tree: Tree) -> tuple[list[File], list[File]]:
     def is_image(file: File) -> bool:
         return file.extension not in never and sniff.is_image(tree.head(file, sniff.HEAD))
 
-    verdicts = holder.each(is_image, unsure)
+    verdicts = tree.each(is_image, unsure)
     others = [file for file, verdict in zip(unsure, verdicts, strict=True) if not verdict]
     not_images = set(others)
     return [file for file in tree.files if file not in not_images] if others else tree.files, others

@@ -126,5 +126,5 @@ def _add_files_beside(
         summary.beside[extension] = len(found)
         if extension in ("txt", "caption"):
             texts = [file for file in found if file.size][:KEPT]
-            heads = tree.root.each(lambda file: (file.name, tree.head(file, 1024)), texts)
+            heads = tree.each(lambda file: (file.name, tree.head(file, 1024)), texts)
             summary.add_values(f".{extension}", heads)

@@ -11,11 +11,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from gandata._format import placement
+import numpy as np
+
 from gandata._format.schema import Example, pictures_of
 from gandata._images.notes import Note
 from gandata._images.render import Rendered
 from gandata._sources.files.tree import File
+from gandata._write.entries import Stretch
 from gandata._write.gate import Gate
 from gandata._write.job import Job, outline_of
 from gandata._write.reuse.earlier import ByHash, Row, RowFinder
@@ -30,7 +32,7 @@ class Planned(NamedTuple):
 
 
 @lru_cache(maxsize=1)
-def _options(job: Job) -> dict[str, bytes]:
+def _options(job: Job) -> dict[str, hashlib.blake2b]:
     """For each picture, all that decides its stored bytes and its note, besides its file."""
     outline, found = outline_of(job), {}
     gate, renderer = outline.gate, outline.renderer
@@ -40,21 +42,33 @@ def _options(job: Job) -> dict[str, bytes]:
         ]
         given += [gate.schema[name].kind, gate.halves, name in gate.settings.asked_for]
         given += [gate.settings.mask_orientation] if gate.schema[name].kind == "mask" else []
-        found[name] = repr([replace(rendering, min_size=None), given, renderer]).encode()
+        text = repr([replace(rendering, min_size=None), given, renderer])
+        found[name] = hashlib.blake2b(text.encode(), digest_size=16)
     return found
 
 
-def planned(job: Job, example: Example, measures: tuple[int, int]) -> Planned:
-    """Call it before the example's files are read."""
-    if not isinstance(example.fields.get("image"), File):
-        return Planned(example, {})
-    found: Digests = {SOURCE: (*divmod(placement.place_hash(example.key), 2**32), *measures)}
-    for name, options in _options(job).items():
-        file = example.fields.get("image" if name in outline_of(job).gate.halves else name)
-        if isinstance(file, File):
-            digest = hashlib.blake2b(options + repr(file.content_id).encode(), digest_size=16)
-            found[f"inputs/{name}"] = struct.unpack("<4I", digest.digest())
-    return Planned(example, found)
+def with_digests(job: Job, stretch: Stretch) -> list[Planned]:
+    """Its examples, whose files are still unread."""
+    examples, rows = stretch.examples(), stretch.rows
+    if not any(isinstance(example.fields.get("image"), File) for example in examples):
+        return [Planned(example, {}) for example in examples]
+    sources = zip(
+        *(
+            column.tolist()
+            for column in (*np.divmod(rows["place"], 2**32), rows["size"], rows["checksum"])
+        ),
+        strict=True,
+    )
+    halves, found = outline_of(job).gate.halves, []
+    pictures = [(f"inputs/{n}", "image" if n in halves else n, o) for n, o in _options(job).items()]
+    for example, source in zip(examples, sources, strict=True):
+        digests: Digests = {SOURCE: source} if isinstance(example.fields.get("image"), File) else {}
+        for column, name, options in pictures if digests else ():
+            if isinstance(file := example.fields.get(name), File):
+                (digest := options.copy()).update(repr(file.content_id).encode())
+                digests[column] = struct.unpack("<4I", digest.digest())
+        found.append(Planned(example, digests))
+    return found
 
 
 def facts_of(digests: Digests, pictures: dict[str, Rendered]) -> Digests:
@@ -66,13 +80,16 @@ def facts_of(digests: Digests, pictures: dict[str, Rendered]) -> Digests:
     return {name: digest + more.get(name, ()) for name, digest in digests.items()}
 
 
-def with_copies(job: Job, examples: Iterable[Planned], earlier: ByHash) -> Iterator[Planned]:
-    """The examples, with the stored pictures in place of the files that need no rendering."""
+def with_copies(
+    job: Job, chunks: Iterable[list[Planned]], earlier: ByHash
+) -> Iterator[list[Planned]]:
+    """The chunks, with the stored pictures in place of the files that need no rendering."""
     gate, finder = outline_of(job).gate, RowFinder(job, earlier, SOURCE)
-    for example, digests in examples:
-        if digests and (row := finder.find(example.key, digests[SOURCE][:2])):
-            example.fields.update(_pictures(gate, digests, row))
-        yield Planned(example, digests)
+    for chunk in chunks:
+        for example, digests in chunk:
+            if digests and (row := finder.find(example.key, digests[SOURCE][:2])):
+                example.fields.update(_pictures(gate, digests, row))
+        yield chunk
 
 
 def _pictures(gate: Gate, digests: Digests, row: Row) -> dict[str, Rendered]:
