@@ -3,18 +3,28 @@
 import os
 import platform
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import click
 
-from benchmarks import pytorch, stores
+from benchmarks import pytorch, scale, stores
 from benchmarks.bench import AS_JPEG, CONVERTERS, GANDATA, LOADERS, Bench, table
 from benchmarks.inputs import CIFAR_FOLDER, Inputs, jpeg_files
 from benchmarks.measure import Command, compare, run
 
 PROGRAM = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def convert_tiny(bench: Bench) -> None:
+    source = bench.inputs.small_files(count := bench.count(100_000))
+    command = [*GANDATA, "convert", source, bench.out]
+    # `python -m` takes the package from the working folder first.
+    earlier = [Path("/usr/bin/env"), "-C", bench.inputs.earlier_gandata("78ef8a5"), sys.executable]
+    commands: dict[str, Command] = {"gandata": command, "gandata at 78ef8a5": earlier + command}
+    bench.converting(f"Convert {count:,} tiny files", commands)
 
 
 def convert_cifar(bench: Bench) -> None:
@@ -191,7 +201,7 @@ def cluster(bench: Bench) -> None:
     ):
         commands: dict[str, Command] = {
             "local": [*GANDATA, "convert", source, bench.out, *AS_JPEG],
-            f"Dask, {workers} workers": ["-m", "benchmarks.cluster", workers, source, bench.out],
+            f"Dask, {workers} workers": scale.on_dask(source, bench.out, *AS_JPEG),
         }
         bench.converting(f"Convert {count:,} photos in {name} to 256, JPEG", commands, warm=False)
 
@@ -221,10 +231,11 @@ def graphs(bench: Bench) -> None:
 CASES = {
     case.__name__.replace("_", "-"): case
     for case in (
-        *(convert_cifar, convert_jpeg, convert_lossless, convert_large),
+        *(convert_tiny, convert_cifar, convert_jpeg, convert_lossless, convert_large),
         *(load_cifar, load_streamed, load_jpeg, load_png, load_raw, load_originals, load_large),
         *(pytorch.loader_photos, pytorch.loader_cifar, pytorch.loader_raw, pytorch.loader_lock),
         *(pytorch.data_loader, pytorch.buckets, pytorch.derive, stores.store, convert_again),
+        *(scale.store_sources, scale.launcher, scale.million),
         *(findings, growth, cluster, start_up, graphs),
     )
 }
@@ -234,17 +245,19 @@ CASES = {
 @click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--only", type=click.Choice(list(CASES)), multiple=True, help="Default: all.")
 @click.option("--repeats", default=3, show_default=True, help="Runs that a median is taken over.")
-@click.option("--scale", default=1.0, show_default=True, help="Shrinks the inputs, for a dry run.")
+@click.option(
+    "--scale", "factor", default=1.0, show_default=True, help="Shrinks the inputs, for a dry run."
+)
 @click.option("--work", type=click.Path(path_type=Path), help="Keep the inputs here, for reuse.")
 @click.option("--dali", type=PROGRAM, help="The Python of an environment that has DALI.")
 @click.option("--ffcv", type=PROGRAM, help="The Python of an environment that has FFCV.")
 @click.option("--torch", type=PROGRAM, help="That of one with torchvision and its streaming peers.")
-@click.option("--weed", type=PROGRAM, help="SeaweedFS, for the benchmark of an object store.")
+@click.option("--weed", type=PROGRAM, help="SeaweedFS, for the benchmarks of an object store.")
 def main(
     photos: Path,
     only: tuple[str, ...],
     repeats: int,
-    scale: float,
+    factor: float,
     work: Path | None,
     **pythons: Path | None,
 ) -> None:
@@ -264,7 +277,7 @@ def main(
         raise click.BadParameter(f"{photos} holds no JPEG files.")
     click.echo(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Inputs(files, (work or Path(scratch)).resolve()), repeats, scale, peers)
+        bench = Bench(Inputs(files, (work or Path(scratch)).resolve()), repeats, factor, peers)
         for name in only or CASES:
             CASES[name](bench)
 

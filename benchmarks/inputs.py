@@ -6,16 +6,20 @@ import itertools
 import json
 import os
 import shutil
+import subprocess
 import tarfile
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 from numpy.typing import NDArray
 from PIL import Image
 
 CIFAR_FOLDER = "cifar-10-batches-bin"
+_CLONE = Path(__file__).parents[1]
 
 
 def jpeg_files(folder: Path) -> list[Path]:
@@ -81,6 +85,58 @@ class Inputs:
                         tar.add(next(photos).resolve(), f"{number:09d}.jpg")
 
         return self._once(f"tars-{count}-{per_tar}", make)
+
+    def zips(self, count: int) -> Path:
+        def make(path: Path) -> None:
+            for number, photo in zip(range(count), itertools.cycle(self.photos)):
+                with zipfile.ZipFile(path / f"{number // 500:05d}.zip", "a") as archive:
+                    archive.write(photo, f"{number:09d}.jpg")
+
+        return self._once(f"zips-{count}", make)
+
+    def parquet(self, count: int) -> Path:
+        """Two files with row groups of 100, as Hugging Face writes them."""
+
+        def make(path: Path) -> None:
+            photos = itertools.cycle(self.photos)
+            for number in range(2):
+                images = [next(photos).read_bytes() for _ in range(count // 2)]
+                rows = pyarrow.table({"image": images, "label": np.arange(len(images)) % 10})
+                pyarrow.parquet.write_table(
+                    rows, path / f"train-0000{number}-of-00002.parquet", 100
+                )
+
+        return self._once(f"parquet-{count}", make)
+
+    def tiny_tars(self, count: int) -> Path:
+        """Tars of 10,000 JPEGs of 32x32 pixels."""
+
+        def make(path: Path) -> None:
+            files = itertools.cycle(self._tiny_files())
+            for start in range(0, count, 10_000):
+                name = path / f"{start // 10_000:05d}.tar"
+                with tarfile.open(name, "w", format=tarfile.USTAR_FORMAT) as tar:
+                    for number, data in zip(range(start, count)[:10_000], files, strict=False):
+                        (member := tarfile.TarInfo(f"{number:09d}.jpg")).size = len(data)
+                        tar.addfile(member, io.BytesIO(data))
+
+        return self._once(f"tiny-tars-{count}", make)
+
+    def _tiny_files(self) -> list[bytes]:
+        files = []
+        for patch in self.patches(1000):
+            Image.fromarray(patch).save(buffer := io.BytesIO(), "JPEG", quality=90)
+            files.append(buffer.getvalue())
+        return files
+
+    def earlier_gandata(self, commit: str) -> Path:
+        """A folder with the package as it was at a commit of this clone."""
+
+        def make(path: Path) -> None:
+            packed = subprocess.check_output(["git", "archive", commit, "gandata"], cwd=_CLONE)
+            subprocess.run(["tar", "-x"], input=packed, cwd=path, check=True)
+
+        return self._once(f"gandata-{commit}", make)
 
     def large_photos(self, count: int) -> Path:
         """4000x3000 mosaics: unlike enlargements, they have a camera's detail and file size."""
@@ -150,10 +206,7 @@ class Inputs:
 
     def small_files(self, count: int) -> Path:
         def make(path: Path) -> None:
-            files = []
-            for patch in self.patches(1000):
-                Image.fromarray(patch).save(buffer := io.BytesIO(), "JPEG", quality=90)
-                files.append(buffer.getvalue())
+            files = self._tiny_files()
             for number in range(count):
                 target = path / f"{number:07d}.jpg"
                 if number < len(files):

@@ -396,7 +396,7 @@ def test_one_parquet_file_is_divided_by_row_groups(tmp_path, out, monkeypatch):
     import pyarrow.parquet
 
     from gandata._convert.cluster import parts
-    from gandata._sources.formats import parquet as module
+    from gandata._sources.files import row_groups as module
 
     rows = {"image": [encoded(photo(9, 9, n)) for n in range(10)], "label": list("abcdeabcde")}
     pyarrow.parquet.write_table(pyarrow.table(rows), source := tmp_path / "a.parquet", 3)

@@ -83,7 +83,8 @@ def traffic(store, source, dest, **options):
 
 
 @pytest.mark.parametrize("name", ARCHIVES)
-def test_archives_in_a_store_are_read_in_long_ranges(store, tmp_path, name):
+def test_archives_in_a_store_are_read_in_long_ranges(store, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(remote, "_BLOCK", 100_000)  # as much smaller as these archives are
     upload(store.root, files := ARCHIVES[name]())
     ending, size = f"/{name}" * (name in files), sum(map(len, files.values()))
     right = convert(f"{write(tmp_path / 'in', files)}{ending}", tmp_path / "right", holdout=0.2)

@@ -1,12 +1,11 @@
 """Hugging Face Parquet files: an image column, and class names in the schema's metadata."""
 
-import math
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
 from gandata._sources import source
 from gandata._sources.arrays import meaning
-from gandata._sources.files import names
+from gandata._sources.files import names, row_groups
 from gandata._sources.files.tree import File, Tree
 from gandata._sources.intake import names_files, prepared
 from gandata._sources.options import Options
@@ -26,7 +25,6 @@ from gandata._sources.tables.arrow_columns import Columns, class_names, rows_of
 from gandata._sources.values import Missing, row_key
 
 _KIND = "Parquet"
-_STRETCH_BYTES = 32 << 20
 _SHARD = re.compile(r"(\w[\w.]{0,63})-\d{5}-of-\d{5}(-\w+)?\.parquet", re.ASCII)
 _SERIAL = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|(?<!\d)(?!(19|20)\d\d(?!\d))\d+")  # but no year
 
@@ -52,8 +50,8 @@ def read(tree: Tree, files: list[File], options: Options) -> Source:
     options.refuse(_KIND, "labels")
     source.check_complete(tree, files)
     _check_merged(files, tree.shown)
-    with _opened(tree, files[0]) as table:
-        columns = Columns(table, tree.where(files[0]), options)
+    with row_groups.opened(tree, files[0]) as first:
+        columns = Columns(first.table, tree.where(files[0]), options)
     image, labels = columns.image(), columns.labels()
     fields = {name: columns.field(name) for name in options.columns}
     columns.offer_unused({image, *labels, *options.columns.values()})
@@ -95,32 +93,11 @@ def _could_be_a_class(label: Any) -> bool:
     return all(map(_could_be_a_class, label))
 
 
-@contextmanager
-def _opened(tree: Tree, file: File) -> Iterator[Any]:
-    import pyarrow.parquet
-
-    with parsing(tree.where(file), "Parquet"), tree.open_seekable(file) as stream:
-        yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
-
-
-class _Stretch(NamedTuple):
-    """Consecutive row groups, which are one worker's task."""
-
-    first: int
-    rows: int
-    groups: list[int]
-
-
-def _stretches(metadata: Any, most_bytes: float) -> list[_Stretch]:
-    found, size = [_Stretch(0, 0, [])], 0
-    for number in range(metadata.num_row_groups):
-        if size >= most_bytes:
-            found.append(_Stretch(found[-1].first + found[-1].rows, 0, []))
-            size = 0
-        group, (first, rows, groups) = metadata.row_group(number), found[-1]
-        found[-1] = _Stretch(first, rows + group.num_rows, [*groups, number])
-        size += group.total_byte_size
-    return found
+def _rows(
+    file: row_groups.ParquetFile, columns: list[str], groups: list[int], is_one_column: bool = False
+) -> Iterator[dict[str, Any]]:
+    file.fetch(groups, is_one_column)
+    return rows_of(file.table, columns, groups)
 
 
 @dataclass(frozen=True)
@@ -140,24 +117,27 @@ class _Files:
         cell = cells if cells[1:] else cells[0]
         return tuple(np.ravel(cell).tolist()) if isinstance(cell, (list, np.ndarray)) else cell
 
-    def survey(self, tree: Tree) -> tuple[list[_Stretch], set[Any]]:
+    def survey(self, tree: Tree) -> tuple[list[row_groups.Stretch], set[Any]]:
         """The stretches, and the distinct labels up to the first that can't be a class."""
         columns, seen = self.label_columns, set[Any]()
-        with _opened(tree, file := tree.files[0]) as table:
+        with row_groups.opened(tree, file := tree.files[0]) as opened:
+            table, stretches = opened.table, opened.stretches()
             if len(columns) == 1 and class_names(table).get(columns[0], ()) != self.classes:
                 raise DatasetError(
                     f"{tree.where(file)} and the files beside it list different classes. "
                     "Convert each alone."
                 )
             is_vector = self.label_kind not in (None, "class") or len(columns) > 1
-            for label in map(self._label, rows_of(table, columns) if columns else ()):
+            rows = (
+                _rows(opened, columns, s.groups, is_one_column=True) for s in stretches if columns
+            )
+            for label in map(self._label, itertools.chain.from_iterable(rows)):
                 if isinstance(label, tuple) and None in label and not columns[1:]:
                     continue  # a bad example, which says nothing of the others
                 seen.add(label)
                 if is_vector or not _could_be_a_class(label):
                     break
-            # A zip's member is copied to be opened, so it is read in one go.
-            return _stretches(table.metadata, _STRETCH_BYTES if file.method < 0 else math.inf), seen
+            return stretches, seen
 
     def settle(self, files: list[File], surveys: list[Any]) -> tuple[Schema, list[Any]]:
         splits = [_config_and_split(file.name)[1] for file in files]
@@ -198,8 +178,8 @@ class _Files:
         label = NumberField(label.names) if self.label_columns[1:] else label
         wanted = [self.image_column, *self.label_columns, *self.columns.values()]
         wanted += [self.split_column] if self.split_column else []
-        with _opened(tree, file) as table:
-            for number, row in enumerate(rows_of(table, wanted, groups), first):
+        with row_groups.opened(tree, file) as opened:
+            for number, row in enumerate(_rows(opened, wanted, groups), first):
                 key, image = row_key(split, number), row[self.image_column]
                 image = image.get("bytes") if isinstance(image, dict) else image
                 if not (isinstance(image, bytes) and image):
