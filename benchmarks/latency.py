@@ -47,7 +47,8 @@ def delayed(target: str, seconds: float = 0.05, watched: bytes = b"") -> Iterato
             sink.close()
 
         answers, requests = await asyncio.open_connection("127.0.0.1", port, limit=1 << 20)
-        await asyncio.gather(pass_on(reader, requests), pass_on(answers, writer))
+        with suppress(asyncio.CancelledError):
+            await asyncio.gather(pass_on(reader, requests), pass_on(answers, writer))
 
     server = loop.run_until_complete(asyncio.start_server(serve, "127.0.0.1", 0, backlog=1024))
     relay.address = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"

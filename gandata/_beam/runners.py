@@ -59,7 +59,8 @@ def _choose(given: dict[str, Any] | list[str], dest: Location) -> Runner:
     options_type = import_beam().options.pipeline_options.PipelineOptions
     flags = list(options_type.from_dictionary(given)._flags if isinstance(given, dict) else given)
     try:
-        runner = options_type(flags).get_all_options()["runner"] or ""
+        with _quiet():  # Beam would warn of Dask's options, which it learns only below
+            runner = options_type(flags).get_all_options()["runner"] or ""
         if "dask" in runner.lower():
             import_extra("distributed", "dask", "The Dask runner")
             import_extra(_DASK.rpartition(".")[0], "dask", "The Dask runner")

@@ -82,10 +82,11 @@ def _announce(work: Plan | Remote) -> None:
 
 
 def _finish_remote(job: Job, run: Run) -> Manifest:
-    def spools() -> int:
-        return sum(name.endswith(".index") for name, _ in (job.work / "plan").listing())
+    def files() -> int:
+        """The regrouped ranges, and then the shards' receipts."""
+        return sum(name.endswith((".index", ".json")) for name, _ in job.work.listing())
 
-    with following("Regrouping", None, spools, seconds=2, unit="files"):
+    with following("Writing", None, files, seconds=2, unit="files"):
         failure = attempt(run)
     return committed(job, failure)
 

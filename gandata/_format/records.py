@@ -184,6 +184,14 @@ def encode_example(features: Mapping[str, Stored]) -> bytes:
     return b"".join([_sized(1, sum(map(len, parts))), *parts])
 
 
+def frame_image(image: bytes, key: str, label: int | None) -> bytes:
+    """The commonest record, framed, in half the time that `encode_example` would take."""
+    rest = _feature_header("key", _BYTES, len(name := key.encode())) + name
+    rest += b"" if label is None else _integer_feature("label", label)
+    start = _feature_header("image", _BYTES, len(image))
+    return frame(b"".join((_sized(1, len(start) + len(image) + len(rest)), start, image, rest)))
+
+
 def split_image(payload: bytes) -> tuple[memoryview, bytes]:
     """The bytes of `image`, uncopied, and an Example of the other features, which follow it."""
     start, length = image_span(payload)

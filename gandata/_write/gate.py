@@ -116,12 +116,10 @@ class Gate:
         ids = {row["label"] for row in rows} if "label" in names else ()
         if other_shapes or not self.rendering.copies(shape) or not all(map(label.fits, ids)):
             return None
-        order: dict[str, Any] = dict.fromkeys(in_record_order([*names, "key"]))
-        features = (
-            order | fields | {"image": fields["image"].data, "key": key.encode()}
-            for key, _, fields in examples
-        )
-        return list(map(records.frame, map(records.encode_example, features)))
+        return [
+            records.frame_image(row["image"].data, key, row.get("label"))
+            for key, _, row in examples
+        ]
 
     def values(self, example: Example, root: Location) -> tuple[dict[str, Any], list[str]]:
         """Each expected field's value in a form of its kind, and the fields that got a default."""

@@ -18,7 +18,7 @@ from gandata._convert.plan.holdout import with_splits
 from gandata._format import placement
 from gandata._format.manifest import in_usual_order
 from gandata._format.schema import Example
-from gandata._sources.source import Item, Source, one_by_one
+from gandata._sources.source import Source, one_by_one
 from gandata._sources.values import Block, byte_count
 from gandata._storage.location import Location
 from gandata._write import entries
@@ -35,7 +35,6 @@ class Spool:
         )
         self._rows: dict[str, array[int]] = defaultdict(lambda: array("Q"))
         is_plain = source.schema.keys() <= {"image", "label"} and not self.census.classes
-        self._excluded = conversion.excluded
         is_as_given = not (conversion.options.holdout or conversion.excluded.splits)
         with (
             progress("Reading", None) as advance,
@@ -51,36 +50,35 @@ class Spool:
                     for item, split in with_splits(items, source.root, conversion.options.holdout)
                 )
             for item in with_checksums(items, source.root, self._limit):
-                advance(self._add_item(item))
+                if isinstance(item, Example):
+                    self._add_example(item)
+                    advance(1)
+                elif isinstance(item, Block):
+                    self._add_block(item)
+                    advance(len(item.pixels))
+                else:
+                    self.census.add_other(item, conversion.excluded)
 
-    def _add_item(self, item: Item) -> int:
-        """It gives the number of examples."""
-        if isinstance(item, Example):
-            measured = digest.measures(digest.described(item))
-            entry = entries.encode_entry(item)
-            self.census.add(
-                item, self._add(item.key, item.split, entry, *measured, byte_count(item))
-            )
-            return 1
-        if isinstance(item, Block):
-            self._add_block(item)
-            return len(item.pixels)
-        self.census.add_other(item, self._excluded)
-        return 0
+    def _add_example(self, example: Example) -> None:
+        size, checksum = digest.measures(digest.described(example))
+        entry, key = entries.encode_entry(example), example.key
+        hashes = placement.place_hash(key), placement.limit_hash(key) if self._limit else 0
+        span = self._append(entry), len(entry)
+        self._rows[example.split].extend((*hashes, *span, size, checksum, byte_count(example)))
+        self.census.add(example, size)
 
     def _add_block(self, block: Block) -> None:
-        rows = zip(*digest.described_rows(block), strict=True)
-        self.census.add_block(
-            block,
-            sum(self._add(k, block.split, row, *digest.measures(row), len(row)) for k, row in rows),
+        keys, described = digest.described_rows(block)
+        rows = np.zeros(len(keys), ROW)
+        rows["place"] = list(map(placement.place_hash, keys))
+        rows["limit"] = list(map(placement.limit_hash, keys)) if self._limit else 0
+        rows["length"] = rows["bytes"] = list(map(len, described))
+        rows["offset"] = (
+            self._append(b"".join(described)) + rows["length"].cumsum() - rows["length"]
         )
-
-    def _add(
-        self, key: str, split: str, entry: bytes, size: int, checksum: int, weight: int
-    ) -> int:
-        hashes = placement.place_hash(key), placement.limit_hash(key) if self._limit else 0
-        self._rows[split].extend((*hashes, self._append(entry), len(entry), size, checksum, weight))
-        return size
+        rows[["size", "checksum"]] = list(map(digest.measures, described))
+        self._rows[block.split].frombytes(rows.tobytes())
+        self.census.add_block(block, int(rows["size"].sum()))
 
     def deal(self, split: str, shards: int) -> Iterator[Rows]:
         """The index rows of each shard's examples, in their stored order."""
