@@ -17,8 +17,10 @@ Dimensions = tuple[int, int, int]  # the same, of one picture
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 JPEG, PNG = b"\xff\xd8", b"\x89PNG"  # what such a file starts with
+UP_FILTER = 2  # a PNG's row that starts with this holds its differences from the row above
 
 _JPEG_BLOCK = 16  # rows
+_STRIP_BYTES = 256 << 10  # three such blocks fit in a core's cache
 _PNG_START = struct.Struct(">16xIIBB2xB4xI4s")  # the header, and the start of the next chunk
 
 
@@ -91,8 +93,7 @@ def decode_png(image: bytes, channels: int) -> Pixels:
 def _inflated(image: bytes, channels: int) -> Pixels | None:
     """A PNG as gandata writes it, with 8 bits and one chunk of pixels; or None for any other.
 
-    ISA-L inflates several times as fast as zlib. Pillow then gets the rows as stored blocks, and
-    only has to undo their filters.
+    ISA-L inflates several times as fast as zlib. Damage gives None too, so that Pillow names it.
     """
     if len(image) < _PNG_START.size:
         return None
@@ -104,9 +105,44 @@ def _inflated(image: bytes, channels: int) -> Pixels | None:
     size = height * (1 + width * channels)
     try:
         stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
-        rows = memoryview(stream.decompress(memoryview(image)[_PNG_START.size : -16], size))
+        # With room to spare, it goes on to the stream's checksum.
+        inflated = stream.decompress(memoryview(image)[_PNG_START.size : -16], size + 1)
     except isal_zlib.error:  # type: ignore[misc]  # its stub has the wrong type
         return None
+    if len(inflated) != size:
+        return None
+    if inflated[:: size // height].count(UP_FILTER) != height:
+        return _unfiltered_by_pillow(memoryview(inflated), (height, width, channels))
+    rows = _running_sums(np.frombuffer(inflated, np.uint8).reshape(height, -1))
+    return rows[:, 1:].reshape(height, width, channels)
+
+
+def _running_sums(rows: Pixels) -> Pixels:
+    """Each row plus all those above it, several times as fast as `cumsum`.
+
+    Each pass doubles the number of rows that every sum covers, so there are few calls, and each
+    adds two contiguous blocks. Strips keep those blocks in the cache.
+    """
+    line, samples = rows.shape[1], rows.ravel()
+    strip = max(1, _STRIP_BYTES // line) * line
+    result, spare = np.empty_like(samples), np.empty_like(samples[:strip])
+    for start in range(0, len(samples), strip):
+        sums, final = samples[start : start + strip], result[start : start + strip]
+        passes = max(1, (len(sums) // line - 1).bit_length())
+        for number in range(passes):
+            target, reach = final if (passes - number) % 2 else spare[: len(sums)], line << number
+            # NumPy would give up the interpreter's lock for this short copy, and wait to regain it.
+            target.data[:reach] = sums.data[:reach]
+            np.add(sums[reach:], sums[:-reach], out=target[reach:])
+            sums = target
+        if start:
+            final.reshape(-1, line)[:] += result[start - line : start]
+    return result.reshape(rows.shape)
+
+
+def _unfiltered_by_pillow(rows: memoryview, shape: Dimensions) -> Pixels:
+    """Pillow gets the rows as stored blocks, and so only has to undo their filters."""
+    height, width, channels = shape
     parts: list[bytes | memoryview] = [b"\x78\x01"]
     for block in (rows[start : start + 0xFFFF] for start in range(0, len(rows), 0xFFFF)):
         parts += struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block

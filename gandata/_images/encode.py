@@ -6,16 +6,17 @@ import numpy as np
 import simplejpeg
 from isal import isal_zlib
 
-from gandata._format.pixels import Pixels
+from gandata._format.pixels import UP_FILTER, Pixels
 
 _COLOR_TYPES = {1: 0, 3: 2, 4: 6}
-_AVERAGE_FILTER = 3
-_WINDOW = 1 << 15  # how far back deflate looks for a match
 _ONE_STORED_BYTE = b"\x78\x01\x00\x01\x00\xfe\xff"  # zlib's header, and that block's
 
 
 def png(pixels: Pixels) -> bytes:
-    """One vectorised filter and ISA-L's deflate: the size of Pillow's level 1, far sooner."""
+    """One vectorised filter and ISA-L's deflate: about the size of Pillow's level 1, far sooner.
+
+    The Average filter would save 4% on photos, but only Up can be undone in NumPy.
+    """
     height, width, channels = pixels.shape
     header = struct.pack(
         ">IIBBBBB", width, height, 8 * pixels.itemsize, _COLOR_TYPES[channels], 0, 0, 0
@@ -23,34 +24,25 @@ def png(pixels: Pixels) -> bytes:
     if pixels.itemsize == 2:  # the filter works on bytes
         pixels, channels = pixels.astype(">u2", order="C").view(np.uint8), 2 * channels
     rows = pixels.reshape(height, width * channels)
-    bordered = np.zeros((height + 1, (width + 1) * channels), np.uint8)
-    bordered[1:, channels:] = rows
-    left, above = bordered[1:, :-channels], bordered[:-1, channels:]
     filtered = np.empty((height, 1 + width * channels), np.uint8)
-    filtered[:, 0] = _AVERAGE_FILTER
-    # The mean of two bytes, rounded down, without overflow.
-    np.subtract(rows, (left & above) + ((left ^ above) >> 1), out=filtered[:, 1:])
+    filtered[:, 0], filtered[0, 1:] = UP_FILTER, rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     parts = [b"\x89PNG\r\n\x1a\n"]
-    for tag, body in ((b"IHDR", header), (b"IDAT", _deflated(filtered.tobytes())), (b"IEND", b"")):
+    for tag, body in ((b"IHDR", header), (b"IDAT", _deflated(filtered.ravel().data)), (b"IEND", b"")):
         crc = isal_zlib.crc32(body, isal_zlib.crc32(tag))
         parts += [struct.pack(">I", len(body)), tag, body, struct.pack(">I", crc)]
     return b"".join(parts)
 
 
-def _deflated(data: bytes) -> bytes:
+def _deflated(data: memoryview) -> bytes:
     """A zlib stream that is the same in every thread and process.
 
-    As ISA-L's level 1 starts, it puts a hash of its own memory address in its table of matches.
-    That can change the result if the data's first bytes come again, or if the data is too flat to
-    overwrite the table soon. Given a dictionary, ISA-L skips that start. So such data gets its
-    first byte as a stored block, and as the dictionary for the rest. Most photos need neither.
+    As ISA-L's level 1 starts, it puts a hash of its own memory address in its table of matches,
+    which can change the result. Given a dictionary, ISA-L skips that start. So the first byte
+    becomes a stored block, and the dictionary for the rest.
     """
-    if all(data.find(data[n : n + 4], n + 1, _WINDOW + 8) < 0 for n in range(3)):
-        plain = isal_zlib.compress(data, 1)
-        if len(plain) > len(data) // 4:
-            return plain
-    stream = isal_zlib.compressobj(1, wbits=-isal_zlib.MAX_WBITS, zdict=data[:1])
-    rest = stream.compress(memoryview(data)[1:]) + stream.flush()
+    stream = isal_zlib.compressobj(1, wbits=-isal_zlib.MAX_WBITS, zdict=bytes(data[:1]))
+    rest = stream.compress(data[1:]) + stream.flush()
     return b"".join((_ONE_STORED_BYTE, data[:1], rest, struct.pack(">I", isal_zlib.adler32(data))))
 
 

@@ -24,6 +24,7 @@ from gandata._loader.steps import BuiltIn
 from gandata._loader.users_steps import NORMALIZED, looks_normalized, run_step
 
 _PART_BYTES, _SMALL_RECORD = 4 << 20, 16 << 10
+_DECODED_PART_BYTES = 1 << 20  # so that whole pictures are still in the cache when they are written
 
 
 class Maker:
@@ -42,8 +43,10 @@ class Maker:
         for_steps |= dict.fromkeys(pictures.images, Form(np.float32))
         self._part_forms = self._final_forms if self._is_final else for_steps
         weight = max(examples.record_bytes, output.samples)
-        self._part_rows = max(1, min(1024, int(_PART_BYTES / weight)))
         self._is_raw = all(field.encoding == "raw" for field in pictures.fields.values())
+        decodes_whole = not (self._is_raw or self._is_small or output.has_cuts or examples.remote)
+        part_bytes = _DECODED_PART_BYTES if decodes_whole else _PART_BYTES
+        self._part_rows = max(1, min(1024, int(part_bytes / weight)))
         # Reading small records is all Python's work, so threads that do it at once only contend.
         takes_turns = examples.record_bytes < _SMALL_RECORD and self._is_raw and not examples.remote
         self._reading = threading.Lock() if takes_turns else nullcontext()

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 
 import gandata
+from gandata._format.pixels import decode as decode_stored
 from gandata._images import encode, resample
 from gandata._images.decode import strict_pillow
 from gandata._images.errors import BadImage
@@ -295,15 +296,45 @@ def test_a_mangled_file_is_rejected_or_readable_by_tensorflow(kind, position, va
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
-@pytest.mark.parametrize("sides", [(1, 1), (7, 5), (300, 260)])
-def test_the_quick_way_through_a_png_gives_pillows_pixels(channels, sides):
-    from gandata._format import pixels
-    from gandata._images import encode
-
+@pytest.mark.parametrize("sides", [(1, 1), (2, 3), (7, 5), (700, 260), (3, 270_000)])
+def test_the_quick_way_through_a_png_gives_pillows_pixels(channels, sides, monkeypatch):
     for right in (noise(*sides, channels), np.full((*sides, channels), 9, np.uint8)):
-        ours = encode.png(right)
-        assert pixels._inflated(ours, channels) is not None
-        for data in (ours, encoded(np.squeeze(right, 2) if channels == 1 else right)):
-            found = pixels.decode(data, "png", (None, None, channels))
+        ours, theirs = encode.png(right), encoded(np.squeeze(right, 2) if channels == 1 else right)
+        np.testing.assert_array_equal(decoded(ours), right)
+        results = [decode_stored(theirs, "png", (None, None, channels))]
+        with monkeypatch.context() as patch:
+            patch.setattr("gandata._format.pixels.Image", None)
+            patch.setattr("gandata._format.pixels.PngImagePlugin", None)
+            results.append(decode_stored(ours, "png", (None, None, channels)))
+        for found in results:
             np.testing.assert_array_equal(found, right)
             assert found.flags.writeable and found.flags.c_contiguous
+
+
+def with_stream(file, change):
+    """One of our PNGs with other compressed pixels, under a sound CRC."""
+    return file[:33] + chunk(b"IDAT", change(file[41:-16])) + file[-12:]
+
+
+@pytest.mark.parametrize("other", [0, 1, 3, 4])
+def test_a_png_with_one_row_of_another_filter_is_not_taken_for_ours(other):
+    def refiltered(stream):
+        rows = bytearray(zlib.decompress(stream))
+        rows[-(1 + 5 * 3)] = other
+        return zlib.compress(rows)
+
+    data = with_stream(encode.png(noise(7, 5, 3)), refiltered)
+    np.testing.assert_array_equal(decode_stored(data, "png", (7, 5, 3)), decoded(data))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda stream: stream[: len(stream) // 2],
+        lambda stream: stream[:999] + bytes([stream[999] ^ 1]) + stream[1000:],
+        lambda stream: stream[:-1] + bytes([stream[-1] ^ 1]),
+    ],
+)
+def test_damage_in_a_stored_png_is_noticed(damage):
+    with pytest.raises(OSError):
+        decode_stored(with_stream(encode.png(noise(30, 30, 3)), damage), "png", (30, 30, 3))
