@@ -57,7 +57,8 @@ def _size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int,
     "--encoding",
     ["auto", "raw", "png", "jpeg"],
     "auto (default) is lossless. It stores raw pixels for arrays and for sizes up to 128x128, "
-    "keeps a file's own bytes if they need no change, and stores the rest as PNG.",
+    "keeps a file's own bytes if they need no change, and stores the rest as PNG. jpeg keeps such "
+    "JPEGs too, unless a --quality below 95 makes them smaller.",
 )
 @count("--quality", "The quality for --encoding jpeg. The default is 95.", most=100)
 @repeatable("--labels FILE", "A label table: CSV, TSV, JSON Lines, xlsx or dataset.json.")

@@ -1,8 +1,8 @@
 """Bit depth, colour profiles and transparency. The result is always 8-bit sRGB."""
 
 import io
-import itertools
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image, ImageCms
 from gandata._base.wording import flag
 from gandata._format.pixels import MODES, Pixels, to_array, to_image
 from gandata._images.errors import BadImage
+from gandata._images.matrix_profile import tables_of
 
 
 def scaled(values: NDArray[Any], low: float, high: float) -> Pixels:
@@ -53,7 +54,7 @@ def to_pixels(
     image = _to_8_bit(image, pixel_range)
     if image.mode == "CMYK":
         transform = _to_srgb(profile, "CMYK") if profile else None
-        return to_array(transform.apply(image) if transform else image.convert("RGB")), None
+        return transform(to_array(image)) if transform else to_array(image.convert("RGB")), None
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     profile = if_needed(profile, mode)
     if image.has_transparency_data:
@@ -70,24 +71,35 @@ def apply_profile(pixels: Pixels, profile: bytes | None) -> Pixels:
     transform = _to_srgb(profile, mode) if profile else None
     if transform is None:
         return pixels
-    converted = to_array(transform.apply(to_image(pixels[..., :colors])))
+    converted = transform(pixels[..., :colors])
     return np.dstack([converted, pixels[..., colors:]]) if pixels.shape[2] > colors else converted
 
 
 @lru_cache(maxsize=64)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+def _to_srgb(profile: bytes, mode: str) -> Callable[[Pixels], Pixels] | None:
     """None for a profile that changes nothing, or that is unusable: viewers ignore those too."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
     except (OSError, TypeError, ValueError, ImageCms.PyCMSError):
         return None
+    by_library = partial(_transformed, transform)
     if mode == "CMYK":
-        return transform
-    levels = itertools.product(range(0, 256, 17), repeat=len(mode))
-    probe = Image.fromarray(np.array([list(levels)], np.uint8).squeeze(-1 if mode == "L" else ()))
-    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
-    return transform if np.abs(change).max() > 1 else None
+        return by_library
+    probe = (17 * np.indices((16,) * len(mode), np.uint8)).T.reshape(1, -1, len(mode))
+    expected = by_library(probe).astype(int)
+    if np.abs(expected - probe).max() <= 1:
+        return None
+    # LittleCMS knows every rule of the standard, so the tables count only where it agrees.
+    tables = tables_of(profile, source.profile) if mode == "RGB" else None
+    if tables and np.abs(expected - tables.applied(probe)).max() <= 1:
+        return tables.applied
+    return by_library
+
+
+def _transformed(transform: ImageCms.ImageCmsTransform, pixels: Pixels) -> Pixels:
+    image = Image.frombytes(transform.input_mode, pixels.shape[1::-1], pixels.tobytes())
+    return to_array(transform.apply(image))
 
 
 def to_channels(pixels: Pixels, channels: int) -> Pixels:

@@ -29,7 +29,7 @@ _NOT_DECODED = ("EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG")
 _JPEG_DAMAGE = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 _UNSUPPORTED = re.compile("unsupported|not available", re.IGNORECASE)
 # The EXIF orientations that swap the axes; and those that then mirror x, and y.
-_SWAPPED, _MIRRORED_X, _MIRRORED_Y = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
+SWAPPED, MIRRORED_X, MIRRORED_Y = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 
 
 class Wanted(NamedTuple):
@@ -50,6 +50,7 @@ class Decoded(NamedTuple):
     portable: bool = False  # every reader decodes the file to just these pixels
     note: Note | None = None
     orientation: int = 1  # the EXIF orientation by which it was turned
+    is_lossy: bool = False  # so its file is far smaller than a PNG of it would be
 
     @classmethod
     def of(cls, pixels: NDArray[Any]) -> "Decoded":
@@ -111,7 +112,14 @@ def _decode(data: bytes, wanted: Wanted) -> Decoded:
             decoded = _decode_jpeg(image, data, wanted.at_least, profile)
         else:
             decoded = _decode_other(image, data, profile, wanted, has_band=data is not given)
+        decoded = decoded._replace(is_lossy=_is_lossy(image, data))
         return oriented(decoded, _orientation(image) if wanted.metadata else 1)
+
+
+def _is_lossy(image: Image.Image, data: bytes) -> bool:
+    if image.format == "WEBP":  # an extended file has a profile or alpha before its pixels
+        return b"VP8 " in data
+    return image.format in ("JPEG", "MPO", "AVIF", "HEIF")
 
 
 def from_pillow(image: Image.Image, pixel_range: tuple[float, float] | None) -> Decoded:
@@ -126,11 +134,12 @@ def from_pillow(image: Image.Image, pixel_range: tuple[float, float] | None) -> 
 
 def turned(decoded: Decoded, image: Image.Image) -> Decoded:
     """What was taken from `image`, turned as its EXIF says."""
-    return oriented(decoded, _orientation(image))
+    upright = oriented(decoded, _orientation(image))
+    return upright if upright is decoded else upright._replace(pixels=contiguous(upright.pixels))
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
-    is_swapped = image.format != "TIFF" and _orientation(image) in _SWAPPED  # Pillow swaps a TIFF's
+    is_swapped = image.format != "TIFF" and _orientation(image) in SWAPPED  # Pillow swaps a TIFF's
     return image.size[::-1] if is_swapped else image.size
 
 
@@ -283,18 +292,19 @@ def _orientation(image: Image.Image) -> int:
 
 
 def oriented(decoded: Decoded, orientation: int) -> Decoded:
+    """Its pixels are a view, since they are cheaper to move after they have been shrunk."""
     if orientation == 1:
         return decoded
     pixels, (width, height), left, top = decoded.pixels, decoded.size, 0.0, 0.0
-    if orientation in _SWAPPED:
+    if orientation in SWAPPED:
         pixels, width, height = pixels.swapaxes(0, 1), height, width
     # A scaled image's last row and column are partial, and a mirror brings them to the front.
-    if orientation in _MIRRORED_X:
+    if orientation in MIRRORED_X:
         pixels, left = pixels[:, ::-1], pixels.shape[1] - width / decoded.scale
-    if orientation in _MIRRORED_Y:
+    if orientation in MIRRORED_Y:
         pixels, top = pixels[::-1], pixels.shape[0] - height / decoded.scale
     return decoded._replace(
-        pixels=contiguous(pixels),
+        pixels=pixels,
         size=(width, height),
         origin=(left, top),
         portable=False,

@@ -28,7 +28,11 @@ def png(pixels: Pixels) -> bytes:
     filtered[:, 0], filtered[0, 1:] = UP_FILTER, rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     parts = [b"\x89PNG\r\n\x1a\n"]
-    for tag, body in ((b"IHDR", header), (b"IDAT", _deflated(filtered.ravel().data)), (b"IEND", b"")):
+    for tag, body in (
+        (b"IHDR", header),
+        (b"IDAT", _deflated(filtered.ravel().data)),
+        (b"IEND", b""),
+    ):
         crc = isal_zlib.crc32(body, isal_zlib.crc32(tag))
         parts += [struct.pack(">I", len(body)), tag, body, struct.pack(">I", crc)]
     return b"".join(parts)

@@ -20,3 +20,4 @@ class Note(enum.Enum):
     GLYPH = 12  # without its alpha channel it is blank
     MASK = 13  # a field of kind image looks like a mask
     PAINTED = 14  # the same, in colours
+    GROWN = 15  # it is a PNG of a lossy file that could not be kept, and so is far larger

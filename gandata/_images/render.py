@@ -7,11 +7,20 @@ import numpy as np
 
 from gandata._base.wording import flag
 from gandata._format.kinds import ImageField
-from gandata._format.pixels import Dimensions, Pixels, Raw, encoding_of, to_array, to_image
+from gandata._format.pixels import (
+    Dimensions,
+    Pixels,
+    Raw,
+    contiguous,
+    encoding_of,
+    to_array,
+    to_image,
+)
 from gandata._images import color, encode, fit, jpeg, png, resample
 from gandata._images.decode import Decoded, Wanted, decode
 from gandata._images.errors import BadImage, TooSmall
 from gandata._images.notes import Note
+from gandata._images.requantize import turned_jpeg
 
 # The manifest records both. Raise the number whenever the same file and options give other bytes.
 RENDERER = 2
@@ -24,6 +33,7 @@ _MAX_SIDE = {"jpeg": 65_500, "png": 1_000_000}
 # 256 pixels. With less, sharp photos end up more than half a level from a full decode's result.
 _HEADROOM, _LEAST_DECODED = 4, 256
 _NEARLY_WHITE = 240
+_FULL_QUALITY = 95  # who asks for less wants smaller files, and not only JPEGs
 
 
 class FromPillow(Raw):
@@ -108,14 +118,34 @@ def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rende
             "smaller than " + flag("min_size", rendering.min_size) + f": {width}x{height}"
         )
 
-    if isinstance(source, bytes) and rendering.encoding == "auto" and _can_keep(decoded, rendering):
-        shape = height, width, rendering.channels
-        encoding = encoding_of(source)
-        if encoding == "png" or rendering.channels != 4:
-            _check_loadable(shape, encoding)
-            return Rendered(without_metadata(source), shape, encoding, decoded.size, decoded.note)
+    own = _from_own_bytes(decoded, source, rendering) if isinstance(source, bytes) else None
+    if own and (rendering.quality or _FULL_QUALITY) >= _FULL_QUALITY:
+        return own
+    anew = _from_pixels(decoded, rendering)
+    return own if own and len(own.data) <= len(anew.data) else anew
 
-    pixels = _transform(decoded, rendering)
+
+def _from_own_bytes(decoded: Decoded, file: bytes, rendering: Rendering) -> Rendered | None:
+    """The file itself, if every reader decodes it to the right pixels; or a JPEG, turned."""
+    has_channels = (decoded.pixels.shape[2], rendering.channels) in ((1, 1), (1, 3), (3, 3), (4, 4))
+    if decoded.profile or not has_channels or not _has_its_size(decoded, rendering):
+        return None
+    encoding, shape = encoding_of(file), (*decoded.size[::-1], rendering.channels)
+    if rendering.encoding != "auto" and not rendering.encoding == encoding == "jpeg":
+        return None
+    data = None
+    if decoded.portable:
+        data = without_metadata(file)
+    elif rendering.encoding == "jpeg" and decoded.orientation != 1:
+        data = turned_jpeg(file, decoded.orientation, decoded.size)
+    if data is None:
+        return None
+    _check_loadable(shape, encoding)
+    return Rendered(data, shape, encoding, decoded.size, decoded.note, decoded.orientation)
+
+
+def _from_pixels(decoded: Decoded, rendering: Rendering) -> Rendered:
+    pixels, note = _transform(decoded, rendering), decoded.note
     shape = pixels.shape[0], pixels.shape[1], rendering.channels
     encoding = "png" if rendering.encoding == "auto" else rendering.encoding
     _check_loadable(shape, encoding)
@@ -123,7 +153,10 @@ def finish(decoded: Decoded, source: bytes | Raw, rendering: Rendering) -> Rende
         data = pixels.tobytes()
     else:
         data = encode.jpeg(pixels, rendering.quality) if rendering.quality else encode.png(pixels)
-    return Rendered(data, shape, encoding, decoded.size, decoded.note, decoded.orientation)
+    is_unfit = decoded.is_lossy and (decoded.profile or not decoded.portable)
+    if rendering.encoding == "auto" and is_unfit and _has_its_size(decoded, rendering):
+        note = note or Note.GROWN
+    return Rendered(data, shape, encoding, decoded.size, note, decoded.orientation)
 
 
 def without_metadata(file: bytes) -> bytes:
@@ -141,12 +174,8 @@ def _is_lost_with_alpha(pixels: Pixels, rendering: Rendering) -> bool:
     return bool(np.ptp(alpha) and colors[alpha > 0].min() >= _NEARLY_WHITE)
 
 
-def _can_keep(decoded: Decoded, rendering: Rendering) -> bool:
-    """Whether the file's own bytes decode to the right pixels in every reader."""
-    if not decoded.portable or decoded.profile or decoded.scale != 1:
-        return False
-    channels = decoded.pixels.shape[2]
-    if channels != rendering.channels and (channels, rendering.channels) != (1, 3):
+def _has_its_size(decoded: Decoded, rendering: Rendering) -> bool:
+    if decoded.scale != 1:
         return False
     if rendering.size is None:
         return True
@@ -161,6 +190,7 @@ def _transform(decoded: Decoded, rendering: Rendering) -> Pixels:
         pixels = to_array(fit.published(to_image(pixels).convert("RGB"), target, rendering.fit))
     elif target:
         pixels = fit.resize(decoded, target, rendering.fit, rendering.cell)
+    pixels = contiguous(pixels) if decoded.orientation != 1 else pixels
     # The profile comes after shrinking, where there are fewer pixels to pay for.
     if pixels.dtype == np.uint8:  # not a mask
         pixels = color.to_channels(color.apply_profile(pixels, decoded.profile), rendering.channels)

@@ -20,6 +20,16 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 
 def lanczos(pixels: Pixels, box: Box, size: Size) -> Pixels:
+    """A turned or mirrored view is resized as it lies in memory, and gives such a view."""
+    (left, top, right, bottom), (height, width, _) = box, pixels.shape
+    if abs(pixels.strides[0]) < abs(pixels.strides[1]):
+        return lanczos(pixels.swapaxes(0, 1), (top, left, bottom, right), size[::-1]).swapaxes(0, 1)
+    if pixels.strides[0] < 0:
+        mirrored = left, max(0, height - bottom), right, height - top
+        return lanczos(pixels[::-1], mirrored, size)[::-1]
+    if pixels.strides[1] < 0:
+        mirrored = max(0, width - right), top, width - left, bottom
+        return lanczos(pixels[:, ::-1], mirrored, size)[:, ::-1]
     return resampled(pixels, box, size, "lanczos")
 
 
