@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import cast
 
-from gandata._base.console import Tally, columns, counted, pass_on, some
+from gandata._base.console import Tally, columns, counted, decided, pass_on, some
 from gandata._base.errors import DatasetError
 from gandata._base.parallel import overlapped
 from gandata._base.wording import advised, flag, flags
@@ -32,7 +32,7 @@ from gandata._format.manifest import (
 )
 from gandata._format.rows import has_unsound_rows
 from gandata._storage.location import Location
-from gandata._write import destination, verdicts
+from gandata._write import destination, growth, verdicts
 from gandata._write.job import Job, Outline, read_outline, taken_over
 from gandata._write.receipts import Receipt
 
@@ -112,6 +112,7 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
     old = find_manifest(job.dest) if outline.refusal else None
     if old and old.info() != manifest.info():
         raise destination.taken(job.dest, outline.refusal)
+    grown = growth.of_dataset(job, manifest, notes, outline.gate.rendering)
     for remaining in reversed(range(_ATTEMPTS)):
         try:
             _publish(job, manifest, rejects)
@@ -124,6 +125,8 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
     job.work.delete_folder()
     pass_on(outline.said)  # last, so that a warning that is made an error costs no work
     verdicts.tell(notes, outline.gate.settings, outline.noun)
+    if grown:
+        decided(grown)
     return manifest.info()
 
 

@@ -13,6 +13,7 @@ OF_A_DATASET, OF_A_SAMPLE = 0.25, 0.75  # the share of the examples above which 
 
 _SPOILING = {Note.DARK, Note.DEPTH, Note.PAGES, Note.BAND, Note.GLYPH, Note.MASK, Note.PAINTED}
 _ABOUT_KINDS = {Note.DEPTH, Note.MASK, Note.PAINTED}
+_UNTOLD = {Note.MASK, Note.PAINTED, Note.GROWN}  # these matter only if they are common
 _LEAST_DARK = 8  # so many dark images are a set of their own, unless brighter ones outnumber them
 
 
@@ -31,7 +32,7 @@ def judge(notes: Tally, total: int, settings: Settings, share: float) -> None:
 
 def tell(notes: Tally, settings: Settings, noun: str) -> None:
     for (note, name), (count, keys) in sorted(notes.items(), key=lambda item: item[1][1]):
-        if note not in (Note.MASK, Note.PAINTED) and not _is_accepted(note, name, settings):
+        if note not in _UNTOLD and not _is_accepted(note, name, settings):
             decided(f"In {counted(count, noun)}, such as {some(keys)}, {_about(note, name)}")
 
 

@@ -1,4 +1,4 @@
-"""`--dry-run`: how a source would be read. No image is converted, and DEST is not touched."""
+"""`--dry-run`: how a source would be read. Only a sample is converted, and DEST is not touched."""
 
 import heapq
 from collections import defaultdict
@@ -8,6 +8,7 @@ from typing import Any
 
 from gandata._base.console import columns, counted, keeping_decisions
 from gandata._convert.conversion import Conversion
+from gandata._convert.plan import forecast
 from gandata._convert.plan.census import Census
 from gandata._convert.plan.holdout import with_splits
 from gandata._format import placement
@@ -19,17 +20,19 @@ from gandata._sources.files.tree import File
 from gandata._sources.intake import intake
 from gandata._sources.options import Options
 from gandata._sources.source import one_by_one
-from gandata._sources.values import Missing, Texts
+from gandata._sources.values import Missing, Texts, byte_count
 from gandata._storage.location import Location, PathLike
 from gandata._write import destination
 
 _SHOWN = 3  # examples of each split
+_MOST_HELD = 256 << 20
 
 
 def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
     conversion = Conversion.of(Location.of(dest).absolute(), options, path)
     firsts, problems = defaultdict[str, list[Example]](list), list[Reject]()
     kept = defaultdict[str, list[tuple[int, bool]]](list)  # heaps, if there is a limit
+    drawn = list[tuple[int, int, Example]]()  # a heap of the examples with the lowest hashes
     with destination.temporary_folder() as scratch, keeping_decisions() as decisions:
         source = detect.open_source(path, conversion.dest, options.skipping(), scratch)
         census = Census.of(source.schema)
@@ -41,6 +44,7 @@ def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
             is_wanted = example.fields is item.fields
             _sample(kept[example.split], example.key, is_wanted, options.limit)
             if is_wanted:
+                _draw(drawn, example, census.counts.total())
                 firsts[example.split] += [example][: _SHOWN - len(firsts[example.split])]
                 missing = ((n, v) for n, v in item.fields.items() if isinstance(v, Missing))
                 problems += [
@@ -48,9 +52,11 @@ def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
                     for name, value in missing
                     if not (value.is_absent and name in options.defaults)
                 ]
-    conversion.excluded.check(census.matched, census.near_miss)
-    schema, problems = census.schema(conversion), census.rejects + problems
-    splits = {split: sum(wanted for _, wanted in kept[split]) for split in in_usual_order(kept)}
+        conversion.excluded.check(census.matched, census.near_miss)
+        schema, problems = census.schema(conversion), census.rejects + problems
+        splits = {split: sum(wanted for _, wanted in kept[split]) for split in in_usual_order(kept)}
+        sample = [example for *_, example in sorted(drawn, reverse=True)][: sum(splits.values())]
+        sizes = forecast.size_lines(conversion, source.root, census, sample, sum(splits.values()))
     rows = [("splits", ", ".join(f"{name} {count:,}" for name, count in splits.items()))]
     for name, field in schema.items():
         rows.append((name, f"{field.kind}, {field.describe()}" if field.names else field.kind))
@@ -58,6 +64,7 @@ def preview(path: Any, dest: PathLike, options: Options) -> tuple[str, Info]:
     rows += [("decided", text) for text in decisions]
     shown = [(split, e.key, _values(schema, census, e)) for split in splits for e in firsts[split]]
     text = f"Found {source.kind}. Nothing was written.\n{columns(rows)}"
+    text += "".join(f"\n{line}" for line in sizes)
     text += f"\nFor example:\n{columns(shown)}"
     if problems:
         listed = columns([(problem.key, str(problem.reason)) for problem in problems[:10]])
@@ -72,6 +79,14 @@ def _sample(kept: list[tuple[int, bool]], key: str, is_wanted: bool, limit: int 
         return
     push = heapq.heappush if len(kept) < limit else heapq.heappushpop
     push(kept, (-placement.limit_hash(key), is_wanted))
+
+
+def _draw(drawn: list[tuple[int, int, Example]], example: Example, number: int) -> None:
+    """An example that holds its own bytes stays in memory, so fewer of the large ones are kept."""
+    held = byte_count(example) if not isinstance(example.fields.get("image"), File) else 0
+    heapq.heappush(drawn, (-placement.limit_hash(example.key), number, example))
+    if len(drawn) > forecast.MOST_TRIED or held * (len(drawn) - _SHOWN) > _MOST_HELD:
+        heapq.heappop(drawn)
 
 
 def expected_info(schema: Schema, splits: Mapping[str, int]) -> Info:

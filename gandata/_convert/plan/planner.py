@@ -13,7 +13,7 @@ from gandata._base.errors import DatasetError, UsageError
 from gandata._base.wording import flag, flags
 from gandata._beam.graph import PlannedHere
 from gandata._convert.conversion import Conversion
-from gandata._convert.plan import changes, choices, digest, sampling
+from gandata._convert.plan import changes, choices, digest, room, sampling
 from gandata._convert.plan.census import Census
 from gandata._convert.plan.spool import Spool
 from gandata._format.manifest import Cause, find_manifest, in_usual_order, shard_name
@@ -22,7 +22,7 @@ from gandata._sources.files.tree import File
 from gandata._sources.source import NOWHERE, Item, Source
 from gandata._storage.audience import Audience
 from gandata._storage.location import Location
-from gandata._write import destination
+from gandata._write import destination, growth
 from gandata._write.commit import list_rejects, remedies
 from gandata._write.gate import with_contents
 from gandata._write.job import Job, Outline, Task, write_outline
@@ -75,8 +75,9 @@ def plan(source: Source, conversion: Conversion, scratch: Location, cloud: bool)
         destination.remove_abandoned(
             dest, [t.name for t in kept], [job.stem(t.inputs) for t in kept]
         )
-        destination.claim_shards(dest, [task.name for task in dealt])
         spool.write_plans(job, dealt)
+        weigh(job, outline, census, options.limit)
+        destination.claim_shards(dest, [task.name for task in dealt])
         write_outline(job, outline)
     return Plan(job, outline, source.kind, census, repeats=is_same and not options.overwrite)
 
@@ -98,6 +99,13 @@ def choose(
     gate = sampling.settled(gate, root, first, conversion, census.counts.total())
     made = choices.recorded_options(gate, options), choices.renderer_version(gate, census)
     return Outline([], gate, *made, census.rejects, options.on_error == "skip")
+
+
+def weigh(job: Job, outline: Outline, census: Census, limit: int | None) -> None:
+    """Stop if the dataset can't fit on its disk, and let the commit know the source's size."""
+    room.check(job, outline, census, limit)
+    if outline.gate.rendering.encoding == "auto":
+        growth.note_source(job, {s: census.source_bytes[s] / n for s, n in census.counts.items()})
 
 
 def _check(conversion: Conversion, census: Census) -> None:

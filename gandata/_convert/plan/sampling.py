@@ -32,7 +32,7 @@ from gandata._write.gate import Gate, with_contents
 from gandata._write.renderer import scale_of
 
 SAMPLES, MOST_TRIED = 7, 200
-_MOST_BYTES = 64 << 20  # the launcher decodes no larger example
+MOST_BYTES = 64 << 20  # the launcher decodes no larger example
 _DEPTH = re.compile(r"(?i)depth|disp")
 
 
@@ -65,7 +65,7 @@ def _needs_trying(gate: Gate, example: Example) -> bool:
         is_plain = image.extension in ("jpg", "jpeg", "bmp")
     else:
         is_plain = type(image) is Raw or (isinstance(image, bytes) and image.startswith(JPEG))
-    return bool(gate.others or not is_plain) and byte_count(example) <= _MOST_BYTES
+    return bool(gate.others or not is_plain) and byte_count(example) <= MOST_BYTES
 
 
 def _tried(gate: Gate, root: Location, sample: list[Example]) -> tuple[Tally, list[Reject]]:
