@@ -1,6 +1,7 @@
 """Decoding a file fully, or saying why that can't be done. Nothing here reads from a disk."""
 
 import io
+import math
 import re
 import threading
 import warnings
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from gandata._base.errors import DatasetError, import_extra
-from gandata._format.pixels import Pixels, contiguous, to_array
+from gandata._format.pixels import JPEG, Pixels, contiguous, to_array
 from gandata._images import color, jpeg, png, sniff, tiff
 from gandata._images.errors import BadImage
 from gandata._images.notes import Note
@@ -88,7 +89,21 @@ def strict_pillow() -> Iterator[None]:
 
 def decode(data: bytes, wanted: Wanted) -> Decoded:
     """Decode the first frame."""
-    return forgiving(partial(_decode, wanted=wanted), data)
+    return _plain_jpeg(data, wanted) or forgiving(partial(_decode, wanted=wanted), data)
+
+
+def _plain_jpeg(data: bytes, wanted: Wanted) -> Decoded | None:
+    """Most JPEGs need nothing of Pillow. Whatever is amiss is left to it, to be named."""
+    if not data.startswith(JPEG) or not (header := jpeg.plain_header(data)):
+        return None
+    if not 0 < math.prod(header.size) <= min(MAX_PIXELS, _PIXELS_A_BYTE["jpeg"] * len(data)):
+        return None
+    try:
+        pixels, scale = _jpeg_pixels(data, header.size, header.mode, wanted.at_least)
+    except ValueError:
+        return None
+    profile = color.if_needed(header.profile if wanted.metadata else None, header.mode)
+    return Decoded(pixels, header.size, profile, scale, portable=True, is_lossy=True)
 
 
 def forgiving(function: Callable[[bytes], Decoded], data: bytes) -> Decoded:
@@ -207,22 +222,30 @@ def _check_promise(image: ImageFile.ImageFile, length: int, kind: str) -> None:
 def _decode_jpeg(
     image: Image.Image, data: bytes, at_least: int | None, profile: bytes | None
 ) -> Decoded:
-    width, height = image.size
-    scale = next((s for s in (8, 4, 2) if at_least and min(width, height) >= s * at_least), 1)
-    scaled = -(-height // scale), -(-width // scale)
-    least = {"min_height": scaled[0], "min_width": scaled[1]} if scale > 1 else {}
     try:
-        # Unlike Pillow, this reports damaged data, where libjpeg would paint the rest grey.
-        space = {"L": "GRAY", "RGB": "RGB"}.get(image.mode, "CMYK")
-        pixels = simplejpeg.decode_jpeg(data, space, **least)
+        pixels, scale = _jpeg_pixels(data, image.size, image.mode, at_least)
     except ValueError as error:
         if _JPEG_DAMAGE.search(str(error)):
             raise
     else:
-        if image.mode != "CMYK" and pixels.shape[:2] == scaled:
+        if image.mode != "CMYK":
             profile = color.if_needed(profile, image.mode)
             return Decoded(pixels, image.size, profile, scale, portable=jpeg.is_huffman_coded(data))
     return _decode_other(image, data, profile, Wanted())
+
+
+def _jpeg_pixels(
+    data: bytes, size: tuple[int, int], mode: str, at_least: int | None
+) -> tuple[Pixels, int]:
+    """With their scale. Unlike Pillow, this reports damaged data, which libjpeg paints grey."""
+    width, height = size
+    scale = next((s for s in (8, 4, 2) if at_least and min(width, height) >= s * at_least), 1)
+    scaled = -(-height // scale), -(-width // scale)
+    least = {"min_height": scaled[0], "min_width": scaled[1]} if scale > 1 else {}
+    pixels = simplejpeg.decode_jpeg(data, {"L": "GRAY", "RGB": "RGB"}.get(mode, "CMYK"), **least)
+    if pixels.shape[:2] != scaled:
+        raise ValueError("the decoder gave another size than the header")
+    return pixels, scale
 
 
 def _decode_other(

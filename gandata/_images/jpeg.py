@@ -1,6 +1,8 @@
 """The segments of a JPEG file."""
 
+import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +10,35 @@ _START_OF_SCAN, _END = 0xDA, 0xD9
 _JFIF, _ADOBE = 0xE0, 0xEE  # they say which colour space the samples are in
 _FIRST_OPTIONAL = 0xE0  # the markers from here on are applications' data and comments
 _WITHOUT_LENGTH = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD9)})
+_FRAMES = 0xC0, 0xC1, 0xC2  # those with Huffman codes
+_TABLES = 0xC4, 0xDB, 0xDD  # Huffman codes, quantization steps, and the restart interval
+_EXIF, _PROFILE = 0xE1, 0xE2  # the first also holds XMP, and the second a list of further images
+_WHOLE_PROFILE = b"ICC_PROFILE\0\1\1"  # part 1 of 1
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]  # width, height
+    mode: str  # as Pillow names it
+    profile: bytes | None
+
+
+def plain_header(data: bytes) -> Header | None:
+    """That of a usual grey or colour JPEG that has no orientation; or None for any other file."""
+    at, frame, profile = 2, None, None
+    while data.startswith(b"\xff", at) and at + 10 <= len(data):
+        marker, length = struct.unpack_from(">xBH", data, at)
+        if marker == _START_OF_SCAN:
+            bits, height, width, bands = frame or (0, 0, 0, 0)
+            mode = {1: "L", 3: "RGB"}.get(bands)
+            return Header((width, height), mode, profile) if mode and bits == 8 else None
+        if marker in _FRAMES and not frame:
+            frame = struct.unpack_from(">BHHB", data, at + 4)
+        elif marker == _PROFILE and not profile and data.startswith(_WHOLE_PROFILE, at + 4):
+            profile = data[at + 4 + len(_WHOLE_PROFILE) : at + 2 + length]
+        elif marker in (_EXIF, _PROFILE) or not (marker in _TABLES or _JFIF <= marker < 0xFF):
+            return None
+        at += 2 + length
+    return None
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:

@@ -53,7 +53,15 @@ class Renderer:
             found[name] = replace(rendering, encoding="png", quality=None) if is_mask else rendering
         return found
 
+    @cached_property
+    def _is_lone(self) -> bool:
+        kinds = {name: field.kind for name, field in self.fields.items()}
+        return kinds == {"image": "image"} and not self.halves
+
     def render(self, values: Values) -> dict[str, Rendered]:
+        if self._is_lone and isinstance(file := values["image"], bytes):  # nothing to align
+            rendering = self.renderings["image"]
+            return {"image": finish(open_picture(file, rendering), file, rendering)}
         return self._finish(values, self.checked(values))
 
     def checked(self, values: Values) -> dict[str, Opened]:

@@ -120,3 +120,22 @@ def test_littlecms_takes_a_profile_that_the_tables_get_wrong():
     np.testing.assert_array_equal(
         color.apply_profile(pixels, profile), by_littlecms(pixels, profile)
     )
+
+
+@pytest.mark.parametrize("size", [None, (9, 9)])
+def test_a_jpeg_that_needs_nothing_of_pillow_is_read_the_same_without_it(size, monkeypatch):
+    pixels, profile = photo(520, 513), awkward.p3_profile()
+    plain = [
+        encoded(pixels, "JPEG", icc_profile=profile, comment="c"),
+        encoded(pixels[..., 0], "JPEG", progressive=True),
+    ]
+    others = [
+        encoded(pixels, "JPEG", icc_profile=profile + bytes(70_000)),  # in two parts
+        encoded(pixels, "JPEG", xmp=b'<x tiff:Orientation="3"/>'),
+    ]
+    found = [stored(data, size=size) for data in others]
+    with monkeypatch.context() as patch:
+        patch.setattr(Image, "open", None)
+        found += [stored(data, size=size) for data in plain]
+    monkeypatch.setattr("gandata._images.jpeg.plain_header", lambda _: None)
+    assert found == [stored(data, size=size) for data in others + plain]
