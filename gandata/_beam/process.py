@@ -6,6 +6,7 @@ It is also not under IPython, where Beam needs an old pandas and adds scripts to
 
 import importlib
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
@@ -16,19 +17,26 @@ from gandata._base.pool import process_pool
 
 # Beam imports whichever of these are installed, which doubles the time that it takes to start.
 _BEAMS_EXTRAS = ("apitools", "boto3", "google.auth", "google.cloud.storage", "pandas", "IPython")
+_OF_DASK = re.compile(r"--runner=.*DaskRunner$|--dask_")
 
 
 @contextmanager
-def beam_process(is_plain: bool) -> Iterator[Callable[..., Any]]:
-    """Yield `call(function, *arguments)`. `is_plain` says that the job has no Beam options."""
+def beam_process(beam_options: Any) -> Iterator[Callable[..., Any]]:
+    """Yield `call(function, *arguments)`."""
     ipython = sys.modules.get("IPython")
     # A caller that has imported Beam may have given it file systems or runners of its own.
     if "apache_beam" in sys.modules and not (ipython and ipython.get_ipython()):
         yield operator.call
         return
     with process_pool(1) as child:
-        child.submit(_warm_up, _BEAMS_EXTRAS if is_plain else ())
+        child.submit(_warm_up, () if _may_need_extras(beam_options) else _BEAMS_EXTRAS)
         yield lambda *call: _result(child.submit(*call))
+
+
+def _may_need_extras(beam_options: Any) -> bool:
+    """A local job doesn't, and nor does one that has only Dask's flags."""
+    flags = beam_options if isinstance(beam_options, (list, tuple)) else [beam_options]
+    return bool(beam_options) and not all(_OF_DASK.match(str(flag)) for flag in flags)
 
 
 def _result(future: Future[Any]) -> Any:

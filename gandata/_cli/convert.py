@@ -134,7 +134,7 @@ def convert(source: str, dest: str, workers: int | None, dry_run: bool, **flags:
         return
     started, beam_options = time.monotonic(), click.get_current_context().meta["beam_options"]
     # The process starts first, so that Beam's import overlaps ours.
-    with beam_process(is_plain=not beam_options) as in_beam, keeping_decisions() as decisions:
+    with beam_process(beam_options) as in_beam, keeping_decisions() as decisions:
         from gandata._convert.launch import launch
         from gandata._sources.options import Options
 

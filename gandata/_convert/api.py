@@ -96,7 +96,7 @@ def convert(
         text, info = preview(source, dest, options)
         say(text)
         return info
-    with beam_process(is_plain=not beam_options) as in_beam:
+    with beam_process(beam_options) as in_beam:
         outcome = launch(source, dest, options, workers, beam_options, in_beam)
     if outcome.manifest is None:
         say("The job was built and not run, so no dataset was written.")

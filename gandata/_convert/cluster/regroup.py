@@ -230,6 +230,7 @@ def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> 
     for name, _ in list((job.work / "plan").listing()):
         if not name.startswith(job.id):  # which tells any writer of an earlier job to stop
             (job.work / "plan" / name).delete()
+    planner.weigh(job, outline, census, options.limit)
     write_outline(job, outline)
     return [(job, task) for task in tasks]
 
