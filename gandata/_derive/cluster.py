@@ -39,7 +39,7 @@ def launch(derivation: Derivation, function: Any, beam_options: Any) -> Info:
             "model in __init__."
         ) from error
     job = derivation.job
-    with beam_process(is_plain=False) as in_beam, tempfile.TemporaryDirectory() as staged:
+    with beam_process(beam_options) as in_beam, tempfile.TemporaryDirectory() as staged:
         runner = runners.chosen(beam_options, job.dest, in_beam)
         if runner.name == "dataflow":
             more = dataflow.one_process_for_a_gpu(runner.flags) + users_code.stage(function, staged)

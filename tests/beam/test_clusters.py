@@ -104,7 +104,7 @@ def test_a_plain_job_spares_beam_its_extras_and_still_reaches_the_stores(pets, g
     script = """
 import sys, gandata
 from gandata._beam.process import beam_process
-with beam_process(is_plain=True) as call:
+with beam_process(None) as call:
     loaded = call(eval, "set(__import__('sys').modules)")
 assert not {"pandas", "boto3", "google.cloud.storage"} & loaded
 for dest in sys.argv[2:]:
