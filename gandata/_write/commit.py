@@ -112,7 +112,7 @@ def commit(job: Job, receipts: Sequence[Receipt]) -> Info:
     old = find_manifest(job.dest) if outline.refusal else None
     if old and old.info() != manifest.info():
         raise destination.taken(job.dest, outline.refusal)
-    grown = growth.of_dataset(job, manifest, notes, outline.gate.rendering)
+    grown = growth.of_dataset(outline, manifest, notes)
     for remaining in reversed(range(_ATTEMPTS)):
         try:
             _publish(job, manifest, rejects)

@@ -1,18 +1,14 @@
 """Saying when a dataset is much larger than its source, because lossy files became PNGs."""
 
-import json
-from collections.abc import Mapping
-
 from gandata._base.console import Tally, byte_size, some
 from gandata._base.wording import flags
 from gandata._format.manifest import Manifest
 from gandata._images.notes import Note
 from gandata._images.render import Rendering
-from gandata._write.job import Job
+from gandata._write.job import Outline
 
 _LEAST_GROWTH = 1.5
 _LEAST_SHARE = 0.05  # fewer pictures than this are not the reason for it
-_FILE = "source-bytes"
 
 
 def can_be_jpeg(rendering: Rendering) -> bool:
@@ -31,16 +27,8 @@ def reason(notes: Tally, total: float, growth: float) -> str | None:
     )
 
 
-def note_source(job: Job, mean_bytes: Mapping[str, float]) -> None:
-    """Leave the commit what an example of each split takes in the source."""
-    job.plan_file(_FILE).write(json.dumps(mean_bytes).encode(), via=job.work)
-
-
-def of_dataset(job: Job, manifest: Manifest, notes: Tally, rendering: Rendering) -> str | None:
-    """Call it while the job's plan is still there."""
-    if not any(note is Note.GROWN for note, _ in notes):
-        return None
-    means = json.loads(job.plan_file(_FILE).read_if_there() or b"{}")
+def of_dataset(outline: Outline, manifest: Manifest, notes: Tally) -> str | None:
+    means, rendering = outline.mean_source_bytes, outline.gate.rendering
     counts = manifest.info().splits
     source = sum(means.get(split, 0) * count for split, count in counts.items())
     size = sum(shard.bytes for shard in manifest.shards)

@@ -112,6 +112,7 @@ class Outline:
     skip_errors: bool = False
     refusal: str = ""  # if set, the commit says this rather than change the finished dataset
     said: Tally = field(default_factory=Tally)  # the workers' warnings, for the commit to repeat
+    mean_source_bytes: dict[str, float] = field(default_factory=dict)  # of each split's examples
     origin: Origin | None = None
     is_rendered_otherwise: bool = False  # another renderer made the dataset that is being checked
 

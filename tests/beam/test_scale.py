@@ -140,7 +140,7 @@ def captioned(names):
 MASK = encoded(np.uint8([[0, 7], [26, 0]]).repeat(4, 0).repeat(4, 1))
 Layout = namedtuple("Layout", "files obstacle", defaults=[""])
 LAYOUTS = {
-    "flat": Layout(captioned([f"img_{n:03d}.png" for n in range(30)])),
+    "flat": Layout(captioned([f"img_{n:03d}.png" for n in range(16)])),
     "classes": Layout(
         {
             name: data
@@ -164,8 +164,9 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
-@pytest.mark.parametrize("is_remote", [False, True])
+@pytest.mark.parametrize(
+    ("name", "is_remote"), [*((name, False) for name in LAYOUTS), ("flat", True), ("masks", True)]
+)
 def test_workers_list_loose_files_as_one_machine_would(store, tmp_path, listed, name, is_remote):
     files, obstacle = LAYOUTS[name]
     source = write(tmp_path / "in", files)

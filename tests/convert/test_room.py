@@ -2,6 +2,7 @@
 
 import os
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import gandata
 from gandata._convert.plan import disk, estimate
 from gandata._storage.location import Location
 from tests.support import awkward
-from tests.support.helpers import cli, contents, convert, encoded, noise, photo, write
+from tests.support.helpers import cli, contents, convert, encoded, noise, photo, upload, write
 
 COUNT = 40
 
@@ -78,6 +79,21 @@ def test_what_cannot_fit_stops_before_any_shard_and_the_offered_flag_fits(source
     assert not list(out.rglob("*tfrecord*")) and used(out) < 1000
     convert(source, out, encoding="jpeg")
     assert used(out) < 250_000
+
+
+def test_a_cluster_checks_its_disk_too(tmp_path, out, resize_disk):
+    source = write(tmp_path / "tars", {"0.tar": awkward.tar(contents(photos(tmp_path / "in")))})
+    resize_disk(250_000)
+    with pytest.raises(gandata.DatasetError, match="needs about"):
+        convert(source, out, beam_options=["--runner=BundleBasedDirectRunner"])
+
+
+def test_the_copy_of_a_stores_archive_makes_way_for_the_dataset(s3, tmp_path, out, resize_disk):
+    archive = awkward.tar({f"{n}.png": encoded(noise(60, 60, 3, seed=n)) for n in range(12)})
+    upload(root := f"{s3}/{tmp_path.name}", {"a.tar": archive})
+    resize_disk(int(1.3 * len(archive)))
+    with mock.patch("gandata._sources.files.mirrors._SHARE_OF_DISK", 1):
+        assert convert(f"{root}/a.tar", out).splits == {"train": 12}
 
 
 def test_a_limit_counts_and_an_old_dataset_stays_until_it_is_replaced(source, out, resize_disk):

@@ -25,7 +25,7 @@ from gandata._base.parallel import batched
 from gandata._beam.graph import Chain, PlannedByWorkers, Step
 from gandata._convert.cluster.parts import Found, with_files_read
 from gandata._convert.conversion import Conversion
-from gandata._convert.plan import choices, digest, planner
+from gandata._convert.plan import choices, digest, planner, room
 from gandata._convert.plan.census import Census, Whole
 from gandata._convert.plan.checksums import with_checksums
 from gandata._convert.plan.holdout import with_splits
@@ -230,7 +230,7 @@ def plan_shards(gathered: tuple[int, Iterable[Any]], regrouping: Regrouping) -> 
     for name, _ in list((job.work / "plan").listing()):
         if not name.startswith(job.id):  # which tells any writer of an earlier job to stop
             (job.work / "plan" / name).delete()
-    planner.weigh(job, outline, census, options.limit)
+    room.check(job, outline, census, options.limit)
     write_outline(job, outline)
     return [(job, task) for task in tasks]
 

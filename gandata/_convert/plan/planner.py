@@ -22,7 +22,7 @@ from gandata._sources.files.tree import File
 from gandata._sources.source import NOWHERE, Item, Source
 from gandata._storage.audience import Audience
 from gandata._storage.location import Location
-from gandata._write import destination, growth
+from gandata._write import destination
 from gandata._write.commit import list_rejects, remedies
 from gandata._write.gate import with_contents
 from gandata._write.job import Job, Outline, Task, write_outline
@@ -76,7 +76,7 @@ def plan(source: Source, conversion: Conversion, scratch: Location, cloud: bool)
             dest, [t.name for t in kept], [job.stem(t.inputs) for t in kept]
         )
         spool.write_plans(job, dealt)
-        weigh(job, outline, census, options.limit)
+        room.check(job, outline, census, options.limit)
         destination.claim_shards(dest, [task.name for task in dealt])
         write_outline(job, outline)
     return Plan(job, outline, source.kind, census, repeats=is_same and not options.overwrite)
@@ -98,14 +98,9 @@ def choose(
     gate = replace(gate, by_name=census.by_name)
     gate = sampling.settled(gate, root, first, conversion, census.counts.total())
     made = choices.recorded_options(gate, options), choices.renderer_version(gate, census)
-    return Outline([], gate, *made, census.rejects, options.on_error == "skip")
-
-
-def weigh(job: Job, outline: Outline, census: Census, limit: int | None) -> None:
-    """Stop if the dataset can't fit on its disk, and let the commit know the source's size."""
-    room.check(job, outline, census, limit)
-    if outline.gate.rendering.encoding == "auto":
-        growth.note_source(job, {s: census.source_bytes[s] / n for s, n in census.counts.items()})
+    means = {split: census.source_bytes[split] / count for split, count in census.counts.items()}
+    skips = options.on_error == "skip"
+    return Outline([], gate, *made, census.rejects, skips, mean_source_bytes=means)
 
 
 def _check(conversion: Conversion, census: Census) -> None:

@@ -42,6 +42,11 @@ def check(job: Job, outline: Outline, census: Census, limit: int | None) -> None
     free += _freed_meanwhile(job, pending)
     estimated = partial(_estimated, job, outline, counts, free)
     needed = estimated(outline.gate, pending)
+    mirrors = job.work / "mirrors"
+    mirrored = sum(stamp.size for _, stamp in mirrors.listing())
+    if mirrored and sum(one.most for one in needed) > free:  # they only save requests
+        mirrors.delete_folder()
+        free += mirrored
     if sum(one.least for one in needed) <= free:
         return
     size = byte_size(sum(one.likely for one in needed))

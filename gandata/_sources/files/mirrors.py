@@ -98,7 +98,7 @@ class Mirrors:
 
 def is_far(root: Location, file: File) -> bool:
     """Whether reading it takes a request."""
-    return root.is_remote and not file.mirror and locate(root, file).is_remote
+    return root.is_remote and locate(root, file.nearest).is_remote
 
 
 def without_mirrors(item: Any) -> Any:

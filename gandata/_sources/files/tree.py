@@ -59,8 +59,8 @@ class File(NamedTuple):
 
     @property
     def nearest(self) -> "File":
-        """The file in its mirror, if it has one."""
-        if not self.mirror:
+        """The file in its mirror, if it has one. A mirror may be removed to make room."""
+        if not (self.mirror and os.path.exists(self.mirror.path)):
             return self
         offset = self.offset - self.mirror.start if self.offset >= 0 else -1
         place = offset, self.packed, self.method
