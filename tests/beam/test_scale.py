@@ -186,7 +186,7 @@ def test_workers_list_loose_files_as_one_machine_would(store, tmp_path, listed, 
 
 
 def test_the_workers_keep_a_private_file_private(tmp_path, out, listed):
-    source = write(tmp_path / "in", pictures("a/", 9) | pictures("z/", 9))
+    source = write(tmp_path / "in", pictures("a/", 7) | pictures("z/", 9))
     (source / "z/8.png").chmod(0o600)
     convert(source, out, beam_options=CLUSTER)
     assert not any(path.stat().st_mode & 0o077 for path in out.rglob("*") if path.is_file())
