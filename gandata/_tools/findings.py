@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from gandata._format.kinds import UNLABELLED
 from gandata._sources.tables.exclusion import spelled
 from gandata._tools import likeness
+from gandata._tools.sketches import are_alike, mirrored
 
 Array = NDArray[Any]
 Place = tuple[str, int]  # split, position
@@ -27,7 +28,7 @@ PROBLEMS = ("duplicate", "near duplicate", "leak", "label conflict", "blank", "m
 _ROW = np.dtype(
     {
         "names": ["digest", "label", "area", "sharpness", "is_blank", "summary", "key_end"],
-        "formats": ["V16", "i8", "i8", "i8", "?", "(72,)u1", "i8"],
+        "formats": ["V16", "i8", "i4", "i8", "?", likeness.SUMMARY, "i8"],
     }
 )
 
@@ -36,12 +37,12 @@ def row(digest: bytes, label: Any, area: int, sharpness: int, blank: bool, sketc
     """What is kept of one example. `Collector.add` appends where its key ends."""
     # An unlabelled copy contradicts no label.
     coded = -1 if label in (None, UNLABELLED) else zlib.crc32(repr(label).encode())
-    packed = struct.pack("=16sqqq?", digest, coded, area, sharpness, blank)
+    packed = struct.pack("=16sqiq?", digest, coded, area, sharpness, blank)
     return packed + likeness.summarize(sketch)
 
 
 class Collector:
-    """Takes each example once. Its sketch and key go to temporary files, and 121 bytes stay."""
+    """Takes each example once. Its sketch and key go to temporary files, and 119 bytes stay."""
 
     def __init__(self, sketches: IO[bytes], keys: IO[bytes]) -> None:
         self._sketches, self._keys, self._rows = sketches, keys, bytearray()
@@ -71,7 +72,7 @@ class Collector:
         def is_copy(both: Array, is_mirrored: bool = False) -> bool:
             a, b = (os.pread(self._sketches.fileno(), size, size * n) for n in both.tolist())
             first, second = (_place(n, splits, names) for n in both.tolist())
-            is_alike = likeness.are_alike(a, likeness.mirrored(b) if is_mirrored else b)
+            is_alike = are_alike(a, mirrored(b) if is_mirrored else b)
             return is_alike and confirms(first, second, is_mirrored)
 
         leading = likeness.leaders(

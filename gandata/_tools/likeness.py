@@ -10,96 +10,82 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gandata._order.global_order import fold
+from gandata._tools import sketches
+from gandata._tools.sketches import SIDE
 
-SIDE = 32
-SKETCH_BYTES = SIDE * SIDE + 4 * 4 * 3  # grey, and coarse colours
+SUMMARY = np.dtype(
+    [("hash", "u1", 8), ("coarse", "u1", (8, 8)), ("resolution", "u1"), ("is_photo", "?")]
+)
 
 _WAVES = np.cos(np.pi * np.outer(np.arange(1, 9), np.arange(SIDE) + 0.5) / SIDE)
 _ORDERS, _NEIGHBOURS, _MOST_BITS = 24, 3, 10
-# A crop falls on whole pixels, so a shrunk copy's crop lies a little beside the original's.
-_RAMP = np.linspace(-1, 1, SIDE, dtype=np.float32)
-_MOST_SHIFT = 0.6  # in a sketch's pixels
-# Once aligned, two sketches may differ by this much, as a root mean square in levels of 255: a
-# share of their detail, and a little more for rounding.
-_SHARE_OF_DETAIL, _ROUNDING, _MOST_DIFFERENCE, _MOST_IN_COLOR = 0.12, 0.5, 5.0, 8.0
+_LEAST_CORRELATION = 0.95
 _MOST_MOVED = 0.25  # of an id's pixels in a mask, each by one pixel
-
-
-def sketch(image: Image.Image) -> bytes:
-    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
-    return small.convert("L").tobytes() + small.reduce(SIDE // 4).convert("RGB").tobytes()
 
 
 def summarize(sketched: bytes) -> bytes:
     """What stays in memory: the hash, which is the signs of 64 slow waves, and an 8x8 grey copy."""
-    grey = np.frombuffer(sketched, np.uint8, SIDE * SIDE).reshape(SIDE, SIDE)
+    first = np.frombuffer(sketched, sketches.SKETCH)[0]
+    signs = np.packbits(_WAVES @ first["grey"] @ _WAVES.T > 0)
     coarse = Image.frombytes("L", (SIDE, SIDE), sketched).reduce(SIDE // 8)
-    return np.packbits(_WAVES @ grey @ _WAVES.T > 0).tobytes() + coarse.tobytes()
+    return (
+        signs.tobytes() + coarse.tobytes() + bytes([first["resolution"], bool(first["is_photo"])])
+    )
 
 
-def mirrored(sketched: bytes) -> bytes:
-    """The sketch of the mirror image of each of an example's pictures."""
-    each = np.frombuffer(sketched, np.uint8).reshape(-1, SKETCH_BYTES)
-    grey = each[:, : SIDE * SIDE].reshape(-1, SIDE, SIDE)[:, :, ::-1]
-    colors = each[:, SIDE * SIDE :].reshape(-1, 4, 4, 3)[:, :, ::-1]
-    return np.hstack([part.reshape(len(each), -1) for part in (grey, colors)]).tobytes()
-
-
-def mirror_pairs(summaries: NDArray[np.uint8]) -> NDArray[np.int64]:
+def mirror_pairs(summaries: NDArray[np.void]) -> NDArray[np.int64]:
     """Pairs of rows, of which one may be like the other's mirror image."""
-    count, coarse = len(summaries), summaries[:, 8:].reshape(-1, 8, 8)[:, :, ::-1]
-    # Mirroring changes the sign of every second wave.
-    mirrors = np.hstack([summaries[:, :8] ^ 0b10101010, coarse.reshape(count, 64)])
-    pairs = candidates(np.vstack([summaries, mirrors]))
+    count, both = len(summaries), np.concatenate([summaries, summaries])
+    both["hash"][count:] ^= 0b10101010  # mirroring changes the sign of every second wave
+    both["coarse"][count:] = summaries["coarse"][:, :, ::-1]
+    pairs = candidates(both)
     pairs = np.sort(pairs[(pairs < count).sum(axis=1) == 1] % max(1, count), axis=1)
     return np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
 
 
-def candidates(summaries: NDArray[np.uint8]) -> NDArray[np.int64]:
+def candidates(summaries: NDArray[np.void]) -> NDArray[np.int64]:
     """Pairs of rows that may be alike, in time near linear however many are.
 
     The hashes are sorted again and again with their bits in another order. Two that differ in few
     bits come out as neighbours whenever those bits are late in the order.
     """
-    hashes, coarse = summaries[:, :8].copy().view(np.uint64)[:, 0], summaries[:, 8:]
+    hashes = summaries["hash"].copy().view(np.uint64)[:, 0]
     found = np.zeros(0, np.int64)
     bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.uint64)
     for number in range(_ORDERS):
         places = np.argsort(fold(np.uint64(number), np.arange(64))).astype(np.uint64)
         tables = (bits << places.reshape(8, 1, 8)).sum(axis=2)
-        shuffled = sum(table[summaries[:, n]] for n, table in enumerate(tables))
+        shuffled = sum(table[summaries["hash"][:, n]] for n, table in enumerate(tables))
         order = np.argsort(shuffled, kind="stable")
         pairs = [found]
         for gap in range(1, _NEIGHBOURS + 1):
             a, b = order[:-gap], order[gap:]
             near = np.flatnonzero(np.bitwise_count(hashes[a] ^ hashes[b]) <= _MOST_BITS)
-            for block in np.array_split(near, len(near) // 50_000 + 1):
-                difference = coarse[a[block]].astype(np.float32) - coarse[b[block]]
-                block = block[(difference**2).mean(axis=1) <= _MOST_DIFFERENCE**2 * 0.75]
+            for block in np.array_split(near, len(near) // 20_000 + 1):
+                block = block[_may_be_alike(summaries.take(a[block]), summaries.take(b[block]))]
                 low, high = np.sort([a[block], b[block]], axis=0)
                 pairs.append(low * len(order) + high)
         found = np.unique(np.concatenate(pairs))
     return np.stack(np.divmod(found, max(1, len(summaries))), axis=1)
 
 
-def are_alike(a: bytes, b: bytes) -> bool:
-    """Whether two examples' sketches show the same, in every one of their pictures."""
-    both = np.frombuffer(a + b, np.uint8).reshape(2, -1, SKETCH_BYTES).astype(np.float32)
-    grey, colors = both[..., : SIDE * SIDE].reshape(2, -1, SIDE, SIDE), both[..., SIDE * SIDE :]
-    detail = np.sqrt(sum((np.diff(grey, axis=axis) ** 2).mean(axis=(2, 3)) for axis in (2, 3)) / 2)
-    allowed = np.minimum(_ROUNDING + _SHARE_OF_DETAIL * detail.min(axis=0), _MOST_DIFFERENCE)
-    difference = grey[0] - grey[1]
-    down, across = np.gradient(grey.mean(axis=0), axis=(1, 2))
-    for _ in range(2):  # what a small shift or a small change of scale would explain
-        for slope in (down, across, down * _RAMP[:, None], across * _RAMP):
-            shift = (difference * slope).sum(axis=(1, 2)) / ((slope**2).sum(axis=(1, 2)) + 1)
-            difference -= np.clip(shift, -_MOST_SHIFT / 2, _MOST_SHIFT / 2)[:, None, None] * slope
-    is_close = np.sqrt((difference**2).mean(axis=(1, 2))) <= allowed
-    return bool(is_close.all() and np.abs(colors[0] - colors[1]).max() <= _MOST_IN_COLOR)
+def _may_be_alike(a: NDArray[np.void], b: NDArray[np.void]) -> NDArray[np.bool_]:
+    """For each pair, whether its sketches are worth reading."""
+    first, second = (side["coarse"].reshape(-1, 64) for side in (a, b))
+    squares = ((first.astype(np.float32) - second) ** 2).mean(axis=1)
+    is_near: NDArray[np.bool_] = squares <= sketches.MOST_DIFFERENCE**2 * 0.75
+    # A lost profile or a few wide pixels change the levels, and leave their pattern.
+    excused = np.flatnonzero(np.logical_or(*sketches.causes(a, b)) & ~is_near)
+    x, y = (side[excused].astype(np.float32) for side in (first, second))
+    for side in (x, y):
+        side -= side.mean(axis=1, keepdims=True)
+    lengths = np.sqrt(np.vecdot(x, x) * np.vecdot(y, y))
+    is_near[excused] = np.vecdot(x, y) > _LEAST_CORRELATION * lengths
+    return is_near
 
 
 def leaders(
-    summaries: NDArray[np.uint8], ranks: NDArray[Any], is_copy: Callable[[int, int], bool]
+    summaries: NDArray[np.void], ranks: NDArray[Any], is_copy: Callable[[int, int], bool]
 ) -> NDArray[np.int64]:
     """For each row, the row that it is a copy of, or itself. A row of lower rank leads.
 

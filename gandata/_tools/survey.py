@@ -18,7 +18,7 @@ from gandata._format.manifest import Manifest
 from gandata._format.pixels import to_image
 from gandata._format.schema import Example, Schema, from_payload, pictures_of
 from gandata._storage.location import Location
-from gandata._tools import findings, likeness
+from gandata._tools import findings, likeness, sketches
 from gandata._tools.findings import Collector, Findings, Place
 from gandata._tools.preview import viewable
 from gandata._tools.scan import map_examples
@@ -60,7 +60,7 @@ def _measure(schema: Schema, example: Example) -> _Measure:
     digest = hashlib.sha256(b"%d," % width)
     for picture in decoded.values():
         digest.update(picture.data)
-    sketch = b"".join(likeness.sketch(viewable(picture)) for picture in decoded.values())
+    sketch = b"".join(sketches.sketch(viewable(picture)) for picture in decoded.values())
     label = example.fields.get("label")
     sharpness = int(np.abs(np.diff(pixels[::4].astype(np.int16), axis=1)).sum())
     row = findings.row(digest.digest(), label, width * height, sharpness, is_blank, sketch)
@@ -90,8 +90,8 @@ def survey(folder: Location, manifest: Manifest) -> Survey:
     samples: dict[int | None, list[Place]] = defaultdict(list)
     sizes, totals = Counter[tuple[int, int]](), dict[str, list[int]]()
     measured = map_examples(_measure, folder, manifest, list(manifest.splits), None, "Reading")
-    with tempfile.TemporaryFile() as sketches, tempfile.TemporaryFile() as keys:
-        collector = Collector(sketches, keys)
+    with tempfile.TemporaryFile() as sketch_file, tempfile.TemporaryFile() as key_file:
+        collector = Collector(sketch_file, key_file)
         for split, found in measured:
             if len(samples[group := found.label if manifest.classes else None]) < SAMPLES_KEPT:
                 samples[group].append((split, collector.counts[split]))

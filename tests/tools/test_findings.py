@@ -1,15 +1,17 @@
 """`inspect --findings` and `convert --exclude`."""
 
 import csv
+import io
 import json
 import tarfile
 
 import numpy as np
 import pandas
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 import gandata
+from benchmarks.profiles import SPACES, in_space, profile
 from gandata import DatasetError
 from tests.support import awkward
 from tests.support.helpers import (
@@ -184,6 +186,80 @@ def test_a_slow_fade_does_not_become_one_group(tmp_path, out):
 def test_small_alike_images_are_not_flagged(tmp_path, out):
     convert(SAMPLE, out)
     assert findings(out, tmp_path / "f.csv")[0]["drop"] == 0
+
+
+def saved(image, kind="JPEG", factor=1, **options):
+    size = image.width // factor, image.height // factor
+    image.resize(size, Image.Resampling.BICUBIC).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def groups(files, tmp_path, **options):
+    """The keys in each group, with the one to keep first."""
+    convert(write(tmp_path / "in", files), tmp_path / "data", **options)
+    found = {}
+    for row in findings(tmp_path / "data", tmp_path / "f.csv")[1]:
+        found.setdefault(row["group"], {})[row["key"].lstrip("'")] = None
+    return sorted(map(list, found.values()))
+
+
+@pytest.mark.parametrize("size", [None, 64])
+def test_copies_that_lost_their_profile(tmp_path, size):
+    files = {}
+    for n, space in enumerate(SPACES):
+        wide = in_space(Image.fromarray(photo(240, 180, seed=100 * n)), space)
+        files[f"{n}.png"] = saved(wide, "PNG", icc_profile=profile(space))
+        files[f"{n}-web.jpg"] = saved(wide, factor=2, icc_profile=None)
+    wanted = [[f"{n}.png", f"{n}-web.jpg"] for n in range(len(SPACES))]
+    assert groups(files, tmp_path, size=size) == wanted
+
+
+@pytest.mark.parametrize("size", [None, 256])
+def test_copies_at_a_third_of_a_small_photo(tmp_path, size):
+    files = {}
+    for n, sides in enumerate([(200, 150), (131, 101), (89, 122), (95, 71), (110, 110)]):
+        image = Image.fromarray(photo(400, 300, seed=100 * n)).resize(sides)
+        files |= {
+            f"{n}.png": saved(image, "PNG"),
+            f"{n}-web.jpg": saved(image, "JPEG", 3, quality=50),
+        }
+    assert groups(files, tmp_path, size=size) == [[f"{n}.png", f"{n}-web.jpg"] for n in range(5)]
+
+
+@pytest.mark.parametrize("ground", ["white", "grey photo", "photo"])
+def test_a_shape_in_another_colour_is_no_copy_though_a_profile_would_give_it(tmp_path, ground):
+    pixels = (photo(128, 128) * 0.7 + 60).astype(np.uint8)
+    grounds = {
+        "white": 255 + 0 * pixels,
+        "grey photo": pixels[..., [0, 0, 0]],
+        "photo": pixels,
+    }
+    # Display P3 turns the first colour into the second.
+    files = {}
+    for color in [(210, 60, 50), (228, 40, 38)]:
+        image = Image.fromarray(grounds[ground])
+        ImageDraw.Draw(image).ellipse((25, 25, 100, 100), color)
+        files[f"{color[0]}.png"] = saved(image, "PNG")
+    assert groups(files, tmp_path) == []
+
+
+def test_a_shrunk_picture_with_another_digit_is_no_copy(tmp_path):
+    files = {}
+    for number in range(100, 110):
+        image = Image.new("RGB", (512, 512), "white")
+        ImageDraw.Draw(image).text((60, 160), str(number), "black", ImageFont.load_default(200))
+        files |= {
+            f"{number}.png": saved(image, "PNG", 4),
+            f"{number}s.png": saved(image, "PNG", 12),
+        }
+    assert groups(files, tmp_path, size=128) == [[f"{n}.png", f"{n}s.png"] for n in range(100, 110)]
+
+
+def test_tiny_pictures_are_not_excused_another_brightness_even_when_enlarged(tmp_path):
+    image = Image.fromarray(photo(112, 112)[::4, ::4, [0, 0, 0]])
+    files = {"a.png": saved(image, "PNG")}
+    files["b.png"] = saved(in_space(image, "Generic RGB"), "PNG", icc_profile=None)
+    assert groups(files, tmp_path, size=64) == []
 
 
 def test_masks_must_agree_by_their_ids(tmp_path, out):
