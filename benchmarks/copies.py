@@ -96,7 +96,8 @@ def main(folder: str, before: str | None = None) -> None:
         for turn in range(len(kind.copies)):
             with tempfile.TemporaryDirectory() as work:
                 plant(halves[half], source := Path(work, "source"), kind, turn)
-                gandata.convert(source, dataset := Path(work, "data"), size=kind.size)
+                dataset = Path(work, "data")
+                gandata.convert(source, dataset, size=kind.size, images="*")
                 for when, checkout in checkouts.items():
                     totals[when] += found(dataset, checkout)
         results = "; ".join(
