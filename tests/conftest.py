@@ -25,6 +25,9 @@ os.environ |= {
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 gc.set_threshold(100_000)  # TensorFlow and Beam make so many objects that collecting them is slow
 
+import functools
+import subprocess
+
 import hypothesis
 import ml_dtypes
 import numpy as np
@@ -32,10 +35,11 @@ import pytest
 
 from gandata._base.pool import tune_memory, usable_cores
 from gandata._storage.beam_systems import import_beam
-from tests.support import every_kind, helpers, servers
+from tests.support import every_kind, helpers, launching, quick_beam, servers
 
 tune_memory()
 import_beam()  # so that each conversion runs in this process, and not in a child that imports it
+quick_beam.install()
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -99,6 +103,15 @@ def gcs():
 @pytest.fixture(scope="session")
 def s3():
     yield from servers.s3()
+
+
+@pytest.fixture(scope="session")
+def torch_ranks():
+    """`launching.ranks`, without the seconds that each rank would spend on importing PyTorch."""
+    script = helpers.ROOT / "tests/support/torch_forks.py"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with servers.running(script, cwd=helpers.ROOT, **pipes) as server:
+        yield functools.partial(launching.forked_ranks, server)
 
 
 @pytest.fixture(scope="session")

@@ -44,9 +44,9 @@ def test_jax(data, right, tmp_path):
 @needs("lightning")
 @needs("accelerate")
 def test_pytorchs_trainers_see_each_example_once_and_resume_on_another_number(
-    data, right, tmp_path
+    data, right, tmp_path, torch_ranks
 ):
-    both = ranks(2, "ranks.py", "torch", data, tmp_path)
+    both = torch_ranks(2, "ranks.py", "torch", data, tmp_path)
     for trainer in ("plain", "lightning", "accelerate"):
         assert joined(own[trainer] for own in both) == right, trainer
     assert joined(own["again"] for own in both) == right[4:]
@@ -67,7 +67,7 @@ def test_pytorchs_trainers_see_each_example_once_and_resume_on_another_number(
     assert contents(tmp_path / "alone") == contents(tmp_path / "first")
     assert [own["derived"] for own in both] == [alone.fingerprint] * 2
 
-    [resumed] = ranks(1, "ranks.py", "resume", data, tmp_path)
+    [resumed] = torch_ranks(1, "ranks.py", "resume", data, tmp_path)
     assert resumed.pop("short")["seen"] == right[1:3]
     assert len(resumed) == 9 + 3 + 9
     for checkpoint, found in resumed.items():

@@ -3,14 +3,17 @@
 The fork is killed with SIGKILL just before its Nth rename or removal. Prints its exit code.
 """
 
+import gc
 import itertools
 import os
 import signal
 import sys
 
 import apache_beam.runners.portability.fn_api_runner  # noqa: F401  imported once, for all forks
+import quick_beam
 
-import gandata._beam.transforms  # noqa: F401
+import gandata._beam.transforms
+import gandata._convert.api  # noqa: F401
 from gandata._cli import main
 
 
@@ -28,6 +31,8 @@ def crash(number, dest):
     os._exit(0)
 
 
+quick_beam.install()
+gc.freeze()  # a fork that collected these objects would have to copy their pages
 for line in sys.stdin:
     number, dest = line.strip().split(" ", 1)
     if not (child := os.fork()):

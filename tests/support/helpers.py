@@ -1,8 +1,11 @@
 """Making inputs, running gandata and reading its output."""
 
+import contextlib
+import functools
 import importlib.util
 import io
 import os
+import pickle
 import re
 import shlex
 import subprocess
@@ -10,8 +13,10 @@ import sys
 import tempfile
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -88,8 +93,19 @@ def convert(source, dest, **options):
     return gandata.convert(source, dest, **{"workers": 1} | options)
 
 
+class _PicklingThreads(ThreadPoolExecutor):
+    """Like a process pool, it gives each call copies and returns a copy. It starts at once."""
+
+    def submit(self, function, /, *arguments):
+        call = pickle.dumps(functools.partial(function, *arguments))
+        return super().submit(lambda: pickle.loads(pickle.dumps(pickle.loads(call)())))
+
+
 def cli(*arguments, status=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    """The writers are real processes only if the test gives --workers."""
+    threads = mock.patch("gandata._write.pool.process_pool", _PicklingThreads)
+    with contextlib.nullcontext() if "--workers" in arguments else threads:
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     assert status in (None, result.exit_code), result.output
     return result
 

@@ -5,7 +5,6 @@ import re
 import pytest
 
 from tests.support.helpers import needs
-from tests.support.launching import ranks
 
 pytestmark = [needs("lightning"), needs("accelerate"), needs("transformers")]
 
@@ -19,9 +18,11 @@ def examples(each, name, part="seen"):
     return [example for step in steps for batch in step for example in batch]
 
 
-def test_each_trainer_gets_the_same_epochs_and_resumes_them(numbered, tmp_path, subtests):
+def test_each_trainer_gets_the_same_epochs_and_resumes_them(
+    numbered, tmp_path, subtests, torch_ranks
+):
     run = "torch_trainers.py"
-    both = ranks(2, run, "train", numbered(41), tmp_path)
+    both = torch_ranks(2, run, "train", numbered(41), tmp_path)
     right = examples(both, "plain", "untold")
     epochs = [right[start : start + 41] for start in (0, 41, 82)]
 
@@ -68,8 +69,8 @@ def test_each_trainer_gets_the_same_epochs_and_resumes_them(numbered, tmp_path, 
         for trainer in ("Lightning", "Fabric", "Accelerate"):
             assert [rank["sharing"][trainer] for rank in both] == [wanted] * 2, trainer
 
-    alone = ranks(1, run, "resume", numbered(41), tmp_path)
-    grown = ranks(2, run, "grow", numbered(41), tmp_path)
+    alone = torch_ranks(1, run, "resume", numbered(41), tmp_path)
+    grown = torch_ranks(2, run, "grow", numbered(41), tmp_path)
     done = {2: 16, 6: 41, 8: 57}, {3: 12, 8: 32}
     for each, places in zip((alone, grown), done, strict=True):
         for name in each[0]:
