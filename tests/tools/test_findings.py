@@ -8,7 +8,7 @@ import tarfile
 import numpy as np
 import pandas
 import pytest
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
 import gandata
 from benchmarks.profiles import SPACES, in_space, profile
@@ -219,6 +219,7 @@ def test_copies_at_a_third_of_a_small_photo(tmp_path, size):
     files = {}
     for n, sides in enumerate([(200, 150), (131, 101), (89, 122), (95, 71), (110, 110)]):
         image = Image.fromarray(photo(400, 300, seed=100 * n)).resize(sides)
+        image = ImageEnhance.Color(image).enhance(0.5)  # a camera's colours vary less
         files |= {
             f"{n}.png": saved(image, "PNG"),
             f"{n}-web.jpg": saved(image, "JPEG", 3, quality=50),
@@ -228,7 +229,7 @@ def test_copies_at_a_third_of_a_small_photo(tmp_path, size):
 
 @pytest.mark.parametrize("ground", ["white", "grey photo", "photo"])
 def test_a_shape_in_another_colour_is_no_copy_though_a_profile_would_give_it(tmp_path, ground):
-    pixels = (photo(128, 128) * 0.7 + 60).astype(np.uint8)
+    pixels = (photo(128, 128) * 0.4 + 120).astype(np.uint8)
     grounds = {
         "white": 255 + 0 * pixels,
         "grey photo": pixels[..., [0, 0, 0]],
