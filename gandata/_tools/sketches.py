@@ -122,6 +122,8 @@ class _Look(NamedTuple):
 
 
 class _Doubt(NamedTuple):
+    """How many levels a guessed look may be wrong by, which is added to each limit."""
+
     grey: float = 0
     peak: float = 0
     color: float = 0
@@ -145,7 +147,7 @@ def _gaps(a: np.void, b: np.void) -> Iterator[float]:
 
 
 def _with_profiles(a: np.void, b: np.void) -> Iterator[tuple[_Look, int, _Doubt]]:
-    """One of the two under each of the likeliest profiles, which is the other, and the doubt."""
+    """For the likeliest profiles: the copy's look with it, the original's place, and the doubt."""
     planes = np.stack([_tint(one).repeat(2, 1).repeat(2, 2) + one["grey"] for one in (a, b)])
     guesses = lost_profiles.restored(planes)
     cells, stored = _cells(guesses), _cells(planes)
