@@ -23,7 +23,7 @@ from gandata._images.notes import Note
 from gandata._images.requantize import turned_jpeg
 
 # The manifest records both. Raise the number whenever the same file and options give other bytes.
-RENDERER = 2
+RENDERER = 3
 LIBRARIES = ("pillow", resample.LIBRARY, "simplejpeg", "isal")
 
 # TensorFlow's decoders refuse more than this, and JPEG can't describe a longer side.

@@ -37,6 +37,12 @@ class Survey(NamedTuple):
 def unlisted(empty: Tree, dest: Location, options: Options) -> Source | None:
     """The source with nothing in it yet, if listing it is better left to the workers."""
     root, walk = empty.root, Walk(empty.root, dest)
+    tables = (
+        dest.elsewhere(t).absolute()
+        for t in (*options.labels, *(path for _, path in options.splits))
+    )
+    if not all(table.is_remote or table.path.startswith(f"{root}/") for table in tables):
+        return None  # the workers may not reach it
     files = walk.files() if root.is_remote or os.path.isdir(root.path) else iter(())
     if first := next(files, None):
         images = (file for file in itertools.chain([first], files) if names.is_image(file.name))
@@ -72,6 +78,8 @@ def survey(tree: Tree, options: Options) -> Survey:
     ]
     special += itertools.chain.from_iterable(detect.claimed(tree, others).values())
     special += unreadable.by_their_share([f for f in tree.files if names.is_image(f.name)], others)
+    if others and tree.root.is_remote:  # its partner may be spelled otherwise, and listed elsewhere
+        special += (file for file in tree.files if file.name != file.path[1:])
     if special:
         return Survey(Summary(tree.shown, {}), 0, special[0].name)
     summary = image_files.summary_of_part(tree, options)

@@ -25,8 +25,7 @@ ROW = np.dtype(
 Rows = NDArray[np.void]
 
 # Large enough to hide the cost of a hand-over, small enough to keep every core busy to the end.
-_STRETCH_BYTES = 4 << 20
-_LEAST_WEIGHT = 4 << 10  # what even a tiny image costs, in bytes of a large one
+STRETCH_BYTES = 4 << 20
 
 
 def encode_entry(example: Example) -> bytes:
@@ -109,10 +108,10 @@ class Stretch(NamedTuple):
         return [decode_entry(entry, self.split) for entry in entries_at(self.spool, self.rows)]
 
 
-def stretches(job: Job, task: Task, overhead: int = 0) -> Iterator[Stretch]:
+def stretches(job: Job, task: Task, overhead: int = 4 << 10) -> Iterator[Stretch]:
     """A shard's examples in order. Each weighs `overhead` besides its own bytes."""
     for spool, rows in planned_rows(job, task):
-        weights = rows["bytes"] + max(overhead, _LEAST_WEIGHT)
-        numbers = (weights.cumsum() - weights) // _STRETCH_BYTES
+        weights = rows["bytes"] + overhead
+        numbers = (weights.cumsum() - weights) // STRETCH_BYTES
         for held in np.split(rows, np.flatnonzero(np.diff(numbers)) + 1) if len(rows) else ():
             yield Stretch(spool, held, task.split)

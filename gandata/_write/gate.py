@@ -11,7 +11,6 @@ from gandata._format import records
 from gandata._format.kinds import UNLABELLED, ClassField, Field, RaggedValue
 from gandata._format.pixels import Raw
 from gandata._format.schema import Example, in_record_order, pictures_of, to_payload
-from gandata._images.bare import as_it_is
 from gandata._images.errors import BadImage, TooSmall
 from gandata._images.render import Rendered, Rendering
 from gandata._sources.files.tree import MAX_MEMBER, OVER_LIMIT, DamagedMember, File, read_file
@@ -58,7 +57,7 @@ class Gate:
     def record(self, example: Example, root: Location, notes: Tally) -> Record:
         """Raises `BadImage` if it does not fit the schema. Call it under `strict_pillow`."""
         values, defaulted = self.values(example, root)
-        pictures = self.as_they_are(values) or self.renderer.render(values)
+        pictures = self.renderer.render(values)
         stored = self._besides(pictures, values, example.key, notes)
         stored |= {name: picture.data for name, picture in pictures.items()}
         framed = records.frame(to_payload(example.key, stored, self.schema))
@@ -67,14 +66,6 @@ class Gate:
         }
         shapes |= {"image": pictures["image"].shape[:2]} if pictures else {}
         return Record(framed, stored.get("label"), pictures, defaulted, shapes)
-
-    def as_they_are(self, values: Values) -> dict[str, Rendered]:
-        """The pictures, if there is only an image and it needs no rendering."""
-        if len(self.renderer.fields) == 1 and not self.halves:
-            image = values.get("image")
-            if kept := as_it_is(image, self.rendering) if type(image) is bytes else image:
-                return {"image": kept} if type(kept) is Rendered else {}
-        return {}
 
     def check(self, example: Example, root: Location, notes: Tally) -> None:
         """As `record`, but no picture is resized or encoded."""

@@ -10,8 +10,9 @@ import numpy as np
 from gandata._base.errors import UsageError
 from gandata._base.wording import flag, flags
 from gandata._format.kinds import ImageField, MaskField
-from gandata._format.pixels import PNG
+from gandata._format.pixels import PNG, Raw
 from gandata._format.schema import cells, in_cells
+from gandata._images.bare import as_it_is
 from gandata._images.decode import Decoded, oriented
 from gandata._images.errors import BadImage
 from gandata._images.fit import PUBLISHED
@@ -59,10 +60,13 @@ class Renderer:
         return kinds == {"image": "image"} and not self.halves
 
     def render(self, values: Values) -> dict[str, Rendered]:
-        if self._is_lone and isinstance(file := values["image"], bytes):  # nothing to align
-            rendering = self.renderings["image"]
-            return {"image": finish(open_picture(file, rendering), file, rendering)}
-        return self._finish(values, self.checked(values))
+        if not self._is_lone or isinstance(given := values["image"], Raw):
+            return self._finish(values, self.checked(values))
+        if isinstance(given, Rendered):  # a lone image has nothing to be aligned with
+            return {"image": given}
+        rendering = self.renderings["image"]
+        kept = as_it_is(given, rendering)
+        return {"image": kept or finish(open_picture(given, rendering), given, rendering)}
 
     def checked(self, values: Values) -> dict[str, Opened]:
         opened = self.open(values)
@@ -71,6 +75,8 @@ class Renderer:
 
     def render_at_own_scales(self, values: Values) -> dict[str, Rendered]:
         """For a cluster's worker, which does not know yet what scales the other examples have."""
+        if self._is_lone:
+            return self.render(values)
         opened = self.open(values)
         scales = {name: scale_of(opened[name], opened["image"]) for name in opened}
         if None in scales.values():

@@ -14,7 +14,15 @@ from gandata._format import records, shards
 from gandata._format.manifest import Reject, Shard
 from gandata._format.pixels import common_forms
 from gandata._format.rows import CHECKSUMS, rows_file
-from gandata._write.chunks import Chunk, Encoded, Form, chunks_of, encode_chunk, examples_of
+from gandata._write.chunks import (
+    Chunk,
+    Encoded,
+    Form,
+    chunks_of,
+    encode_chunk,
+    examples_of,
+    with_far_files,
+)
 from gandata._write.job import Job, Task, noticing_takeover, taken_over
 from gandata._write.receipts import Receipt, issue_receipt
 from gandata._write.reuse import policy
@@ -34,10 +42,10 @@ def write_shard(
         if earlier and (kept := keep_shard(job, earlier, _still_bad(job, task, earlier, mapper))):
             advance(task.count)
             return kept
-        chunks: Iterable[Chunk] = chunks_of(job, task)
+        chunks: Iterator[Chunk] = chunks_of(job, task)
         if shards_before := policy.converted_rows(job):
             chunks = with_copies(job, map(partial(examples_of, job), chunks), shards_before)
-        encoded = mapper(partial(encode_chunk, job), chunks)
+        encoded = mapper(partial(encode_chunk, job), with_far_files(job, chunks))
         return issue_receipt(job, store_shard(job, task, encoded, advance))
 
 
@@ -48,7 +56,8 @@ def _still_bad(job: Job, task: Task, earlier: Earlier, mapper: Mapper) -> list[R
     before = {r.key: r for r in earlier.receipt.rejects if r.split == task.split}
     planned = map(partial(examples_of, job), chunks_of(job, task))
     again = list(filter(None, ([p for p in chunk if p.example.key in before] for chunk in planned)))
-    found = {r.key: r for chunk in mapper(partial(encode_chunk, job), again) for r in chunk.rejects}
+    encoded = mapper(partial(encode_chunk, job), with_far_files(job, iter(again)))
+    found = {r.key: r for chunk in encoded for r in chunk.rejects}
     if policy.keeps_skipped(job, earlier):
         return [found.get(key) or before[key] for chunk in again for (key, _, _), _ in chunk]
     return list(found.values())

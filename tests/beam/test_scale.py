@@ -150,6 +150,9 @@ LAYOUTS = {
         }
         | named("docs/logo.png", ".cache/a.png")
     ),
+    "names between an image and its caption": Layout(
+        captioned(["a.png", "e\u0301.png", "f.png"]) | named(*(f"a.q.{n}.png" for n in range(5)))
+    ),
     "table": Layout(
         pictures("a", 9)
         | {"metadata.csv": "file,label\n" + "".join(f"a{n}.png,{'xy'[n % 2]}\n" for n in range(9))},
@@ -183,6 +186,23 @@ def test_workers_list_loose_files_as_one_machine_would(store, tmp_path, listed, 
         for decision in ("as caption", "as documentation"):
             assert (decision in far.stdout) == (decision in near.stdout)
         assert "is up to date" in cli("convert", source, tmp_path / "far", "--workers", 1).stdout
+
+
+def test_a_portion_without_class_folders_gets_no_tags(tmp_path, out, listed):
+    source = write(
+        tmp_path / "in", pictures("train/a/", 3) | pictures("train/b/", 4) | pictures("test/", 9)
+    )
+    options = {"kinds": {"label": "tags"}, "on_error": "skip"}
+    assert convert(source, out, beam_options=CLUSTER, **options) == convert(
+        source, tmp_path / "near", **options
+    )
+
+
+def test_the_launcher_lists_if_only_it_may_reach_the_table(tmp_path, out, listed):
+    table = "file,label\n" + "".join(f"{n}.png,{'xy'[n % 2]}\n" for n in range(9))
+    source = write(tmp_path / "in", pictures("", 9))
+    labels = write(tmp_path, {"labels.csv": table}) / "labels.csv"
+    assert ": 9 images" in cli("convert", source, out, "--labels", labels, "--", *CLUSTER).stderr
 
 
 def test_the_workers_keep_a_private_file_private(tmp_path, out, listed):

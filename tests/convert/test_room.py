@@ -88,12 +88,13 @@ def test_a_cluster_checks_its_disk_too(tmp_path, out, resize_disk):
         convert(source, out, beam_options=["--runner=BundleBasedDirectRunner"])
 
 
-def test_the_copy_of_a_stores_archive_makes_way_for_the_dataset(s3, tmp_path, out, resize_disk):
+@pytest.mark.parametrize("flags", [None, ["--runner=BundleBasedDirectRunner"]])
+def test_copies_of_a_stores_archive_make_way_for_the_dataset(s3, tmp_path, out, resize_disk, flags):
     archive = awkward.tar({f"{n}.png": encoded(noise(60, 60, 3, seed=n)) for n in range(12)})
     upload(root := f"{s3}/{tmp_path.name}", {"a.tar": archive})
     resize_disk(int(1.3 * len(archive)))
     with mock.patch("gandata._sources.files.mirrors._SHARE_OF_DISK", 1):
-        assert convert(f"{root}/a.tar", out).splits == {"train": 12}
+        assert convert(f"{root}/a.tar", out, beam_options=flags).splits == {"train": 12}
 
 
 def test_a_limit_counts_and_an_old_dataset_stays_until_it_is_replaced(source, out, resize_disk):
@@ -150,3 +151,8 @@ def test_the_low_estimate_of_a_mix_of_sizes_is_below_the_truth(share):
         found = estimate.Estimate(None, None, [], len(sizes))
         found.sizes = sizes[:seen]
         assert found.least <= sum(sizes)
+
+
+def test_a_dry_run_gives_its_estimate_despite_a_dangling_link(source, out):
+    (source / "gone.jpg").symlink_to("nowhere")
+    assert f"train {COUNT + 1}" in cli("convert", source, out, "--dry-run").stdout

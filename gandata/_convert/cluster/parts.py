@@ -10,6 +10,7 @@ from gandata._base.console import Tally, collecting
 from gandata._base.errors import DatasetError, UsageError
 from gandata._base.parallel import batched
 from gandata._beam.graph import Chain, Step
+from gandata._convert.plan import disk
 from gandata._convert.plan.census import Whole
 from gandata._format.manifest import Reject
 from gandata._format.schema import Example, Schema
@@ -61,7 +62,13 @@ class Reading(NamedTuple):
         return cls(whole, dest, options, source.root, source.schema, source.parts, size)
 
     def fetching(self) -> Step:
-        return Step("Fetch", partial(fetched, root=self.root, limit=self.options.limit))
+        """Images that are fetched early lie in DEST twice, as they are regrouped and as shards.
+
+        So they are left to the shards' writers if room is short, or if a limit will drop most.
+        """
+        free = disk.free_bytes(self.dest) if self.dest.path and not self.options.size else None
+        is_later = bool(self.options.limit) or (free is not None and free < 2.2 * self.size)
+        return Step("Fetch", partial(fetched, root=self.root, is_later=is_later))
 
     def chain(self) -> Chain:
         """It gives `Found`. The work is spread by part, or else after one worker has listed it."""
@@ -122,14 +129,11 @@ def read_whole(_: None, reading: Reading) -> Iterator[Found]:
             yield found._replace(whole=Whole(declared=source.declared))
 
 
-def fetched(found: Found, root: Location, limit: int | None) -> Iterator[Found]:
-    """With local copies of its members of remote archives, which last until the next is asked for.
-
-    Under a limit most examples are dropped later, so the shards' writers fetch only the others.
-    """
+def fetched(found: Found, root: Location, is_later: bool) -> Iterator[Found]:
+    """With mirrors for its members of remote archives, which last until the next is asked for."""
     if not root.is_remote:
         yield found
-    elif limit:
+    elif is_later:
         yield found._replace(items=list(map(without_mirrors, found.items)))
     else:
         with temporary_folder() as scratch:

@@ -44,6 +44,7 @@ from gandata._write.entries import ROW
 from gandata._write.gate import Gate, with_contents
 from gandata._write.job import LAST_HASH, Job, Task, outline_of, write_outline
 from gandata._write.receipts import Receipt
+from gandata._write.renderer import Renderer
 from gandata._write.reuse import policy
 from gandata._write.shards import write_shard
 
@@ -120,7 +121,9 @@ def render(found: Found, job: Regrouping) -> Iterator[tuple[str, bytes]]:
     # A user's paths, unlike the source's, need not lead anywhere on another worker.
     read = map(partial(_with_mirrored, job.root), examples)
     travelling = read if job.root.path else with_files_read(job.root, examples)
-    rendered = travelling if _may_get_masks(gate) else (_rendered(e, gate) for e in travelling)
+    rendered = (
+        travelling if _may_get_masks(gate) else (_rendered(e, gate.renderer) for e in travelling)
+    )
     planned = (
         (example, entries.encode_entry(example), measured)
         for example, measured in zip(rendered, measures, strict=True)
@@ -159,12 +162,10 @@ def _local_size(example: Example, census: Census, job: Regrouping) -> int | None
     return digest.measures(digest.described(with_ids))[0]
 
 
-def _rendered(example: Example, gate: Gate) -> Example:
+def _rendered(example: Example, renderer: Renderer) -> Example:
     """Arrays of pixels stay as they are, since their encoding depends on all the others."""
-    fields, renderer = example.fields, gate.renderer
-    if kept := gate.as_they_are(fields):
-        fields |= kept
-    elif all(isinstance(fields.get(name, b""), bytes) for name in renderer.fields):
+    fields = example.fields
+    if all(isinstance(fields.get(name, b""), bytes) for name in renderer.fields):
         with strict_pillow(), suppress(BadImage):  # the gate tries again, and reports it
             fields |= renderer.render_at_own_scales(fields) if "image" in fields else {}
     return example

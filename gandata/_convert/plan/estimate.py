@@ -42,7 +42,7 @@ class Estimate:
             for example in itertools.islice(self._examples, more):
                 size, source = 0, byte_count(example)
                 # What fails here counts as nothing, and the shard's writer reports it.
-                with suppress(BadImage, DatasetError, MemoryError):
+                with suppress(BadImage, DatasetError, MemoryError, OSError):
                     if source <= MOST_BYTES:
                         copy = example._replace(fields=dict(example.fields))
                         size = self._weigh(self._gate.record(copy, self._root, self.notes).framed)

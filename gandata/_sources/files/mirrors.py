@@ -9,6 +9,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from gandata._base.parallel import overlapped
@@ -19,7 +20,7 @@ from gandata._storage.location import Location
 RANGE_BYTES = 32 << 20
 
 _SHARE_OF_DISK = 1 / 3  # of its free space, since the dataset may need the rest
-_LONGEST_ZIP_HEADER = 30 + 2 * 0xFFFF
+_USUAL_ZIP_HEADER = 512
 # Images come in their archive's order, so no other reader needs what lies between them.
 _BETWEEN_IMAGES, _BETWEEN_OTHERS = 4 << 20, 4 << 10
 _in_flight = threading.Semaphore(4)  # ranges, each of which is in memory
@@ -37,7 +38,7 @@ class Mirrors:
 
     def __init__(self, folder: Location, is_for_a_sample: bool = False) -> None:
         self._folder, self._is_for_a_sample = folder, is_for_a_sample
-        self._lock, self._taken = threading.Lock(), 0
+        self._lock, self._taken = threading.Lock(), 0  # bytes
 
     def of_archive(
         self, root: Location, archive: File, kind: str, advance: Callable[[int], None]
@@ -48,7 +49,9 @@ class Mirrors:
             return archive
         start = max(archive.offset, 0)
         span = _Span(archive.path, start, start + archive.size, [archive])
-        return archive._replace(mirror=self._fetch(root, span, advance))
+        if mirror := self._fetch(root, span, advance):
+            check_unchanged(root + archive.path, archive)
+        return archive._replace(mirror=mirror)
 
     def of_examples(self, root: Location, items: Sequence[Any]) -> list[Any]:
         """A source's items, with copies of the stretches of archives that hold their files."""
@@ -60,6 +63,8 @@ class Mirrors:
         spans = _joined([*_joined(images, _BETWEEN_IMAGES), *others], _BETWEEN_OTHERS)
         fetched = zip(spans, overlapped(lambda span: self._fetch(root, span), spans), strict=True)
         found = {file: mirror for span, mirror in fetched for file in span.files}
+        for path, file in {file.path: file for file in found}.items():
+            check_unchanged(root + path, file)
         return [_with_mirrors(item, lambda file: found.get(file, file.mirror)) for item in items]
 
     def _fetch(
@@ -84,14 +89,16 @@ class Mirrors:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             return None
-        check_unchanged(holder, span.files[0])
         return Mirror(copy.path, span.start)
+
+    @cached_property
+    def _room(self) -> float:
+        os.makedirs(self._folder.path, exist_ok=True)
+        return _SHARE_OF_DISK * shutil.disk_usage(self._folder.path).free
 
     def _take_room(self, size: int) -> bool:
         with self._lock:
-            os.makedirs(self._folder.path, exist_ok=True)
-            free = shutil.disk_usage(self._folder.path).free
-            has_room = self._taken + size <= _SHARE_OF_DISK * (free + self._taken)
+            has_room = self._taken + size <= self._room
             self._taken += size * has_room
         return has_room
 
@@ -114,7 +121,7 @@ def _with_mirrors(item: Any, mirror_of: Callable[[File], Mirror | None]) -> Any:
 
 
 def _span_of(member: File) -> _Span:
-    length = member.size if member.method < 0 else member.packed + _LONGEST_ZIP_HEADER
+    length = member.size if member.method < 0 else member.packed + _USUAL_ZIP_HEADER
     return _Span(member.path, member.offset, member.offset + length, [member])
 
 

@@ -7,8 +7,10 @@ and the files that have its name.
 
 import itertools
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from gandata._base.errors import DatasetError
@@ -21,9 +23,12 @@ from gandata._storage.local import Stamp
 T = TypeVar("T")
 
 PORTION = 5000  # files
-ROUNDS = 3
+_PORTIONS_BY_ROUND = (0, 2, None)  # that a worker lists of a store's share; None is all
+ROUNDS = len(_PORTIONS_BY_ROUND)
 _SHARES = 48  # that one is divided into, roughly
 _PROBED = 20  # names that one look at a store asks for
+# `a.q.1.png` comes between `a.png` and `a.txt`, and a look at a store does not show those.
+_MAY_BE_WITHIN = re.compile(r"\.[^\d/][^/]*\.\d[^/]*$")
 _HIGHEST = "\U0010fffd"
 
 
@@ -78,9 +83,10 @@ class Subfolders(NamedTuple):
 
         def paths() -> Iterator[str]:
             while pending and (number or len(pending) < _SHARES):
-                yield from sorted(walk.paths_in(pending.pop(-1 if number else 0), pending))
+                found = walk.paths_in(pending.pop(-1 if number else 0), pending)
+                yield from sorted(found, key=names.clean)
 
-        for batch in _in_portions(paths(), str):
+        for batch in _in_portions(paths(), names.clean):
             yield Paths(zlib.compress(os.fsencode("\0".join(batch))))
         shares = min(len(pending), _SHARES**2)
         yield from (Subfolders(pending[first::shares]) for first in range(shares))
@@ -106,8 +112,8 @@ class Keys(NamedTuple):
             raise Unordered
 
     def explore(self, walk: Walk, number: int) -> Iterator["Share | Listed"]:
-        """The first round only divides, and the second divides what is left after two portions."""
-        after, most = self.after, 2 * number if number < ROUNDS - 1 else None
+        """It divides whatever is left after the round's portions."""
+        after, most = self.after, _PORTIONS_BY_ROUND[number]
         batches = _in_portions(walk.of_objects(self.listing(walk)), lambda file: file.path)
         for files in itertools.islice(batches, most):
             keys, after = Keys(after, files[-1].path[1:]), files[-1].path[1:]
@@ -124,7 +130,8 @@ class Keys(NamedTuple):
             within = (name for name in found if not self.last or name < self.last)
             return list(filter(walk.takes, within))
 
-        def with_siblings(key: str) -> list[str]:
+        def with_siblings(depth: int, key: str) -> list[str]:
+            """The first key for each character that occurs at this depth, after the same start."""
             keys = [key]
             while depth <= len(keys[-1]) and len(keys) < _SHARES:
                 found = following(keys[-1][:depth] + _HIGHEST)
@@ -135,11 +142,13 @@ class Keys(NamedTuple):
 
         def cut_after(key: str) -> str | None:
             pairs = itertools.pairwise([key, *following(key)])
-            return next((name for name, other in pairs if _are_apart(name, other)), None)
+            cuts = (name for name, other in pairs if _are_apart(name, other))
+            return next((name for name in cuts if not _MAY_BE_WITHIN.search(name)), None)
 
         firsts, depth = following(self.after)[:1], 0
         while 0 < len(firsts) < _SHARES // 2 and (depth := depth + 1) <= max(map(len, firsts)):
-            firsts = list(itertools.chain.from_iterable(overlapped(with_siblings, firsts)))
+            deeper = overlapped(partial(with_siblings, depth), firsts)
+            firsts = list(itertools.chain.from_iterable(deeper))
         return sorted(set(filter(None, overlapped(cut_after, firsts[1:]))))
 
 
@@ -154,11 +163,13 @@ def whole(walk: Walk) -> Share | None:
 
 
 def _in_portions(values: Iterable[T], path_of: Callable[[T], str]) -> Iterator[list[T]]:
-    batch: list[T] = []
+    batch, start = list[T](), "\0"  # what the names of the latest example's files begin with
     for value in values:
-        if len(batch) >= PORTION and _are_apart(path_of(batch[-1]), path_of(value)):
-            yield batch
-            batch = []
+        if not (path := path_of(value)).startswith(start):
+            start = f"{names.sample_key(path)}."
+            if len(batch) >= PORTION and _are_apart(path_of(batch[-1]), path):
+                yield batch
+                batch = []
         batch.append(value)
     if batch:
         yield batch

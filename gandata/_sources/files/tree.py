@@ -142,7 +142,8 @@ def read_file(root: Location, file: File) -> bytes:
     try:
         data = _read(holder, near)
     except DamagedMember:
-        holder = locate(root, file)
+        if near is not file:  # a mirror may end within a member whose header is unusually long
+            return read_file(root, file._replace(mirror=None))
         members = _zip_members(holder, holder.stamp())
         if members is not None and (file.offset, file.stamp) not in members:
             raise _changed(holder) from None
@@ -170,7 +171,7 @@ def with_md5(root: Location, file: File) -> File:
         raise _changed(holder)
     if file.offset >= 0:  # in another tar, other bytes would lie at this offset
         check_unchanged(holder, near)
-    return File(*file[:-3], _md5(data), crc32c(data), file.mirror)
+    return file._replace(md5=_md5(data), crc=crc32c(data))
 
 
 def _read(holder: Location, file: File) -> bytes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gandata._format.kinds import UNLABELLED, ClassField, Field
 from gandata._format.schema import Example
@@ -10,7 +10,7 @@ from gandata._sources.files import names
 from gandata._sources.files.layout import Layout
 from gandata._sources.files.tree import Tree
 from gandata._sources.formats import image_files
-from gandata._sources.intake import kind_of_file, new_field
+from gandata._sources.intake import kind_of_file, new_field, prepared
 from gandata._sources.options import Options
 from gandata._sources.rules.ruling import Ruling
 from gandata._sources.rules.summary import Summary
@@ -23,7 +23,7 @@ class Context(NamedTuple):
     """What the whole source says about one part."""
 
     ruling: Ruling
-    classes: dict[str, int | str] | None  # the value for each of its classes, if folders give any
+    classes: dict[str, Any]  # the label for each of its folders' classes, and under "" for none
 
 
 def needs_one_listing(options: Options) -> bool:
@@ -42,38 +42,41 @@ def fields_from_files(options: Options) -> dict[str, Field]:
 
 def settle(ruling: Ruling, parts: Sequence[Summary]) -> tuple[dict[str, Field], list[Context]]:
     """The schema, but for the image, and a context for each part."""
-    options, places = ruling.options, ruling.layout.places
-    schema = fields_from_files(options) | dict(ruling.fields)
-    classes = (
-        () if ruling.has_labels else names.class_order({p.label for p in places.values()} - {""})
-    )
-    values: dict[str, int | str] = dict(zip(classes, classes, strict=True))
-    if classes:
-        schema["label"] = new_field("label", options.kinds.get("label", "class"))
-    if are_classes := isinstance(schema.get("label"), ClassField) and bool(classes):
-        check_spellings(() if "label" in options.kinds else classes)
-        if not ruling.splits_by_name:
-            image_files.check_classes(classes, {(p.label, p.split) for p in places.values()})
-        if len(classes) * len(parts) <= _MOST_NAMES_SENT:
-            schema["label"], values = ClassField(classes), {c: n for n, c in enumerate(classes)}
+    schema, labels = fields_from_files(ruling.options) | dict(ruling.fields), dict[str, Any]()
+    wrapping, places, _ = ruling.layout
+    if not ruling.has_labels and any(place.label for place in places.values()):
+        schema["label"], labels = _labels(ruling, len(parts))
     contexts = []
     for part in parts:
         held = {f: places[f] for f in (*part.folders, *part.masks) if f in places}
-        known = {p.label: values[p.label] for p in held.values() if p.label and classes}
-        own = replace(ruling, layout=Layout(ruling.layout.wrapping, held))
-        contexts.append(Context(own, known if are_classes else None))
+        known = {name: labels[name] for name in {"", *(p.label for p in held.values())} if labels}
+        contexts.append(Context(replace(ruling, layout=Layout(wrapping, held)), known))
     return schema, contexts
+
+
+def _labels(ruling: Ruling, parts: int) -> tuple[Field, dict[str, Any]]:
+    """The field that the folders give, and its value for each class."""
+    places, kind = ruling.layout.places.values(), ruling.options.kinds.get("label")
+    classes = names.class_order({place.label for place in places} - {""})
+    if kind in ("number", "tags"):
+        label = new_field("label", kind)
+        return label, {name: prepared(label, name) for name in ("", *classes)}
+    check_spellings(() if kind else classes)
+    if not ruling.splits_by_name:
+        image_files.check_classes(classes, {(place.label, place.split) for place in places})
+    if len(classes) * parts > _MOST_NAMES_SENT:
+        return ClassField(), {"": UNLABELLED} | {name: name for name in classes}
+    return ClassField(classes), {"": UNLABELLED} | {name: n for n, name in enumerate(classes)}
 
 
 def read(tree: Tree, options: Options, context: Context) -> Iterator[Item]:
     if not tree.files:
         return
     source = image_files.read(tree, options, context.ruling)
-    values: list[int | str] = []
-    if context.classes is not None:  # the examples' ids are only this part's
-        values = [context.classes[name] for name in source.schema.get("label", Field()).names]
-        values.append(UNLABELLED)
+    label = source.schema.get("label", ClassField())
+    is_renamed = bool(context.classes) and isinstance(label, ClassField)  # its ids are its own
+    labels = [context.classes[name] for name in (*label.names, "") if is_renamed]
     for item in source.items:
-        if values and isinstance(item, Example):
-            item.fields["label"] = values[item.fields.get("label", UNLABELLED)]
+        if is_renamed and isinstance(item, Example):
+            item.fields["label"] = labels[item.fields.get("label", UNLABELLED)]
         yield item
