@@ -3,6 +3,7 @@
 import gc
 import random
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,18 @@ def global_states() -> tuple[Any, ...]:
     return random.getstate(), bytes(numbers), place, torch and bytes(torch.get_rng_state().numpy())  # type: ignore[arg-type]
 
 
+def _of_pytorch() -> list[Any]:
+    """The GPUs' are among them, since `torch.manual_seed` in a transform resets those too.
+
+    Another thread leaves them alone, because it would rewind what the trainer draws meanwhile.
+    """
+    if not (torch := sys.modules.get("torch")):
+        return []
+    is_main = threading.current_thread() is threading.main_thread()
+    of_gpus = torch.cuda.default_generators if is_main and torch.cuda.is_initialized() else ()
+    return [torch.default_generator, *of_gpus]
+
+
 class Generators:
     """Python's, NumPy's and PyTorch's global ones, and those of albumentations' steps."""
 
@@ -25,12 +38,8 @@ class Generators:
     @contextmanager
     def borrowed(self) -> Iterator[Callable[[int], None]]:
         """Yield a function that seeds them all from a 64-bit key."""
-        torch = sys.modules.get("torch")
-        python, numpy, pytorch = (
-            random.getstate(),
-            np.random.get_state(),
-            torch and torch.get_rng_state(),
-        )
+        python, numpy = random.getstate(), np.random.get_state()
+        pytorch = [(generator, generator.get_state()) for generator in _of_pytorch()]
         steps = self._albumentations()
         before = [(step.random_generator, step.py_random) for step in steps]
         shared = np.random.default_rng(0), random.Random()
@@ -39,8 +48,8 @@ class Generators:
             # Each gets other bits, since all three are the same algorithm.
             random.seed(key)
             np.random.seed(key >> 32)
-            if torch:
-                torch.default_generator.manual_seed(key & 0xFFFFFFFF)
+            for generator, _ in pytorch:
+                generator.manual_seed(key & 0xFFFFFFFF)
             if steps:
                 shared[0].bit_generator.state = np.random.PCG64(key).state
                 shared[1].seed(key + 2**64)
@@ -52,8 +61,8 @@ class Generators:
         finally:
             random.setstate(python)
             np.random.set_state(numpy)
-            if torch:
-                torch.set_rng_state(pytorch)
+            for generator, state in pytorch:
+                generator.set_state(state)
             for step, generators in zip(steps, before, strict=True):
                 step.random_generator, step.py_random = generators
 

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -231,6 +232,27 @@ def test_draws_repeat_and_leave_the_trainers_generators_alone(numbered):
     mixing = {"batch_size": 4, "collate_fn": lambda _: np.random.rand()}
     mixed = [list(gandata.DataLoader(numbered(41), num_workers=n, **mixing)) for n in (0, 2)]
     assert mixed[0] == mixed[1] and len(set(mixed[0])) == 11
+
+
+def test_a_gpus_generator_is_seeded_and_restored_only_in_the_trainers_thread(numbered, monkeypatch):
+    import torch
+
+    of_gpu = torch.Generator()  # it stands in for one, since the tests have no GPU
+    monkeypatch.setattr(torch.cuda, "default_generators", (of_gpu,))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+
+    def drawing(example):
+        return torch.rand((), generator=of_gpu)
+
+    def run(trainers_seed):
+        before = of_gpu.manual_seed(trainers_seed).get_state()
+        loader = gandata.DataLoader(numbered(41), batch_size=4, transform=drawing, num_workers=0)
+        return torch.cat(list(loader)).tolist(), of_gpu.get_state().equal(before)
+
+    draws, is_restored = run(1)
+    assert is_restored and len(set(draws)) == 41 and run(2) == (draws, True)
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(run, 1).result()[1] is False
 
 
 def test_small_examples_need_no_workers(numbered, monkeypatch):
