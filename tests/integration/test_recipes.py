@@ -182,9 +182,10 @@ def photos():
 
 
 @needs("torch")
-def test_the_plain_loop_sees_each_photo_in_each_epoch(photos):
+def test_the_plain_loop_sees_each_photo_in_each_epoch(photos, monkeypatch):
     import torch
 
+    monkeypatch.setenv("LOCAL_RANK", "0")
     group = "init_process_group('gloo', store=torch.distributed.HashStore(), rank=0, world_size=1)"
     [code] = blocks(PLAIN, "python")
     code = code.replace("init_process_group()", group) + "        seen.append(batch)"
