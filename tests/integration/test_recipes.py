@@ -337,7 +337,7 @@ def test_imagenets_dataflow_job_is_built(imagenet, gcs):
         command = command.replace(name, value)
 
     result = convert_by(command, "--dry_run=True")
-    assert "4 archives, for the workers to read" in result.stderr
+    assert re.search("4 archives: .* for the workers to read", result.stderr)
     assert "built and not run" in result.stdout
     assert "gandata.json" not in download(f"{root}/data/imagenet")
 
