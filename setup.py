@@ -50,7 +50,7 @@ DEVELOPMENT = [
 
 setup(
     name="gandata",
-    version="0.3.0",
+    version="0.4.0",
     description=(
         "Convert image datasets to sharded TFRecords, and stream them to PyTorch, JAX and tf.data"
     ),

@@ -42,7 +42,12 @@ class Bench:
     def converting(self, title: str, commands: Mapping[str, Command], warm: bool = True) -> None:
         found = compare(commands, self.repeats, self.out, warm)
         ours = next(iter(found.values()))["seconds"]
-        table(title, found, lambda f: f"{f['seconds']:9.2f} s {f['seconds'] / ours:7.2f}x the time")
+
+        def row(f: Figures) -> str:
+            ratio = f"{f['seconds'] / ours:7.2f}x the time (at least {f['lowest']:.2f}x)"
+            return f"{f['seconds']:9.2f} s {ratio}"
+
+        table(title, found, row)
 
     def program(self, contender: str) -> Command:
         peer = "TORCH" if contender in ("ImageFolder", "litdata", "WebDataset") else contender

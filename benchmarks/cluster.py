@@ -25,12 +25,13 @@ def convert(workers: int, kill_after: float, arguments: list[str]) -> dict[str, 
         started, launcher = time.perf_counter(), psutil.Popen(command, stdout=subprocess.DEVNULL)
         family, used, found = [launcher], dict[int, float](), dict.fromkeys(_PEAKS, 0.0)
         while launcher.poll() is None:
-            with suppress(psutil.Error, TypeError):  # a process may end while it is asked
+            with suppress(psutil.Error):  # a process may end while it is asked
                 family = family if family[1:] else [launcher, *launcher.children()]
-                running = [psutil.Process(nanny.pid) for nanny in cluster.workers.values()]
+                pids = filter(None, (nanny.pid for nanny in cluster.workers.values()))
+                running = list(map(psutil.Process, pids))
                 used |= {worker.pid: sum(worker.cpu_times()[:2]) for worker in running}
                 sizes = [[one.memory_info().rss for one in group] for group in (family, running)]
-                now = sizes[0][0], sum(sizes[0]), max(sizes[1])
+                now = sizes[0][0], sum(sizes[0]), max(sizes[1], default=0)
                 found |= {n: max(found[n], size) for n, size in zip(_PEAKS, now, strict=True)}
                 if 0 < kill_after < sum(used.values()):
                     running[0].kill()

@@ -63,6 +63,7 @@ def compare(
     """Medians over rounds in which each contender runs in turn, so that all share any drift.
 
     Only a short run can start warm. Without `warm` none does, so that short and long compare.
+    `lowest` is the lowest ratio, in any round, of a contender's time to the first one's.
     """
 
     def fresh(command: Command) -> Figures:
@@ -79,7 +80,9 @@ def compare(
             figures = fresh(command)
             is_short = figures["seconds"] < _SHORT
             rounds[name].append(fresh(command) if warm and is_short else figures)
+    first = [figures["seconds"] for figures in next(iter(rounds.values()))]
     return {
         name: {field: statistics.median(figures[field] for figures in found) for field in found[0]}
+        | {"lowest": min(f["seconds"] / ours for f, ours in zip(found, first, strict=True))}
         for name, found in rounds.items()
     }

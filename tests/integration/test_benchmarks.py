@@ -12,7 +12,7 @@ def test_a_dry_run_prints_ratios_and_memory(tmp_path):
     write(tmp_path, {"a.jpg": encoded(photo(300, 280), "JPEG")})
     arguments = [str(tmp_path), "--only", "convert-jpeg", "--scale", "0", "--repeats", "1"]
     printed = CliRunner().invoke(main, arguments, catch_exceptions=False).stdout
-    assert re.findall(r"  (\w[\w :]+?) +[\d.]+ s +[\d.]+x the time, peak +\d+ MB", printed) == [
+    assert re.findall(r"  (\w[\w :]+?) +[\d.]+ s +[\d.]+x the time .*, peak +\d+ MB", printed) == [
         "gandata",
         "Pillow pool",
         "floor: decoding",
