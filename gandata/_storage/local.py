@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
+_ONE_READ = 1 << 20
+
 
 class Stamp(NamedTuple):
     size: int
@@ -42,8 +44,16 @@ class LocalStore:
     def open(self, path: str) -> IO[bytes]:
         return open(path, "rb", buffering=1 << 18)
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str, listed_size: int | None = None) -> bytes:
+        """If it still has its listed size, a small file takes half the time."""
         try:  # it runs for each of a source's files, and `naming` would take as long as the read
+            if listed_size is not None and listed_size <= _ONE_READ:
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    if len(data := os.read(descriptor, listed_size + 1)) == listed_size:
+                        return data
+                finally:
+                    os.close(descriptor)
             with open(path, "rb", buffering=0) as file:
                 return file.readall()
         except OSError as error:

@@ -37,16 +37,16 @@ def normalize(path: PathLike) -> str:
     return os.path.expanduser(text).rstrip("/") or "/"
 
 
-def _afresh(look: Callable[[str], R], path: str) -> R:
+def _afresh(look: Callable[..., R], *arguments: object) -> R:
     """NFS answers ESTALE if another machine has just replaced the file. Its name still works."""
     for attempt in range(_STALE_ATTEMPTS):
         try:
-            return look(path)
+            return look(*arguments)
         except OSError as error:
             if error.errno != errno.ESTALE:
                 raise
         time.sleep(0.01 * attempt)
-    return look(path)
+    return look(*arguments)
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,11 @@ class Location:
     def open(self) -> IO[bytes]:
         return self.store.open(self.path)
 
-    def read(self) -> bytes:
-        return _afresh(self.store.read, self.path)
+    def read(self, listed_size: int | None = None) -> bytes:
+        """The whole file, whatever size it has now."""
+        if isinstance(store := self.store, LocalStore):
+            return _afresh(store.read, self.path, listed_size)
+        return store.read(self.path)
 
     def read_if_there(self) -> bytes | None:
         with suppress(FileNotFoundError, NotADirectoryError):

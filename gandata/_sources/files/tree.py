@@ -176,7 +176,7 @@ def with_md5(root: Location, file: File) -> File:
 
 def _read(holder: Location, file: File) -> bytes:
     if file.offset < 0:
-        return holder.read()
+        return holder.read(file.size)
     if file.method < 0:
         data = holder.read_range(file.offset, file.size)
         if len(data) < file.size:
