@@ -8,6 +8,7 @@ import os
 import pty
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -211,12 +212,13 @@ def test_an_io_failure_is_never_a_bad_image(pets, out):
 
 
 def test_a_permission_failure_is_never_a_bad_image(pets, out, monkeypatch):
-    def refuse(path, *arguments, opener=open, **options):  # root ignores a file's mode bits
+    def refuse(path, *arguments, opener, **options):  # root ignores a file's mode bits
         if str(path).endswith("cat/3.png"):
             raise PermissionError(13, "Permission denied", path)
         return opener(path, *arguments, **options)
 
-    monkeypatch.setattr("builtins.open", refuse)
+    monkeypatch.setattr("builtins.open", partial(refuse, opener=open))
+    monkeypatch.setattr(os, "open", partial(refuse, opener=os.open))
     with pytest.raises(PermissionError):
         convert(pets, out, on_error="skip")
 
