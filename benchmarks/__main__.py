@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import pytorch, scale, stores
+from benchmarks import phones, pytorch, scale, stores
 from benchmarks.bench import AS_JPEG, CONVERTERS, GANDATA, LOADERS, Bench, table
 from benchmarks.inputs import CIFAR_FOLDER, Inputs, jpeg_files
 from benchmarks.measure import Command, compare, run
@@ -235,7 +235,7 @@ CASES = {
         *(load_cifar, load_streamed, load_jpeg, load_png, load_raw, load_originals, load_large),
         *(pytorch.loader_photos, pytorch.loader_cifar, pytorch.loader_raw, pytorch.loader_lock),
         *(pytorch.data_loader, pytorch.buckets, pytorch.derive, stores.store, convert_again),
-        *(scale.store_sources, scale.launcher, scale.million),
+        *(scale.store_sources, scale.launcher, scale.million, phones.phone_photos),
         *(findings, growth, cluster, start_up, graphs),
     )
 }

@@ -94,4 +94,5 @@ class Bench:
 def table(title: str, found: Mapping[str, Figures], row: Callable[[Figures], str]) -> None:
     click.echo(f"\n{title}")
     for name, figures in found.items():
-        click.echo(f"  {name:<30}{row(figures)}, peak {figures['peak'] / 1e6:5,.0f} MB")
+        peak = f", peak {figures['peak'] / 1e6:5,.0f} MB" if "peak" in figures else ""
+        click.echo(f"  {name:<30}{row(figures)}{peak}")

@@ -16,9 +16,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
+
+from benchmarks.profiles import profile
 
 CIFAR_FOLDER = "cifar-10-batches-bin"
+PHONE_KINDS = ("turned by EXIF", "turned, in Display P3", "WebP")
 _CLONE = Path(__file__).parents[1]
 
 
@@ -170,6 +173,19 @@ class Inputs:
         self.large_photos(12)
         originals = sorted(self._once("shapes", make_originals).iterdir())
         return self._once(f"shaped-{count}", lambda path: _link(originals, path, count))
+
+    def phone_photos(self, kind: str) -> Path:
+        def make(path: Path) -> None:
+            (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+            for number, photo in enumerate(self.photos[:500]):
+                image = Image.open(photo).convert("RGB")
+                if kind == "WebP":
+                    image.save(path / f"{number}.webp", icc_profile=None)
+                else:
+                    wide = profile("Display P3") if "P3" in kind else None
+                    image.save(path / f"{number}.jpg", quality=92, exif=exif, icc_profile=wide)
+
+        return self._once(f"phone-{PHONE_KINDS.index(kind)}", make)
 
     def captioned(self, count: int, wording: str) -> Path:
         """Photos with a table of captions. Another wording changes every one."""
