@@ -1,13 +1,15 @@
 """`DataLoader`'s dataset and its collating, which is where a worker makes a batch."""
 
+import io
 import itertools
 import operator
 import os
+import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import IO, Any
 
 import cloudpickle
 import numpy as np
@@ -44,15 +46,21 @@ class Recipe:
     collate_fn: Callable[[list[Any]], Any] | None
     shows_key: bool  # a transform's errors need the key, whether or not its examples have it
     _processes: dict[int, tuple[Maker, Any]] = field(default_factory=dict, repr=False)
+    _of_script: dict[str, type] = field(default_factory=dict, repr=False)  # the classes it brought
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (cloudpickle.dumps({**vars(self), "_processes": {}}),)
+        pickler = _Pickler(stream := io.BytesIO())
+        pickler.dump({**vars(self), "_processes": {}})
+        pickler.dump(pickler.of_script)
+        return _unpickled, (stream.getvalue(),)
 
     @property
     def _of_process(self) -> tuple[Maker, Any]:
         """This process's own. A worker keeps no examples, since each would have its own copy."""
         if os.getpid() not in self._processes:
             in_worker = get_worker_info() is not None
+            if in_worker:  # a batch of such a class goes back by the class's name
+                vars(sys.modules["__main__"]).update(self._of_script)
             examples = examples_for(self.data, self.output, None if in_worker else self.groups)
             self._processes.clear()
             self._processes[os.getpid()] = (
@@ -71,8 +79,20 @@ class Recipe:
         return self._of_process[1] or None
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.of_script: dict[str, type] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and value.__module__ == "__main__":
+            self.of_script[value.__qualname__] = value
+        return super().reducer_override(value)
+
+
 def _unpickled(data: bytes) -> Recipe:
-    return Recipe(**cloudpickle.loads(data))
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    return Recipe(**unpickler.load() | {"_of_script": unpickler.load()})
 
 
 class Examples(Dataset):  # type: ignore[misc]

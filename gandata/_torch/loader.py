@@ -23,6 +23,7 @@ from gandata._order.hosts import Hosts
 from gandata._storage.location import PathLike
 from gandata._torch.dataset import Examples, Recipe, collate
 from gandata._torch.sampler import BatchSampler, EpochSampler
+from gandata._torch.workers import unguarded_context
 
 _OF_WORKERS = ("persistent_workers", "prefetch_factor", "multiprocessing_context", "timeout")
 _OF_TORCH = inspect.signature(torch.utils.data.DataLoader).parameters.keys()
@@ -135,6 +136,9 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         sampler.dataset = Examples(recipe, sampler)
 
         wants_workers = any(map(options_of_torch.get, _OF_WORKERS)) or not _is_light(recipe)
+        shares_cores = num_workers is None and wants_workers
+        if shares_cores and "worker_init_fn" not in options_of_torch:  # it may need the script
+            options_of_torch.setdefault("multiprocessing_context", unguarded_context())
         super().__init__(
             sampler.dataset,
             batch_sampler=BatchSampler(sampler, batch_size, drop_last),
@@ -142,7 +146,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
             collate_fn=collate,
             **options_of_torch,
         )
-        self._shares_cores = num_workers is None and wants_workers
+        self._shares_cores = shares_cores
         # PyTorch refuses to set the first three, and Fabric's wrapper copies only attributes.
         self.__dict__.update(
             sampler=sampler,

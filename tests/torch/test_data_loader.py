@@ -333,6 +333,41 @@ def test_ctrl_c_ends_every_process(out):
     assert not [name for name in os.listdir("/dev/shm") if f"_{family[0].pid}_" in name]
 
 
+UNGUARDED = """
+import dataclasses, multiprocessing, sys, gandata
+
+@dataclasses.dataclass
+class Batch:
+    labels: list
+
+def label(example):
+    return int(example["label"])
+
+def train():
+    options = dict(batch_size=6, shuffle=False, transform=label, collate_fn=Batch, timeout=60)
+    [batch] = gandata.DataLoader(sys.argv[1], **options)
+    print(batch, isinstance(batch, Batch))
+
+"""
+STARTS = {
+    "as on macOS": "multiprocessing.set_start_method('spawn'); train()",
+    "as in Python 3.14": """
+multiprocessing.set_start_method('forkserver')
+multiprocessing.get_all_start_methods = lambda: ['forkserver', 'spawn', 'fork']
+train()""",
+    "in a spawned rank": """
+if __name__ == '__main__':
+    multiprocessing.get_context('spawn').Process(target=train).start()""",
+}
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_the_default_workers_do_not_run_a_script_without_a_guard_again(numbered, tmp_path, start):
+    (script := tmp_path / "train.py").write_text(UNGUARDED + STARTS[start])
+    stored = flat(gandata.DataLoader(numbered(6), batch_size=6, shuffle=False))
+    assert python(script, numbered(6)).stdout == f"Batch(labels={stored}) True\n"
+
+
 def test_a_small_shared_memory_names_the_remedy(out):
     mount = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     small = 'mount -t tmpfs -o size=1m tmpfs /dev/shm && exec "$0" "$@"'
