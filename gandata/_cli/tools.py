@@ -67,7 +67,7 @@ def inspect(
     Example:
       gandata inspect data/faces --preview faces.png --report faces.html
     """
-    from gandata._format.manifest import read_manifest
+    from gandata._format.manifest import read_manifest, read_skipped
     from gandata._storage.location import Location
     from gandata._tools import describe
 
@@ -101,7 +101,7 @@ def inspect(
             file.write(drawn)
     if findings:
         with _saving(findings) as file:
-            found.findings.write_table(file)
+            found.findings.write_table(file, read_skipped(folder))
     if report:
         from gandata._tools.report import write_report
 

@@ -9,15 +9,17 @@ import re
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import IO, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gandata._base.wording import for_files
 from gandata._format.kinds import UNLABELLED
-from gandata._sources.tables.exclusion import spelled
+from gandata._format.manifest import Reject
+from gandata._sources.tables.exclusion import EARLIER, REASON, spelled
 from gandata._tools import likeness
 from gandata._tools.sketches import are_alike, mirrored
 
@@ -159,7 +161,8 @@ class Findings:
         first = itertools.islice(groups, most)
         return [[_place(n, self.splits, self.names) for n in members] for _, members in first]
 
-    def write_table(self, file: IO[bytes]) -> None:
+    def write_table(self, file: IO[bytes], skipped: Iterable[Reject]) -> None:
+        """It lists again what the dataset excludes, or using it would bring that back."""
         text = io.TextIOWrapper(cast(Any, file), "utf-8-sig", newline="")  # Excel needs the mark
         table = csv.writer(text, quoting=csv.QUOTE_ALL)
         table.writerow(["problem", "group", "split", "key", "drop"])
@@ -168,6 +171,9 @@ class Findings:
             key = self.keys[self.key_ends[n] : self.key_ends[n + 1]].decode()
             split, drop = self.names[self.splits[n]], "yes" if self.drops[n] else "no"
             table.writerow([problem, self.groups[n], _as_text(split), _as_text(spelled(key)), drop])
+        for key, reason, split, *_ in skipped:
+            if reason == for_files(REASON):
+                table.writerow([EARLIER, "", _as_text(split), _as_text(spelled(key)), "yes"])
         text.detach()
 
 

@@ -81,7 +81,19 @@ def test_the_loop_closes(scraped, tmp_path, out, size):
     assert {
         json.loads(line)["key"] for line in (out / "skipped.jsonl").read_text().splitlines()
     } == dropped(rows)
-    assert findings(out, table)[1] == []
+    counts, again = findings(out, table)
+    assert counts["drop"] == 0 and {row["problem"] for row in again} == {"excluded"}
+    convert(source, out, size=size, exclude=table, overwrite=True)
+    assert keys(out) == scraped.keys() - dropped(rows)
+
+
+@pytest.mark.filterwarnings("error::gandata.DataWarning")
+def test_what_was_excluded_need_not_be_in_the_next_source(tmp_path, out):
+    files = {"a.png": encoded(photo(40, 40)), "a.bmp": encoded(photo(40, 40, seed=99), "BMP")}
+    convert(write(tmp_path / "in", files), out, images="*", exclude=["a.bmp"])
+    assert dropped(findings(out, tmp_path / "f.csv")[1]) == {"a.bmp"}
+    convert(out, tmp_path / "copy", exclude=tmp_path / "f.csv")
+    assert keys(tmp_path / "copy") == {"a.png"}
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "dataset", "holdout", "cluster"])
@@ -108,7 +120,9 @@ def test_exclude_on_each_source(scraped, tmp_path, out, kind):
     else:
         convert(source, tmp_path / "clean", exclude=tmp_path / "f.csv", **options)
     assert len(dropped(rows)) == 4 and keys(tmp_path / "clean") == scraped.keys() - dropped(rows)
-    assert findings(tmp_path / "clean", tmp_path / "again.csv")[1] == []
+    again = findings(tmp_path / "clean", tmp_path / "again.csv")[1]
+    recorded = () if kind == "cluster" else dropped(rows)  # `Write` never sees what `Read` left out
+    assert {(r["problem"], r["key"]) for r in again} == {("excluded", key) for key in recorded}
 
 
 @pytest.mark.parametrize("form", ["arrays", "iterable"])
@@ -123,7 +137,9 @@ def test_exclude_on_rows(tmp_path, out, form):
     _, rows = findings(out, tmp_path / "f.csv")
     convert(source(), tmp_path / "clean", exclude=tmp_path / "f.csv")
     assert gandata.info(tmp_path / "clean").splits == {"train": 8} and len(rows) == 2
-    assert findings(tmp_path / "clean", tmp_path / "f.csv")[1] == []
+    [row] = findings(tmp_path / "clean", tmp_path / "f.csv")[1]
+    convert(source(), tmp_path / "again", exclude=tmp_path / "f.csv")
+    assert row["problem"] == "excluded" and keys(tmp_path / "again") == keys(tmp_path / "clean")
 
 
 def test_lists_of_keys_and_keys_that_match_nothing(pets, tmp_path, out):

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from gandata._base.console import Tally, counted, some
 from gandata._base.errors import DatasetError
-from gandata._base.wording import flag
 from gandata._convert.conversion import Conversion
 from gandata._format.kinds import UNLABELLED, Field
 from gandata._format.manifest import Cause, Reject
@@ -18,11 +17,11 @@ from gandata._sources.files.tree import File
 from gandata._sources.intake.labels import multi_hot
 from gandata._sources.settings import with_default
 from gandata._sources.source import Unused, check_spellings, class_names
-from gandata._sources.tables.exclusion import Excluded
+from gandata._sources.tables.exclusion import REASON, Excluded
 from gandata._sources.values import Block, Missing, Tags, Undecided, byte_count
 
 _BITS = ({0, 1}, {"0", "1"})
-_EXCLUDED = Missing("excluded by " + flag("exclude"), is_unwanted=True)
+_EXCLUDED = Missing(REASON, is_unwanted=True)
 
 # For each field: its name, its description without classes, and whether the values show its kind.
 Signature = tuple[tuple[str, Field, bool], ...]

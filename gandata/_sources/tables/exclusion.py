@@ -16,6 +16,9 @@ from gandata._sources.tables.grid import Row
 from gandata._sources.tables.text import TableFile
 from gandata._storage.location import Location
 
+REASON = "excluded by " + flag("exclude")
+EARLIER = "excluded"  # in a findings table, the problem of what its dataset was converted without
+
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 
 
@@ -28,6 +31,7 @@ def spelled(key: str) -> str:
 class Excluded:
     splits: dict[str, set[str]]  # by `_listed` line; "" stands for any split
     roots: tuple[str, ...] = ()  # the source's names, with which `find` starts each path
+    earlier: frozenset[str] = frozenset()  # lines that need no match: the source may be the dataset
 
     @cached_property
     def _lines(self) -> dict[str, list[str]]:
@@ -68,13 +72,15 @@ class Excluded:
 
     def check(self, matched: set[str], near_miss: tuple[str, str] | None) -> None:
         """`matched` has the lines that named something, and `near_miss` a line and a key."""
-        if near_miss and not matched:
+        if near_miss and not matched and near_miss[0] not in self.earlier:
             raise DatasetError(
                 f"{flag('exclude')} matches nothing, though its line {near_miss[0]} looks like the "
                 f"source's {near_miss[1]}. List each image by that key, or by its path as find "
                 "prints it from the source's folder."
             )
-        if rest := [line for line in self.splits if line not in matched]:
+        if rest := [
+            line for line in self.splits if line not in matched and line not in self.earlier
+        ]:
             warn(
                 f"{flag('exclude')} has {counted(len(rest), 'key')} that the source lacks: "
                 f"{some(rest, 3)}"
@@ -109,7 +115,7 @@ def read_excluded(options: Options, storage: Location, source: str | None) -> Ex
 
 
 def _from_findings(path: str, header: list[str], rows: list[Row]) -> Excluded:
-    dropped, kept = dict[str, set[str]](), dict[str, set[str]]()
+    dropped, kept, earlier = dict[str, set[str]](), dict[str, set[str]](), set[str]()
     for line, cells in rows:
         row = dict(zip(header, (cell.removeprefix("'").strip() for cell in cells), strict=False))
         if (mark := row.get("drop", "").lower()) not in (*_YES, *_NO, "drop"):
@@ -119,7 +125,9 @@ def _from_findings(path: str, header: list[str], rows: list[Row]) -> Excluded:
             marked.setdefault(_listed(row["key"]), set()).update(
                 {split, names.split_of_value(split) or split}
             )
+            if row.get("problem") == EARLIER:
+                earlier.add(_listed(row["key"]))
     if both := [key for key, splits in dropped.items() if splits & kept.get(key, set())]:
         images = counted(len(both), "image")
         warn(f"{path} has both yes and no for {images}, so they are dropped: {some(both, 3)}")
-    return Excluded(dropped)
+    return Excluded(dropped, earlier=frozenset(earlier))
