@@ -169,12 +169,16 @@ def _summary(outcome: "Outcome", manifest: "Manifest") -> list[tuple[str, str]]:
 
 
 def _load_lines(dest: str, manifest: "Manifest") -> str:
+    from gandata._sources.intake import intake
+
     counts = manifest.info().splits
     split = next(name for name, count in counts.items() if count)
     size = ", size=256" if manifest.image and None in manifest.image.shape else ""
     arguments = f"{dest!r}, {split!r}, batch_size=64{size}"
+    numeric = [name for name, field in manifest.schema.items() if not intake(field).holds_text]
+    for_jax = f", fields={numeric}" if 0 < len(numeric) < len(manifest.schema) else ""
     return (
         f"  gandata.DataLoader({arguments})  # for PyTorch\n"
-        f"  gandata.Loader({arguments})  # for JAX\n"
+        f"  gandata.Loader({arguments}{for_jax})  # for JAX\n"
         f"  gandata.load({arguments})  # for tf.data"
     )

@@ -48,7 +48,8 @@ def run(derivation: Derivation, function: Any, hosts: Hosts) -> Info:
 
 
 def _derive(computer: Computer, work: Work, team: Team | None = None) -> list[Receipt]:
-    with progress("Deriving", sum(span.task.count for span, _ in work), "examples") as advance:
+    verb = "Updating" if any(earlier for _, earlier in work) else "Deriving"
+    with progress(verb, sum(span.task.count for span, _ in work), "examples") as advance:
 
         def checked(count: int) -> None:
             advance(count)

@@ -22,8 +22,8 @@ def reason(notes: Tally, total: float, growth: float) -> str | None:
         return None
     return (
         f"{growth:.1f} times its source. To lose nothing, {count / total:.0%} of the images became "
-        f"PNGs, such as {some(keys)}: other readers would get their own bytes wrong, as with a "
-        "photo that EXIF turns, a colour profile or WebP."
+        f"PNGs, such as {some(keys)}: they were turned by EXIF, had a colour profile, or were in a "
+        "format such as WebP, and other readers would get that wrong."
     )
 
 

@@ -390,3 +390,19 @@ def test_a_callers_pillow_settings_neither_count_nor_change(tmp_path, out, monke
     with pytest.raises(DatasetError, match="1 of 2 images.*\n.*cut.png +truncated PNG"):
         convert(source, out)
     assert (ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS) == (True, 10)
+
+
+def test_the_summarys_line_for_jax_gives_batches_that_jax_takes(tmp_path, out):
+    import jax
+
+    files = {f"{n}.png": encoded(noise(8, 8, 3)) for n in range(2)} | {"0.txt": "a", "1.txt": "b"}
+    printed = cli("convert", write(tmp_path / "in", files), out).stdout.splitlines()
+    [line] = [line for line in printed if line.endswith("# for JAX")]
+    assert jax.device_put(next(iter(eval(line))))["image"].shape == (64, 8, 8, 3)
+
+
+def test_a_table_of_mask_ids_is_not_called_unused(tmp_path, out):
+    files = {f"{kind}/1.png": encoded(np.zeros((8, 8, 3), np.uint8)) for kind in "ab"}
+    source = write(tmp_path / "in", files | {"ids.csv": "r,g,b\n0,0,0\n", "notes.md": "none"})
+    flags = "--images", "a/{id}", "--field", "s=b/{id}", "--mask-ids", f"s={source}/ids.csv"
+    assert "1 other file, such as notes.md" in cli("convert", source, out, *flags).stdout

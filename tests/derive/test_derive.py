@@ -166,11 +166,12 @@ def test_a_bad_result_stops_the_run_with_the_field_and_the_keys(shared, out, res
 
 
 def test_a_second_run_computes_only_what_changed_and_gives_a_fresh_runs_bytes(
-    shared, photos, out, tmp_path
+    shared, photos, out, tmp_path, capsys
 ):
     shutil.copytree(shared / "latents", out)
     gandata.derive(photos, out, encode := Encode(), **OPTIONS)
     assert len(encode.seen) <= CHECKED and contents(out) == contents(shared / "latents")
+    assert "Updating 40 examples" in capsys.readouterr().err
     changed = [
         *rows(range(3, 50), caption="b"),
         *({**r, "image": 255 - r["image"]} for r in rows([0])),

@@ -73,7 +73,8 @@ def read(tree: Tree, options: Options, ruling: Ruling | None = None) -> Source:
         )
         check_classes(label.names, {(named.get(number), split) for number, split in set(met)})
 
-    lists = {tree.root.elsewhere(path).absolute() for _, path in options.splits}
+    given = [*(path for _, path in options.splits), *options.mask_ids.values()]
+    lists = {tree.root.elsewhere(path).absolute() for path in given if isinstance(path, str)}
     used = choice.taken.union(*(partner.files for partner in choice.partners))
     unused = [file for file in others if file not in used and not tables.is_used(file)]
     unused = [file for file in unused if tree.root + file.path not in lists]
