@@ -85,9 +85,8 @@ def _cykooz(pixels: Pixels, box: Box | None, size: Size, filter: str) -> Pixels:
     fast, (height, width, channels) = _fast(), pixels.shape
     kind = fast.PixelType.U8 if channels == 1 else fast.PixelType.U8x3
     lines = pixels if pixels.strides[1:] == (channels, 1) else contiguous(pixels)
-    source, result = (
-        fast.ImageData(width, height, kind, lines.tobytes()),
-        fast.ImageData(*size, kind),
-    )
+    # NumPy 2.1's own `tobytes` copies a crop byte by byte, which takes as long as decoding it.
+    data = lines.reshape(height, -1).data.tobytes()
+    source, result = fast.ImageData(width, height, kind, data), fast.ImageData(*size, kind)
     fast.Resizer().resize(source, result, _options(box, filter))
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(size[1], size[0], channels)
