@@ -175,10 +175,13 @@ class Inputs:
         return self._once(f"shaped-{count}", lambda path: _link(originals, path, count))
 
     def phone_photos(self, kind: str) -> Path:
+        """Like a camera's, their sides are multiples of 16."""
+
         def make(path: Path) -> None:
             (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
             for number, photo in enumerate(self.photos[:500]):
                 image = Image.open(photo).convert("RGB")
+                image = image.crop((0, 0, *(side - side % 16 for side in image.size)))
                 if kind == "WebP":
                     image.save(path / f"{number}.webp", icc_profile=None)
                 else:
