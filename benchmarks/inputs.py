@@ -181,7 +181,7 @@ class Inputs:
             (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
             for number, photo in enumerate(self.photos[:500]):
                 image = Image.open(photo).convert("RGB")
-                image = image.crop((0, 0, *(side - side % 16 for side in image.size)))
+                image = image.crop((0, 0, image.width // 16 * 16, image.height // 16 * 16))
                 if kind == "WebP":
                     image.save(path / f"{number}.webp", icc_profile=None)
                 else:
