@@ -196,7 +196,8 @@ def test_a_slow_fade_does_not_become_one_group(tmp_path, out):
     assert counts["near duplicate"]["groups"] > 15
     assert np.bincount([int(row["group"]) for row in rows]).max() < 30
     convert(out, tmp_path / "clean", exclude=tmp_path / "f.csv")
-    assert findings(tmp_path / "clean", tmp_path / "f.csv")[1] == []
+    again = findings(tmp_path / "clean", tmp_path / "f.csv")[1]
+    assert {row["problem"] for row in again} == {"excluded"}
 
 
 def test_small_alike_images_are_not_flagged(tmp_path, out):
