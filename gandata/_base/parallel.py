@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import IO, TypeVar
 
-from gandata._base.threads import Crew
+from gandata._base.threads import Crew, result_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -45,7 +45,7 @@ def ordered_map(
     if executor is None:
         return map(function, inputs)
     started = (executor.submit(function, value) for value in inputs)
-    return map(Future.result, look_ahead(started, ahead - 1))
+    return map(result_of, look_ahead(started, ahead - 1))
 
 
 def overlapped(function: Callable[[T], R], inputs: Iterable[T]) -> Iterator[R]:

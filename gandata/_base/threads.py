@@ -6,6 +6,7 @@ import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, Future
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
@@ -24,6 +25,14 @@ def pause(seconds: float) -> None:
             return
         time.sleep(min(left, 0.05))
     raise CancelledError
+
+
+def result_of(future: Future[T]) -> T:
+    """It wakes now and then, since Ctrl-C may hit another thread or come just before the wait."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(0.1)
+    return future.result()
 
 
 class Crew(Executor):

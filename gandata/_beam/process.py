@@ -9,11 +9,11 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
 
 from gandata._base.pool import process_pool
+from gandata._base.threads import result_of
 
 # Beam imports whichever of these are installed, which doubles the time that it takes to start.
 _BEAMS_EXTRAS = ("apitools", "boto3", "google.auth", "google.cloud.storage", "pandas", "IPython")
@@ -30,19 +30,13 @@ def beam_process(beam_options: Any) -> Iterator[Callable[..., Any]]:
         return
     with process_pool(1) as child:
         child.submit(_warm_up, () if _may_need_extras(beam_options) else _BEAMS_EXTRAS)
-        yield lambda *call: _result(child.submit(*call))
+        yield lambda *call: result_of(child.submit(*call))
 
 
 def _may_need_extras(beam_options: Any) -> bool:
     """A local job doesn't, and nor does one that has only Dask's flags."""
     flags = beam_options if isinstance(beam_options, (list, tuple)) else [beam_options]
     return bool(beam_options) and not all(_OF_DASK.match(str(flag)) for flag in flags)
-
-
-def _result(future: Future[Any]) -> Any:
-    while not wait([future], 0.05).done:  # Ctrl-C may hit another thread, and not wake this one
-        pass
-    return future.result()
 
 
 def _warm_up(hidden: tuple[str, ...]) -> None:

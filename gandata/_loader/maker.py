@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gandata._base.errors import UsageError
+from gandata._base.threads import result_of
 from gandata._dataset import cutting
 from gandata._dataset.cutting import Batch
 from gandata._dataset.pictures import Pictures
@@ -72,7 +73,7 @@ class Maker:
 
         def result() -> Batch:
             for future in futures:
-                future.result()
+                result_of(future)
             return _padded(canvas.batch, self.output.sequences, plan)
 
         return result

@@ -20,6 +20,7 @@ import trustme
 
 import gandata
 from gandata import DatasetError
+from gandata._base.parallel import overlapped
 from gandata._dataset.cache import Cache
 from gandata._format.manifest import find_manifest
 from gandata._storage import remote, s3
@@ -267,6 +268,23 @@ def test_ctrl_c_ends_the_waiting(far, task, out):
         process.send_signal(signal.SIGINT)
         # TensorFlow wraps the KeyboardInterrupt in a RuntimeError.
         assert process.wait(30) == (1 if task == "tf.data" else -signal.SIGINT)
+
+
+def test_a_signal_that_hits_another_thread_ends_the_waiting():
+    noticed, gave_up = threading.Event(), threading.Event()
+
+    def wait(_):
+        time.sleep(0.3)  # so that the caller is waiting
+        signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
+        if not noticed.wait(20):
+            gave_up.set()
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: noticed.set())
+    try:
+        list(overlapped(wait, [0]))
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert not gave_up.is_set()
 
 
 @only_s3
