@@ -17,15 +17,13 @@ from gandata._images.errors import BadImage
 from gandata._sources.files.mirrors import is_far
 from gandata._sources.files.tree import File
 from gandata._sources.values import byte_count
-from gandata._write.entries import STRETCH_BYTES, Stretch, stretches
+from gandata._write.entries import LEAST_WEIGHT, STRETCH_BYTES, Stretch, stretches
 from gandata._write.gate import Record, with_contents
 from gandata._write.job import Job, Task, outline_of
 from gandata._write.reuse.pictures import Planned, facts_of, with_digests
 
 Form = tuple[str, Dimensions, str]  # a picture's name, and its stored shape and encoding
 Chunk = Stretch | list[Planned]  # still to be read from the plan, or already read
-
-_LEAST_WEIGHT = 4 << 10  # what even a tiny image costs, in bytes of a large one
 
 
 @dataclass
@@ -56,7 +54,7 @@ def chunks_of(job: Job, task: Task) -> Iterator[Stretch]:
 
 
 def _overhead(job: Job) -> int:
-    return max(_LEAST_WEIGHT, math.prod(outline_of(job).gate.rendering.size or ()))
+    return max(LEAST_WEIGHT, math.prod(outline_of(job).gate.rendering.size or ()))
 
 
 def examples_of(job: Job, chunk: Chunk) -> list[Planned]:

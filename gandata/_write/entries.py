@@ -26,6 +26,7 @@ Rows = NDArray[np.void]
 
 # Large enough to hide the cost of a hand-over, small enough to keep every core busy to the end.
 STRETCH_BYTES = 4 << 20
+LEAST_WEIGHT = 4 << 10  # what even a tiny image costs, in bytes of a large one
 
 
 def encode_entry(example: Example) -> bytes:
@@ -108,7 +109,7 @@ class Stretch(NamedTuple):
         return [decode_entry(entry, self.split) for entry in entries_at(self.spool, self.rows)]
 
 
-def stretches(job: Job, task: Task, overhead: int = 4 << 10) -> Iterator[Stretch]:
+def stretches(job: Job, task: Task, overhead: int = LEAST_WEIGHT) -> Iterator[Stretch]:
     """A shard's examples in order. Each weighs `overhead` besides its own bytes."""
     for spool, rows in planned_rows(job, task):
         weights = rows["bytes"] + overhead

@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 
 from gandata._base.parallel import overlapped
 from gandata._format.schema import Example
-from gandata._sources.files.tree import File, Mirror, check_unchanged, locate
+from gandata._sources.files.tree import USUAL_ZIP_HEADER, File, Mirror, check_unchanged, locate
 from gandata._storage.location import Location
 
 RANGE_BYTES = 32 << 20
 
 _SHARE_OF_DISK = 1 / 3  # of its free space, since the dataset may need the rest
-_USUAL_ZIP_HEADER = 512
 # Images come in their archive's order, so no other reader needs what lies between them.
 _BETWEEN_IMAGES, _BETWEEN_OTHERS = 4 << 20, 4 << 10
 _in_flight = threading.Semaphore(4)  # ranges, each of which is in memory
@@ -121,7 +120,7 @@ def _with_mirrors(item: Any, mirror_of: Callable[[File], Mirror | None]) -> Any:
 
 
 def _span_of(member: File) -> _Span:
-    length = member.size if member.method < 0 else member.packed + _USUAL_ZIP_HEADER
+    length = member.size if member.method < 0 else member.packed + USUAL_ZIP_HEADER
     return _Span(member.path, member.offset, member.offset + length, [member])
 
 

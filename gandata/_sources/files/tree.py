@@ -23,6 +23,7 @@ from gandata._storage.ranges import open_ranges
 
 MAX_MEMBER = 2**30
 OVER_LIMIT = "over the limit of 1 GiB"
+USUAL_ZIP_HEADER = 512  # bytes that are fetched with a member, for its header
 
 
 class Mirror(NamedTuple):
@@ -184,9 +185,9 @@ def _read(holder: Location, file: File) -> bytes:
         return data
     # One request covers the header too, unless its name and extra field are unusually long.
     length = min(file.packed, 2 * MAX_MEMBER)
-    data = holder.read_range(file.offset, length + 512)
+    data = holder.read_range(file.offset, length + USUAL_ZIP_HEADER)
     header = 30 + int.from_bytes(data[26:28], "little") + int.from_bytes(data[28:30], "little")
-    if header > 512:
+    if header > USUAL_ZIP_HEADER:
         data = holder.read_range(file.offset, length + header)
     try:
         return _unzipped(io.BytesIO(data), file).read(file.size + 1)
